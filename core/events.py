@@ -1,0 +1,225 @@
+"""The wire format: one batch of events per Kafka record, or per line of an HTTP body or .jsonl file."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
+from pydantic_core import ErrorDetails, from_json
+
+from fedgauge.text import describe
+
+WIRE_VERSION = 1
+MAX_BATCH_BYTES = 900_000  # under Kafka's default record limit
+MAX_ROUND = 50_000_000
+MAX_NODES_PER_EVENT = 5_000
+MAX_G_PER_KWH = 5_000
+
+Role = Literal["client", "server", "peer"]
+Phase = Literal["training", "aggregation", "evaluation"]
+Direction = Literal["uplink", "downlink"]
+ProcessorKind = Literal["cpu", "gpu"]
+
+# Line protocol cannot carry a backslash or a control character in a tag without altering it.
+_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f]+$"
+NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
+
+Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
+Label = Annotated[str, Field(min_length=1, max_length=32)]
+Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+Positive = Annotated[int, Field(ge=1, le=10**15)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
+Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class _Event(_Model):
+    at: Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
+    round: Round
+
+
+class Processor(_Model):
+    """One processor model. `mark_per_watt` is given only when the site states the figure itself."""
+
+    kind: ProcessorKind
+    name: Annotated[str, Field(max_length=200)]
+    count: Positive = 1
+    used: bool = True
+    mark_per_watt: Annotated[float, Field(gt=0, le=1e6, strict=True)] | None = None
+
+
+class Hardware(_Event):
+    """The processors behind this batch's energy. `source` is `detected` or `declared`."""
+
+    type: Literal["hardware"]
+    processors: Annotated[list[Processor], Field(max_length=32)]
+    source: Label = "declared"
+
+
+class Grid(_Event):
+    """The intensity that prices this batch. `source` is the figure's origin, `place_source` the region's."""
+
+    type: Literal["grid"]
+    region: Name
+    g_per_kwh: Intensity
+    source: Label = "declared"
+    place_source: Label | None = None
+
+
+class Energy(_Event):
+    """An amount of energy, never a running total. `samples` and `local_steps` come once per span."""
+
+    type: Literal["energy"]
+    phase: Phase
+    kwh: Annotated[float, Field(ge=0, le=1e7, strict=True)]
+    seconds: Annotated[float, Field(ge=0, le=1e9, strict=True)] = 0.0
+    method: Label = "declared"
+    source: Label | None = None
+    samples: Count | None = None
+    local_steps: Count | None = None
+    failed: bool = False
+
+
+class Transfer(_Event):
+    """Payload bytes, reported by the node that sent them."""
+
+    type: Literal["transfer"]
+    direction: Direction
+    bytes: Count
+
+
+class Config(_Event):
+    """The federation's plan. Each field that is given holds from this round on."""
+
+    type: Literal["config"]
+    round: Round = 1
+    rounds: Positive | None = None
+    clients: Positive | None = None
+    selection_rate: Share | None = None
+    local_steps: Count | None = None
+    model_parameters: Count | None = None
+
+
+class RoundStart(_Event):
+    """The server began a round. A long selection is spread over several of these."""
+
+    type: Literal["round_start"]
+    selected: Nodes = []
+
+
+class RoundEnd(_Event):
+    """The server closed a round. `failed` lists the clients whose update it did not get."""
+
+    type: Literal["round_end"]
+    failed: Nodes = []
+
+
+class Finish(_Event):
+    """Training ended in this round."""
+
+    type: Literal["finish"]
+
+
+Event = Hardware | Grid | Energy | Transfer | Config | RoundStart | RoundEnd | Finish
+_KNOWN_TYPES = frozenset(get_args(model.model_fields["type"].annotation)[0] for model in get_args(Event))
+
+
+class UnknownEvent(_Model):
+    """An event from a newer collector. It is counted and skipped, so that the rest of its batch counts."""
+
+    type: Annotated[str, Field(json_schema_extra={"not": {"enum": [*sorted(_KNOWN_TYPES)]}})]
+
+    @field_validator("type")
+    @classmethod
+    def _is_unknown(cls, name: str) -> str:
+        if name in _KNOWN_TYPES:
+            raise ValueError("a known type must be valid")
+        return name
+
+
+_AnyEvent = Annotated[Annotated[Event, Field(discriminator="type")] | UnknownEvent, Field(union_mode="left_to_right")]
+
+
+class Batch(_Model):
+    """Events from one node. `(federation, stream, seq)` identifies the batch, and `seq` counts from 1."""
+
+    v: Literal[1]
+    federation: Name
+    node: Name
+    name: Name | None = None
+    role: Role
+    stream: Name
+    seq: Positive
+    events: Annotated[list[_AnyEvent], Field(max_length=10_000)]
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """A record that is not a batch, with the federation it names if that much can be read."""
+
+    payload: bytes
+    reason: str
+    federation: str | None
+
+
+_NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
+
+
+def is_name(value: object) -> bool:
+    try:
+        _NAME.validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True
+
+
+def parse_batch(payload: bytes) -> Batch | Invalid:
+    """Decode one record. No input makes this raise."""
+    if len(payload) > MAX_BATCH_BYTES:
+        reason = f"the batch is {len(payload):,} bytes and the limit is {MAX_BATCH_BYTES:,}: split its events"
+    else:
+        try:
+            return Batch.model_validate_json(payload)
+        except ValidationError as error:
+            reason = _reason(error.errors())
+    return Invalid(payload, reason, _named_federation(payload))
+
+
+def _reason(problems: list[ErrorDetails]) -> str:
+    shown = []
+    for problem in problems:
+        place = problem["loc"]
+        if place == ("v",) and problem["type"] == "literal_error":
+            return f"v: wire version {problem['input']!r:.20} is unknown; this release reads {WIRE_VERSION}"
+        if "UnknownEvent" in place:
+            continue
+        if problem["type"] == "string_pattern_mismatch":
+            problem["msg"] = f"A name is {NAME_RULE}"
+        if problem["type"] == "union_tag_not_found":
+            problem["msg"] = "An event needs a type"
+        # The steps that name union members are pydantic's, not the user's.
+        problem["loc"] = (*place[:2], *place[4:]) if place[:1] == ("events",) else place
+        shown.append(problem)
+    return describe(shown)
+
+
+def _named_federation(payload: bytes) -> str | None:
+    try:
+        document: Any = from_json(payload, allow_partial=True)
+    except ValueError:
+        return None
+    name = document.get("federation") if isinstance(document, dict) else None
+    return name if is_name(name) else None

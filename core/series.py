@@ -1,0 +1,187 @@
+"""The rows that the processor and the scoring service store, and what they need from a store.
+
+Rows are whole values, never increments, so writing one again is harmless. Fields marked
+``compare=False`` record arrival and storage; every other field is the same for any order of batches.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, Protocol, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from fedgauge.events import ProcessorKind, Role
+
+SERIES_VERSION = 1
+
+Scalar = bool | int | float | str
+Dimension = Literal["site", "region"]
+
+
+@dataclass(frozen=True, slots=True)
+class FederationRow:
+    """What arrived for one federation."""
+
+    federation: str
+    batches: int
+    missing_batches: int
+    rejected_batches: int
+    ignored_events: int
+    repeated_batches: int = field(compare=False)
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RoundRow:
+    """One round's sums, and the facts that were declared in it. Times are the events', in Unix seconds."""
+
+    federation: str
+    round: int
+    first_at: float
+    last_at: float
+    ended: bool
+    finished: bool
+    sums: dict[str, float]
+    facts: dict[str, Scalar]
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class UsedProcessor:
+    """`source` is the origin of `mark_per_watt`, which is 0 exactly when that is `unknown`."""
+
+    kind: ProcessorKind
+    name: str
+    source: str
+    mark_per_watt: float
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Who a site is, and where and on what it last worked."""
+
+    role: Role
+    node: str
+    name: str | None
+    region: str | None
+    place_source: str | None
+    hardware_source: str | None
+    processors: list[UsedProcessor]
+
+
+@dataclass(frozen=True, slots=True)
+class PartRow:
+    """One site's or region's share of a round, or of the whole run when `round` is None.
+
+    `number` counts the federation's sites (or regions) in order of arrival. `by_region` splits the energy
+    of a site that moved during the round.
+    """
+
+    federation: str
+    dimension: Dimension
+    key: str
+    round: int | None
+    sums: dict[str, float]
+    site: Site | None
+    by_region: dict[str, dict[str, float]] | None
+    number: int = field(compare=False)
+    stamp_ns: int = field(compare=False)
+
+
+@with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+@dataclass(frozen=True, slots=True)
+class RejectedRow:
+    """A dead letter. `digest` identifies the payload, so the same record is stored once."""
+
+    federation: str | None
+    digest: str
+    reason: str
+    payload: bytes
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class SpanScore:
+    """The scores and figures of a span of rounds. None is no evidence."""
+
+    rounds: int
+    trust_score: float | None
+    without_sustainability: float | None
+    coverage: float
+    bounds: tuple[float, float]
+    provisional: bool
+    pillars: dict[str, float | None]
+    notions: dict[str, float | None]
+    energy_kwh: dict[str, float]
+    emissions_g: dict[str, float]
+    client_g_per_kwh: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreRow:
+    """One round as the scoring service emits it: its own figures, and both scores up to it."""
+
+    federation: str
+    round: int
+    profile: str
+    profile_version: str
+    window_rounds: int
+    planned_rounds: int | None
+    at: float
+    open: bool
+    finished: bool
+    participants: int
+    dropouts: int
+    energy_kwh: dict[str, float]
+    emissions_g: dict[str, float]
+    cumulative: SpanScore
+    window: SpanScore
+    stamp_ns: int = field(compare=False)
+
+
+AggregateRow = FederationRow | RoundRow | PartRow | RejectedRow
+
+
+class Series(Protocol):
+    """A store of rows. Every method raises UnavailableError when the store cannot be reached."""
+
+    def federations(self) -> list[FederationRow]:
+        """Every federation, by name."""
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        """Rounds from `first` on, ascending, read in bounded pieces."""
+
+    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
+        """The sites or regions of one round, or their totals, by key."""
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        """The newest dead letters, newest first."""
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        """Scores from round `first` on, ascending, read in bounded pieces."""
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        """The score of the highest round."""
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        """Store scores, replacing those of the same federation, profile and round."""
+
+
+T = TypeVar("T")
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def encode(value: object) -> bytes:
+    """A dataclass as JSON. Floats and integers of any size read back exactly."""
+    kind: type = type(value)
+    return _adapter(kind).dump_json(value)
+
+
+def decode(kind: type[T], document: bytes | str) -> T:
+    value: T = _adapter(kind).validate_json(document)  # type: ignore[arg-type]
+    return value

@@ -1,0 +1,149 @@
+"""Settings: arguments first, then FEDGAUGE_* variables, then fedgauge.toml in the working folder."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import SettingsError as SourceError
+
+from fedgauge.errors import InputError, SettingsError, suggestion
+from fedgauge.events import MAX_G_PER_KWH
+from fedgauge.text import brief, read_toml
+from fedgauge.units import KWH_PER_BYTE
+
+SETTINGS_FILE = Path("fedgauge.toml")
+
+_BROKER = r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}"
+_HEADER_TEXT = re.compile(r"[ -~]+")
+
+Secret = Annotated[SecretStr, Field(min_length=16)]
+
+
+class Settings(BaseSettings):
+    """docs/settings.md describes each field."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="FEDGAUGE_", env_ignore_empty=True, frozen=True, extra="forbid", allow_inf_nan=False
+    )
+
+    data_dir: Path = Field(default_factory=lambda: user_data_path("fedgauge", appauthor=False))
+    url: str | None = None
+    token: SecretStr | None = None
+
+    node: str | None = None
+    show_name: bool = False
+    key: Secret | None = None
+    location: str | None = None
+    g_per_kwh: Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)] | None = None
+    cpu: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    slice_seconds: Annotated[float, Field(gt=0, le=3600)] = 30.0
+    flush_seconds: Annotated[float, Field(ge=0, le=86_400)] = 3.0
+
+    kwh_per_byte: Annotated[float, Field(ge=0, le=1e-6)] = KWH_PER_BYTE
+    profile: str = "default"
+    window_rounds: Annotated[int, Field(ge=1, le=10_000)] = 10
+    read_token: Secret | None = None
+    write_tokens: dict[str, Secret] = {}
+
+    topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")] = "fedgauge"
+    influx_url: str | None = None
+    influx_database: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fedgauge"
+    influx_token: SecretStr | None = None
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *sources: Any, **named: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # load_settings merges the sources itself, so that an error can say which one is at fault.
+        return (named["init_settings"],)
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        # Training code may change its working folder after the collector is made.
+        return path.expanduser().absolute()
+
+    @field_validator("url")
+    @classmethod
+    def _destination(cls, url: str | None) -> str | None:
+        if not url:
+            return None
+        if url.startswith("kafka://"):
+            if not re.fullmatch(rf"kafka://{_BROKER}(,{_BROKER})*/?", url):
+                raise ValueError("write Kafka brokers as kafka://host:port[,host:port]")
+            return url.rstrip("/")
+        return _http_url(url, "http://host:port, https://host or kafka://host:port")
+
+    @field_validator("influx_url")
+    @classmethod
+    def _influx(cls, url: str | None) -> str | None:
+        return _http_url(url, "http://host:8086") if url else None
+
+    @field_validator("token", "read_token", "influx_token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is not None and not _HEADER_TEXT.fullmatch(token.get_secret_value()):
+            raise ValueError("a token is printable ASCII, on one line")
+        return token
+
+    @property
+    def destination(self) -> Literal["folder", "http", "kafka"]:
+        if self.url is None:
+            return "folder"
+        return "kafka" if self.url.startswith("kafka://") else "http"
+
+    @property
+    def brokers(self) -> str:
+        return (self.url or "").removeprefix("kafka://")
+
+    def topic(self, name: Literal["events", "changes", "scores", "rejected"]) -> str:
+        return f"{self.topic_prefix}.{name}"
+
+
+def _http_url(url: str, form: str) -> str:
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        raise ValueError("leave credentials out of the address, and use the token setting")
+    well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    if not well_formed or parts.query or parts.fragment or re.search(r"\s", url):
+        raise ValueError(f"write it as {form}")
+    return url.rstrip("/")
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Merge the three sources. An argument of None is not given. Raises SettingsError."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    try:
+        in_file = read_toml(SETTINGS_FILE) if SETTINGS_FILE.exists() else {}
+        in_environment = EnvSettingsSource(Settings)()
+    except InputError as error:
+        raise SettingsError(str(error)) from None
+    except SourceError:
+        raise SettingsError('FEDGAUGE_WRITE_TOKENS must be JSON, such as {"mnist": "<token>"}.') from None
+
+    merged: dict[str, Any] = {}
+    for source in (in_file, in_environment, given):
+        if "location" in source:
+            # An intensity from a weaker source describes some other place.
+            merged.pop("g_per_kwh", None)
+        merged |= source
+    try:
+        return Settings(**merged)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        origin = f"{name} in {SETTINGS_FILE.absolute()}"
+        if name in given:
+            origin = name
+        elif name in in_environment:
+            origin = f"FEDGAUGE_{name.upper()}"
+        if problem["type"] == "extra_forbidden":
+            raise SettingsError(f"{origin} is not a setting.{suggestion(name, Settings.model_fields)}") from None
+        secret = name == "key" or "token" in name or "@" in str(problem["input"])
+        found = "" if secret else f" (got {brief(problem['input'])})"
+        message = problem["msg"].removeprefix("Value error, ").replace("items after validation", "characters")
+        raise SettingsError(f"{origin}: {message}{found}.") from None
