@@ -1,0 +1,1 @@
+"""What runs inside training jobs: meters, the spool and transports."""

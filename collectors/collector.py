@@ -1,0 +1,204 @@
+"""The object that goes into a training job."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal, Self, get_args
+
+from fedgauge.collectors.meters.ledger import process_ledger
+from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.publisher import Fields, Publisher, counts, number
+from fedgauge.collectors.spans import Span
+from fedgauge.errors import SettingsError
+from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
+from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.settings import load_settings
+
+
+class Collector:
+    """Measures one node of a federation, and publishes what it finds.
+
+    Wrong settings raise SettingsError here. After that no method raises: trouble goes to the ``fedgauge``
+    logger and training goes on. Events are written to a local spool and sent by a background thread, so
+    only `flush` and `close` wait for the network, and for a limited time.
+
+    An argument that is left out comes from its FEDGAUGE_* variable, or else from fedgauge.toml.
+
+    Args:
+        federation: The name of this training run. Every node gives the same one.
+        role: "client", "server", or "peer" in a federation without a server.
+        node: This site's name, by default the host's. It leaves the machine only as a keyed hash.
+        show_name: Send `node` in the clear too, so that reports can show it.
+        location: A country, by name or code. With `g_per_kwh`, any label.
+        g_per_kwh: The grid's intensity, in place of the country's yearly average.
+        cpu: A processor to score in place of the detected one. Energy is still the real machine's.
+        url: "http(s)://..." or "kafka://host:port". Without one, events go to the data folder.
+        data_dir: The data folder, which also holds the spool.
+        key: The secret behind the hashes. Share it among the nodes, so that the server's selections
+            can be matched with their clients.
+    """
+
+    def __init__(
+        self,
+        federation: str,
+        *,
+        role: Literal["client", "server", "peer"] = "client",
+        node: str | int | None = None,
+        show_name: bool | None = None,
+        location: str | None = None,
+        g_per_kwh: float | None = None,
+        cpu: str | None = None,
+        url: str | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+    ) -> None:
+        if not is_name(federation):
+            raise SettingsError(f"federation: a name is {NAME_RULE} (got {federation!r}).")
+        if role not in get_args(Role):
+            raise SettingsError(f"role: write 'client', 'server' or 'peer' (got {role!r}).")
+        self._settings = load_settings(
+            node=None if node is None else str(node),
+            show_name=show_name,
+            location=location,
+            g_per_kwh=g_per_kwh,
+            cpu=cpu,
+            url=url,
+            data_dir=data_dir,
+            key=key,
+        )
+        self._role = role
+        self._publisher = Publisher(federation, role, self._settings)
+        self._spans: list[Span] = []
+        self._last_round: int | None = None
+        self._pid = os.getpid()
+        if self._publisher.grid.source == "fallback":
+            warn_once("place", "no location is set, so emissions are priced at the world average.")
+        with _contained("start"):
+            process_ledger(self._settings.data_dir)
+            self._publisher.outbox.wake()  # for what an earlier process left in the spool
+
+    def training(
+        self, round: int, *, samples: int | None = None, local_steps: int | None = None
+    ) -> AbstractContextManager[None]:
+        """Measure local training. Rounds count from 1. If the block raises, the site is a dropout."""
+        return self._span("training", round, counts(samples=samples, local_steps=local_steps))
+
+    def aggregation(self, round: int) -> AbstractContextManager[None]:
+        """Measure the merging of updates."""
+        return self._span("aggregation", round, {})
+
+    def evaluation(self, round: int) -> AbstractContextManager[None]:
+        """Measure the testing of a model."""
+        return self._span("evaluation", round, {})
+
+    def sent(self, round: int, bytes: int) -> None:
+        """Report payload bytes that this node sent. A server reports the sum over all receivers."""
+        with _contained("sent"):
+            self._publisher.transfer(self._seen(round), bytes)
+
+    def configure(
+        self,
+        *,
+        rounds: int | None = None,
+        clients: int | None = None,
+        selection_rate: float | None = None,
+        local_steps: int | None = None,
+        model_parameters: int | None = None,
+    ) -> None:
+        """Declare the plan, from the current round on. What is not declared is taken from what is observed."""
+        with _contained("configure"):
+            plan = counts(rounds=rounds, clients=clients, local_steps=local_steps, model_parameters=model_parameters)
+            if selection_rate is not None:
+                plan["selection_rate"] = number(selection_rate)
+            self._publisher.publish(self._last_round or 1, {"type": "config"} | plan)
+
+    def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:
+        """On the server: open a round. `selected` holds the clients' `node` names."""
+        with _contained("start_round"):
+            self._publisher.with_nodes(self._seen(round), "round_start", "selected", selected)
+
+    def end_round(self, round: int, *, failed: Iterable[str | int] = ()) -> None:
+        """On the server: close a round. `failed` names the clients whose update did not arrive."""
+        with _contained("end_round"):
+            self._publisher.with_nodes(self._seen(round), "round_end", "failed", failed)
+
+    def move(self, location: str | None = None, *, g_per_kwh: float | None = None) -> None:
+        """Price all further work on another grid. A place that is not known becomes the world average."""
+        with _contained("move"):
+            for span in self._open_spans():
+                span.cut()
+            before, self._publisher.grid = self._publisher.grid, grid_figure(None)
+            intensity = number(g_per_kwh)
+            if g_per_kwh is not None and (intensity is None or not 0 <= intensity <= MAX_G_PER_KWH):
+                raise SettingsError(f"g_per_kwh must be from 0 to {MAX_G_PER_KWH} (got {g_per_kwh!r}).")
+            if location is None and before.place_source is not None:
+                location = before.region
+            self._publisher.grid = grid_figure(location, intensity)
+
+    def flush(self, seconds: float | None = None) -> bool:
+        """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
+        with _contained("flush"):
+            return self._publisher.outbox.flush(self._settings.flush_seconds if seconds is None else seconds)
+        return False
+
+    def close(self) -> None:
+        """Flush. On a server, first mark the federation as finished."""
+        self._close(finished=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._close(finished=error_type is None)
+
+    def _close(self, *, finished: bool) -> None:
+        with _contained("close"):
+            if finished and self._role == "server" and self._last_round and os.getpid() == self._pid:
+                last_round, self._last_round = self._last_round, None
+                self._publisher.publish(last_round, {"type": "finish"})
+        if not self.flush() and self._settings.flush_seconds:
+            warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
+
+    @contextmanager
+    def _span(self, phase: str, round: int, once: Fields) -> Iterator[None]:
+        span, pid, failed = None, os.getpid(), True
+        with _contained(phase):
+            plain_round = self._seen(round)
+            span = Span(
+                process_ledger(self._settings.data_dir),
+                self._settings.slice_seconds,
+                lambda piece: self._publisher.energy(plain_round, phase, piece, once),
+                lambda error: _complain(phase, error),
+            )
+            self._spans.append(span)
+        try:
+            yield
+            failed = False
+        finally:
+            # A child forked inside the block leaves through here too, and the span is its parent's.
+            if span is not None and os.getpid() == pid:
+                with _contained(phase):
+                    self._spans.remove(span)
+                    span.end(failed=failed)
+
+    def _open_spans(self) -> list[Span]:
+        return list(self._spans) if os.getpid() == self._pid else []
+
+    def _seen(self, round: int) -> float | None:
+        """The round as a plain number, since the caller may change a tensor while a span runs."""
+        plain = number(round)
+        if isinstance(plain, int) and 1 <= plain <= MAX_ROUND:
+            self._last_round = max(plain, self._last_round or 1)
+        return plain
+
+
+@contextmanager
+def _contained(call: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _complain(call, error)
+
+
+def _complain(call: str, error: Exception) -> None:
+    warn_once(f"{call} {type(error).__name__}", f"{call} failed, and training goes on: {error}")

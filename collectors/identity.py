@@ -1,0 +1,56 @@
+"""Keyed hashes, the only form in which node names leave a machine unless a site opts to show its own."""
+
+import hmac
+import os
+import secrets
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from fedgauge.collectors.notices import warn_once
+from fedgauge.database import private_folder
+from fedgauge.settings import Settings
+
+
+class Pseudonyms:
+    """Equal on machines that share the key, and unrelated between federations."""
+
+    def __init__(self, federation: str, settings: Settings) -> None:
+        key = settings.key.get_secret_value() if settings.key else _local_key(settings.data_dir)
+        self._key = hmac.digest(key.encode(), federation.encode(), "sha256")
+
+    def node(self, name: object) -> str:
+        return self._hash(f"node:{name}")
+
+    def _hash(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(errors="surrogatepass"), "sha256")[:8].hex()
+
+
+@cache
+def _local_key(data_dir: Path) -> str:
+    from filelock import FileLock
+
+    path = data_dir / "key"
+    with suppress(OSError, ValueError):
+        if key := path.read_text().strip():
+            return key
+    key = secrets.token_hex(32)
+    try:
+        # Clients that start together must end up with the same key.
+        with FileLock(private_folder(data_dir) / "key.lock", timeout=5):
+            if path.exists() and (theirs := path.read_text().strip()):
+                return theirs
+            draft = path.with_suffix(".new")
+            draft.touch(mode=0o600)
+            with draft.open("w") as file:
+                file.write(key + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except (OSError, ValueError) as error:
+        warn_once(
+            "key",
+            f"cannot keep a key in {path} ({error}), so this site will count as a new one after a restart. "
+            "Set FEDGAUGE_KEY, or point FEDGAUGE_DATA_DIR at a folder that can be written.",
+        )
+    return key

@@ -1,0 +1,1 @@
+"""Meters, and the sharing of their readings among the spans that are open."""

@@ -1,0 +1,63 @@
+"""This host's CPU, detected once and cached: detection is slow, and frameworks start a process per message."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from fedgauge.database import private_folder
+from fedgauge.hardware_refs import codecarbon_data
+from fedgauge.hardware_refs.names import part_key
+
+_CACHE_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class HostCpu:
+    name: str
+    watts_per_thread: float
+
+
+def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> float:
+    """One busy thread's share of the thermal design power."""
+    key = part_key(name)
+    tdp = next((watts for row, watts in codecarbon_data.cpu_tdp_watts().items() if part_key(row) == key), None)
+    if virtual:
+        # A guest sees a few threads of a large part. Only a name such as "64-Core" says how large.
+        cores = re.search(r"(\d+)-core", name, re.IGNORECASE)
+        threads_per_socket = max(threads_per_socket, 2 * int(cores[1])) if cores else 0
+    if not tdp or not threads_per_socket:
+        return codecarbon_data.DEFAULT_WATTS_PER_THREAD
+    return tdp / threads_per_socket
+
+
+@cache
+def host_cpu(data_dir: Path) -> HostCpu:
+    """A cache that cannot be read or written only costs time."""
+    description = _first_processor()
+    # Hosts may share a data folder, and a virtual machine may wake on other hardware.
+    identity = (_CACHE_VERSION, platform.node(), os.cpu_count(), re.findall(r"model name.*", description))
+    path = data_dir / "hosts" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return HostCpu(**json.loads(path.read_bytes()))
+
+    name, sockets = codecarbon_data.detect_cpu()
+    threads = (os.cpu_count() or 1) / sockets
+    cpu = HostCpu(name[:200], watts_per_thread(name, threads, virtual="hypervisor" in description))
+    with suppress(OSError):
+        private_folder(path.parent)
+        path.write_text(json.dumps(asdict(cpu)))
+    return cpu
+
+
+def _first_processor() -> str:
+    try:
+        with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as file:
+            return file.read(4096).partition("\n\n")[0]
+    except OSError:
+        return ""

@@ -1,0 +1,133 @@
+"""NVIDIA GPU energy through NVML: by its energy counter, or else by sampled power."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgauge.collectors.meters.cpu_time import descendants
+from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.units import JOULES_PER_KWH
+
+# The inode that Linux reserves for the host's own PID namespace.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+def own_pids() -> set[int] | None:
+    """This process tree as NVML names it, or None if it uses CUDA from where host PIDs cannot be known."""
+    pids = {os.getpid(), *(child.pid for child in descendants())}
+    with suppress(OSError):
+        if str(Path("/proc/self/ns/pid").readlink()) != _HOST_PID_NAMESPACE:
+            return None if any(map(_uses_cuda, pids)) else set()
+    return pids
+
+
+def _uses_cuda(pid: int) -> bool:
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if descriptor.readlink().name == "nvidia-uvm":
+                    return True
+    return False
+
+
+def visible_indices(uuids: list[str], setting: str | None) -> list[int]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves. As in CUDA, the list ends at its first wrong entry."""
+    if setting is None:
+        return list(range(len(uuids)))
+    indices: list[int] = []
+    for entry in map(str.strip, setting.split(",")):
+        if entry.startswith("MIG-"):
+            # The entry names a slice and not its GPU, which leaves the choice to the list of processes.
+            return list(range(len(uuids)))
+        named = [i for i, uuid in enumerate(uuids) if entry == str(i) or (entry and uuid.startswith(entry))]
+        if len(named) != 1 or named[0] in indices:
+            break
+        indices += named
+    return indices
+
+
+@dataclass(slots=True)
+class _Gpu:
+    handle: Any
+    device: Device
+    last: float  # joules on the counter, or watts
+    last_sample_us: int = 0
+
+
+class NvmlMeter:
+    """Each GPU's energy, shared among the processes on it. `nvml` is the pynvml module, initialised."""
+
+    poll_seconds = 1.0
+
+    def __init__(
+        self,
+        nvml: Any,
+        pids: Callable[[], set[int] | None] = own_pids,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._nvml, self._pids, self._clock = nvml, pids, clock
+        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+        self._uuids = [_text(nvml.nvmlDeviceGetUUID(handle)) for handle in handles]
+        self._gpus = [self._open(index, handle) for index, handle in enumerate(handles)]
+        self._last_read = clock()
+
+    def read(self) -> list[Draw]:
+        before, self._last_read = self._last_read, self._clock()
+        pids = self._pids()
+        # Scripts often set the variable after their imports, so it is read each time.
+        visible = visible_indices(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        draws = []
+        for index, gpu in enumerate(self._gpus):
+            joules = self._lap_joules(gpu, self._last_read - before)
+            # CUDA may number GPUs in another order than NVML, so a PID found on any GPU settles it.
+            if pids or (pids is None and index in visible):
+                share, worked = self._share(gpu, pids)
+                if share:
+                    draws.append(Draw(gpu.device, joules * share / JOULES_PER_KWH, worked))
+        return draws
+
+    def _open(self, index: int, handle: Any) -> _Gpu:
+        name = _text(self._nvml.nvmlDeviceGetName(handle))
+        millijoules = self._ask("TotalEnergyConsumption", handle)
+        if millijoules:
+            return _Gpu(handle, Device("gpu", name, "nvml", "measured", index), millijoules / 1000)
+        milliwatts = self._ask("PowerUsage", handle) or 0
+        return _Gpu(handle, Device("gpu", name, "nvml_power", "measured", index), milliwatts / 1000)
+
+    def _lap_joules(self, gpu: _Gpu, seconds: float) -> float:
+        counted = gpu.device.method == "nvml"
+        reading = self._ask("TotalEnergyConsumption" if counted else "PowerUsage", gpu.handle)
+        before, gpu.last = gpu.last, gpu.last if reading is None else reading / 1000
+        # The counter starts again when the driver is reloaded.
+        return max(0.0, gpu.last - before) if counted else (before + gpu.last) / 2 * seconds
+
+    def _share(self, gpu: _Gpu, pids: set[int] | None) -> tuple[float, bool]:
+        """Our share of the GPU since the last read, and whether we made it work."""
+        present = {process.pid for process in self._ask("ComputeRunningProcesses", gpu.handle) or []}
+        samples = self._ask("ProcessUtilization", gpu.handle, gpu.last_sample_us) or []
+        gpu.last_sample_us = max([gpu.last_sample_us, *(sample.timeStamp for sample in samples)])
+        active = [sample for sample in samples if sample.smUtil > 0]
+        if active and pids is not None:
+            share = sum(s.smUtil for s in active if s.pid in pids) / sum(s.smUtil for s in active)
+            return share, share > 0
+        rates = self._ask("UtilizationRates", gpu.handle)
+        busy = bool(active) or bool(rates and rates.gpu)
+        if pids is not None:
+            return len(present & pids) / max(1, len(present)), busy
+        users = len({sample.pid for sample in active}) or len(present) or int(busy)
+        return 1 / users if users else 0.0, busy
+
+    def _ask(self, what: str, *arguments: Any) -> Any:
+        """None for what this GPU or driver does not support, or has no sample of."""
+        try:
+            return getattr(self._nvml, f"nvmlDeviceGet{what}")(*arguments)
+        except self._nvml.NVMLError:
+            return None
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,73 @@
+"""CPU and memory energy from the RAPL counters that Linux shows under /sys/class/powercap."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgauge.collectors.meters.cpu_time import CpuClock
+from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.units import JOULES_PER_KWH
+
+# Two reads of one counter, microseconds apart, differ by far less than this.
+_MIRROR_MICROJOULES = 1_000_000
+
+
+@dataclass(slots=True)
+class _Counter:
+    path: Path
+    range_microjoules: int
+    last: int
+
+    def lap_joules(self) -> float:
+        before, self.last = self.last, int(self.path.read_text())
+        return (self.last - before) % (self.range_microjoules + 1) / 1e6
+
+
+class RaplMeter:
+    """The host's energy, shared out by CPU time, so that clients on one host do not each report all of it.
+
+    Raises OSError when the counters are absent or, as on most systems for users other than root, denied.
+    """
+
+    # The smallest counters in use wrap after about 65 kJ, which is over two minutes at 400 W.
+    poll_seconds = 30.0
+
+    def __init__(self, cpu_name: str, clock: CpuClock, root: Path = Path("/")) -> None:
+        self._device = Device("cpu", cpu_name, "rapl", "measured")
+        self._counters = _counters(root / "sys/class/powercap")
+        self._own = clock
+        self._host = CpuClock(lambda: _busy_seconds(root / "proc/stat"))
+
+    def read(self) -> list[Draw]:
+        joules = sum(counter.lap_joules() for counter in self._counters)
+        own, host = self._own.lap(), self._host.lap()
+        # The host's figure moves in ticks of 10 ms, so over a short span it can fall below ours.
+        share = own / max(own, host) if own else 0.0
+        return [Draw(self._device, joules * share / JOULES_PER_KWH)]
+
+
+def _counters(powercap: Path) -> list[_Counter]:
+    found: list[tuple[str, _Counter]] = []
+    # Cores and graphics lie within their package, `psys` spans everything, and intel-rapl-mmio repeats it.
+    for zone in sorted(powercap.glob("intel-rapl:*")):
+        name = (zone / "name").read_text().strip()
+        if not name.startswith(("package", "dram")):
+            continue
+        path = zone / "energy_uj"
+        counter = _Counter(path, int((zone / "max_energy_range_uj").read_text()), int(path.read_text()))
+        package, is_die, _ = name.partition("-die-")
+        # Some processors show the package's one counter again for each die.
+        if not is_die or not any(
+            other == package and abs(seen.last - counter.last) < _MIRROR_MICROJOULES for other, seen in found
+        ):
+            found.append((package, counter))
+    # Virtual machines may list counters that never move from zero.
+    if not any(name.startswith("package") and counter.last for name, counter in found):
+        raise FileNotFoundError(f"no working package counter under {powercap}")
+    return [counter for _, counter in found]
+
+
+def _busy_seconds(stat: Path) -> float:
+    with stat.open() as file:
+        user, nice, system, _idle, _iowait, irq, softirq = map(int, file.readline().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")

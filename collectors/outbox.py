@@ -1,0 +1,128 @@
+"""The spool and the background thread that empties it, shared by a process's collectors of one federation."""
+
+import atexit
+import hashlib
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.spool import Spool
+from fedgauge.collectors.transports import open_transport
+from fedgauge.errors import FedgaugeError
+from fedgauge.settings import Settings
+
+_MEMORY_BATCHES = 20_000
+_FIRST_RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 30.0
+_BUSY_RETRY_SECONDS = 0.02
+# After this long without work the thread ends and closes its connections. The next batch starts another.
+_IDLE_SECONDS = 120.0
+
+
+class Outbox:
+    """Only `flush` ever waits for the destination."""
+
+    def __init__(self, federation: str, settings: Settings) -> None:
+        self._federation, self._settings = federation, settings
+        self._transport = open_transport(settings)
+        self._disk = Spool.of(settings.data_dir, federation)
+        self._memory: Spool | None = None
+        # A destination that was not sent a stream's first batches would report them missing.
+        self._destination = hashlib.sha256(f"{settings.url} {settings.topic_prefix}".encode()).hexdigest()[:8]
+        self._pid = os.getpid()
+        # The global generator belongs to the training code, whose results may depend on its state.
+        self._jitter = random.Random()
+
+        self._changed = threading.Condition()
+        self._running = False
+        self._hurry = False
+        self._requests = 0  # raised by each batch and each flush
+        self._tried = 0  # the request that the last finished attempt had seen
+        self._delivered = 0  # the same, of the last successful attempt
+        self._waited_for = 0
+        atexit.register(self._at_exit)
+
+    def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
+        """Spool the next batch of `owner`, and return it."""
+        owner, local = f"{owner}/{self._destination}", self._settings.url is None
+        try:
+            payload = self._disk.append(self._federation, owner, encode, local=local)
+        except FedgaugeError as error:
+            warn_once("spool", f"{error} Events wait in memory, and are lost if this process ends first.")
+            self._memory = self._memory or Spool(None)
+            if self._memory.waiting() >= _MEMORY_BATCHES:
+                # Taking a number and storing nothing lets the report count the batch as missing.
+                self._memory.skip(owner)
+                raise FedgaugeError("the queue in memory is full, so events are being dropped") from error
+            payload = self._memory.append(self._federation, owner, encode, local=local)
+        self.wake()
+        return payload
+
+    def wake(self, *, hurry: bool = False) -> int:
+        """Have the sender look at the spool. `hurry` cuts short its wait after a failure."""
+        with self._changed:
+            self._requests += 1
+            self._hurry |= hurry
+            if not self._running:
+                threading.Thread(target=self._run, name="fedgauge-sender", daemon=True).start()
+                self._running = True
+            self._changed.notify_all()
+            return self._requests
+
+    def flush(self, seconds: float) -> bool:
+        """Wait for one attempt at everything spooled so far, and say whether it was all delivered."""
+        with self._changed:
+            request = self._waited_for = self.wake(hurry=True)
+            self._changed.wait_for(lambda: self._tried >= request, timeout=seconds)
+            return self._delivered >= request
+
+    def _at_exit(self) -> None:
+        # A forked child inherits this handler, but not the thread.
+        if os.getpid() == self._pid and self._running and max(self._delivered, self._waited_for) < self._requests:
+            self.flush(self._settings.flush_seconds)
+
+    def _run(self) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        while request := self._next_request():
+            try:
+                self._deliver()
+            except Exception as error:
+                warn_once("send", f"{error} Training goes on, and events wait to be sent.")
+                with self._changed:
+                    self._tried = request
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: self._hurry, timeout=pause * self._jitter.uniform(0.5, 1))
+                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+            else:
+                with self._changed:
+                    self._tried = self._delivered = request
+                    self._changed.notify_all()
+                pause = _FIRST_RETRY_SECONDS
+        self._transport.close()
+        self._disk.close()
+
+    def _next_request(self) -> int | None:
+        with self._changed:
+            self._running = self._changed.wait_for(lambda: self._delivered < self._requests, _IDLE_SECONDS)
+            self._hurry = False
+            return self._requests if self._running else None
+
+    def _deliver(self) -> None:
+        if self._memory is not None:
+            self._memory.drain(self._transport.send)
+            if not self._disk.opens():
+                return
+        while self._disk.drain(self._transport.send) is None:
+            time.sleep(_BUSY_RETRY_SECONDS)
+
+
+_OUTBOXES: dict[tuple[object, ...], Outbox] = {}
+
+
+def process_outbox(federation: str, settings: Settings) -> Outbox:
+    """A thousand simulated clients share one thread and one connection. A forked child gets its own."""
+    key = (os.getpid(), federation, settings.data_dir, settings.url, settings.topic_prefix, settings.token)
+    return _OUTBOXES.get(key) or _OUTBOXES.setdefault(key, Outbox(federation, settings))

@@ -1,0 +1,125 @@
+"""Turns one node's measurements and statements into batches that stand alone."""
+
+import json
+import math
+import platform
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from fedgauge.collectors.identity import Pseudonyms
+from fedgauge.collectors.meters.meter import Draw
+from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.outbox import Outbox, process_outbox
+from fedgauge.collectors.spans import Slice
+from fedgauge.errors import SettingsError
+from fedgauge.events import MAX_NODES_PER_EVENT, NAME_RULE, WIRE_VERSION, Invalid, Role, is_name, parse_batch
+from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.settings import Settings
+
+Fields = dict[str, Any]
+
+
+def number(value: Any) -> int | float | None:
+    """A numpy or torch scalar as a plain number. Anything else is None, so it cannot leave the machine."""
+    try:
+        plain = float(value)
+    except Exception:
+        return None
+    if not math.isfinite(plain):
+        return None
+    return int(plain) if plain.is_integer() else plain
+
+
+def counts(**values: Any) -> Fields:
+    """The optional counts that are usable. A bad one must not take a span's energy down with it."""
+    usable = {}
+    for name, value in values.items():
+        count = number(value)
+        if isinstance(count, int) and 0 <= count <= 10**15:
+            usable[name] = count
+        elif value is not None:
+            warn_once(name, f"{name} must be a whole number, 0 or more, and was left out.")
+    return usable
+
+
+class Publisher:
+    def __init__(self, federation: str, role: Role, settings: Settings) -> None:
+        node = settings.node or ("server" if role == "server" else platform.node())
+        if settings.show_name and not is_name(settings.node):
+            raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
+        self.grid = grid_figure(settings.location, settings.g_per_kwh)
+        self.pseudonyms = Pseudonyms(federation, settings)
+        self._federation, self._settings = federation, settings
+        self._header = {"v": WIRE_VERSION, "federation": federation, "node": self.pseudonyms.node(node)}
+        self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
+
+    @property
+    def outbox(self) -> Outbox:
+        return process_outbox(self._federation, self._settings)
+
+    def publish(self, round: Any, *events: Fields) -> None:
+        """Spool one batch. An invalid one is sent too, so that the report can say that it was rejected."""
+        shared = {"at": datetime.now(UTC).isoformat(), "round": number(round)}
+        body = [event | shared for event in events]
+
+        def encode(stream: str, seq: int) -> bytes:
+            batch = self._header | {"stream": stream, "seq": seq, "events": body}
+            return json.dumps(batch, separators=(",", ":")).encode()
+
+        parsed = parse_batch(self.outbox.put(f"{self._header['role']}/{self._header['node']}", encode))
+        if isinstance(parsed, Invalid):
+            hint = " Rounds count from 1." if shared["round"] == 0 else ""
+            warn_once(f"invalid {events[-1]['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
+
+    def energy(self, round: Any, phase: str, piece: Slice, once: Fields) -> None:
+        """`once` holds the fields that belong to the span, and not to each slice."""
+        by_meter: dict[tuple[str, str], float] = {}
+        for draw in piece.draws:
+            meter = (draw.device.method, draw.device.source)
+            by_meter[meter] = by_meter.get(meter, 0.0) + draw.kwh
+        events: list[Fields] = [
+            {"type": "energy", "phase": phase, "kwh": kwh, "method": method, "source": source}
+            for (method, source), kwh in by_meter.items()
+        ]
+        events[0] |= {"seconds": piece.seconds} | (once if piece.first else {})
+        if piece.failed:
+            events[0]["failed"] = True
+        self.publish(round, self._hardware(piece.draws), self._grid(), *events)
+
+    def transfer(self, round: Any, size: Any) -> None:
+        direction = "downlink" if self._header["role"] == "server" else "uplink"
+        self.publish(round, self._grid(), {"type": "transfer", "direction": direction, "bytes": number(size)})
+
+    def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object]) -> None:
+        """An event that lists nodes, in as many batches as the list needs."""
+        ids = [self.pseudonyms.node(node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
+        for start in range(0, max(1, len(ids)), MAX_NODES_PER_EVENT):
+            self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]})
+
+    def _grid(self) -> Fields:
+        grid = self.grid
+        return {
+            "type": "grid",
+            "region": grid.region,
+            "g_per_kwh": grid.g_per_kwh,
+            "source": grid.source,
+            "place_source": grid.place_source,
+        }
+
+    def _hardware(self, draws: list[Draw]) -> Fields:
+        declared = self._settings.cpu
+        models = Counter(
+            (device.kind, declared if declared and device.kind == "cpu" else device.name, draw.worked)
+            for draw in draws
+            for device in [draw.device]
+        )
+        processors = [
+            {"kind": kind, "name": name, "count": count, "used": used} for (kind, name, used), count in models.items()
+        ]
+        return {
+            "type": "hardware",
+            "processors": processors,
+            "source": "declared" if declared else "detected",
+        }

@@ -1,0 +1,50 @@
+"""The embedded event log: an append-only table in the data folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedgauge.collectors.transports.transport import Record
+from fedgauge.database import Database
+
+LOG_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS log (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, federation TEXT, received_at REAL NOT NULL, payload BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS log_by_federation ON log (federation);
+CREATE TABLE IF NOT EXISTS identity AS SELECT lower(hex(randomblob(8))) AS id"""
+_NOW = "(julianday('now') - 2440587.5) * 86400"
+
+
+class FolderLog:
+    def __init__(self, data_dir: Path) -> None:
+        self._database = Database(data_dir / "log.db", _SCHEMA, LOG_VERSION, durable=True, wait_seconds=5)
+
+    def send(self, records: Sequence[Record]) -> None:
+        with self._database.transaction() as sql:
+            sql.executemany(
+                f"INSERT INTO log VALUES (NULL, ?, {_NOW}, ?)",
+                ((record.federation, record.payload) for record in records),
+            )
+
+    def after(self, position: int, limit: int) -> list[tuple[int, float, bytes]]:
+        query = "SELECT position, received_at, payload FROM log WHERE position > ? ORDER BY position LIMIT ?"
+        return self._database.query(query, position, limit)
+
+    def identity(self) -> str:
+        """Tells this log from one that was made in its place, whose positions mean something else."""
+        return str(self._database.query("SELECT id FROM identity")[0][0])
+
+    def end(self) -> int:
+        rows = self._database.query("SELECT seq FROM sqlite_sequence WHERE name = 'log'")
+        return int(rows[0][0]) if rows else 0
+
+    def payloads(self, federation: str) -> Iterator[bytes]:
+        query = "SELECT position, payload FROM log WHERE federation = ? AND position > ? ORDER BY 1 LIMIT 1000"
+        position = 0
+        while rows := self._database.query(query, federation, position):
+            position = rows[-1][0]
+            yield from (payload for _, payload in rows)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,1 @@
+"""Processor efficiency and grid intensity look-ups."""
