@@ -1,0 +1,1 @@
+"""Events to per-round aggregates. Pure code: state and output are handed in and out."""

@@ -1,0 +1,35 @@
+"""The records between two commits of a runtime, across federations."""
+
+from collections.abc import Iterable
+
+from fedgauge.events import Batch, Invalid
+from fedgauge.series import AggregateRow, RoundRow
+from fedgauge.stream_processor.aggregator import Aggregator
+from fedgauge.stream_processor.state import Store
+
+
+class Commit:
+    """Dropping one before `finish` leaves every store as it was."""
+
+    def __init__(self, kwh_per_byte: float) -> None:
+        self._kwh_per_byte = kwh_per_byte
+        self._aggregators: dict[str | None, Aggregator] = {}
+
+    def add(self, record: Batch | Invalid, received_at: float, store: Store) -> None:
+        """`store` holds the state of the record's federation."""
+        name = record.federation
+        if name not in self._aggregators:
+            self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at)
+        self._aggregators[name].add(record, received_at)
+
+    def finish(self) -> list[AggregateRow]:
+        return [row for aggregator in self._aggregators.values() for row in aggregator.finish()]
+
+
+def first_changed(rows: Iterable[AggregateRow]) -> dict[str, int]:
+    """For each federation, the round from which its scores are out of date."""
+    first: dict[str, int] = {}
+    for row in rows:
+        if isinstance(row, RoundRow):
+            first[row.federation] = min(row.round, first.get(row.federation, row.round))
+    return first

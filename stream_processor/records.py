@@ -1,0 +1,140 @@
+"""The state kept for a federation, a round, a site and a region, and the row that each becomes."""
+
+from dataclasses import dataclass, field
+
+from fedgauge.events import Role
+from fedgauge.series import FederationRow, PartRow, RoundRow, Scalar, Site, UsedProcessor
+from fedgauge.stream_processor.exact import ONE, ExactSums, add, rounded
+from fedgauge.stream_processor.site_round import SiteRound
+from fedgauge.stream_processor.state import STATE_VERSION
+
+
+@dataclass(slots=True)
+class FederationState:
+    second: int
+    version: int = STATE_VERSION
+    batches: int = 0
+    missing: int = 0
+    repeated: int = 0
+    rejected: int = 0
+    ignored_events: int = 0
+    sites: int = 0
+    regions: int = 0
+    round_parts: int = 0
+
+    def row(self, federation: str) -> FederationRow:
+        return FederationRow(
+            federation,
+            batches=self.batches,
+            missing_batches=self.missing,
+            rejected_batches=self.rejected,
+            ignored_events=self.ignored_events,
+            repeated_batches=self.repeated,
+            stamp_ns=stamp(self.second, 0),
+        )
+
+
+def stamp(second: int, serial: int) -> int:
+    """A series timestamp: a second that is fixed when the row is first seen, made unique by its nanoseconds."""
+    return second * 10**9 + serial % 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    """A declared value. Of two in one round, the later by (time, stream, seq, position) stands."""
+
+    value: Scalar
+    order: tuple[float, str, int, int]
+
+
+@dataclass(slots=True)
+class RoundState:
+    round: int
+    second: int
+    first_at: float
+    last_at: float
+    active: bool = False
+    ended: bool = False
+    finished: bool = False
+    sums: ExactSums = field(default_factory=dict)
+    facts: dict[str, Fact] = field(default_factory=dict)
+
+    def row(self, federation: str) -> RoundRow:
+        sums = dict(self.sums)
+        add(sums, "rounds", self.active * ONE)
+        # By count and not by name, which stays right where the nodes do not share a hashing key.
+        silent = sums.get("selected", 0) - sums.get("participants", 0) if self.ended else 0
+        add(sums, "dropouts", max(sums.get("failed", 0), silent))
+        if engaged := sums.get("selected") or sums.get("trained"):
+            sums |= {"engaged.sum": engaged, "engaged.n": ONE}
+        return RoundRow(
+            federation,
+            self.round,
+            self.first_at,
+            self.last_at,
+            self.ended,
+            self.finished,
+            rounded(sums),
+            {name: self.facts[name].value for name in sorted(self.facts)},
+            stamp(self.second, self.round),
+        )
+
+
+@dataclass(slots=True)
+class RegionState:
+    """A region's sums in one round, or in all when `round` is None."""
+
+    region: str
+    round: int | None
+    number: int
+    stamp_ns: int
+    sums: ExactSums = field(default_factory=dict)
+
+    def row(self, federation: str) -> PartRow:
+        sums = rounded(self.sums)
+        return PartRow(federation, "region", self.region, self.round, sums, None, None, self.number, self.stamp_ns)
+
+
+@dataclass(slots=True)
+class SiteState:
+    """A site over the whole run. Tuples begin with the order in which their values supersede each other."""
+
+    role: Role
+    node: str
+    number: int
+    stamp_ns: int
+    sums: ExactSums = field(default_factory=dict)
+    name: tuple[float, str] | None = None
+    place: tuple[int, float, str, str] | None = None
+    hardware: tuple[int, str, list[UsedProcessor]] | None = None
+    first_rounds: dict[str, int] = field(default_factory=dict)
+
+    def follow(self, latest: SiteRound) -> None:
+        """Show the place and hardware of the highest round that has them."""
+        if latest.place and (self.place is None or latest.round >= self.place[0]):
+            self.place = (latest.round, *latest.place)
+        if latest.hardware and (self.hardware is None or latest.round >= self.hardware[0]):
+            self.hardware = (latest.round, latest.hardware[1], latest.processors)
+
+    def row(self, federation: str) -> PartRow:
+        region, place_source = self.place[2:] if self.place else (None, None)
+        _, hardware_source, processors = self.hardware or (0, None, [])
+        name = self.name[1] if self.name else None
+        site = Site(self.role, self.node, name, region, place_source, hardware_source, processors)
+        key = site_key(self.role, self.node)
+        return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)
+
+
+def site_key(role: Role, node: str) -> str:
+    return f"{role}/{node}"
+
+
+def site_round_row(federation: str, work: SiteRound, number: int) -> PartRow:
+    region, place_source = work.place[1:] if work.place else (None, None)
+    hardware_source = work.hardware[1] if work.hardware else None
+    site = Site(work.role, work.node, None, region, place_source, hardware_source, work.processors)
+    by_region = None
+    if work.by_region and list(work.by_region) != [region]:
+        by_region = {name: rounded(work.by_region[name]) for name in sorted(work.by_region)}
+    key = site_key(work.role, work.node)
+    return PartRow(federation, "site", key, work.round, rounded(work.sums()), site, by_region, number, work.stamp_ns)

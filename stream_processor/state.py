@@ -1,0 +1,68 @@
+"""One federation's working state: small values under small keys, in whatever store the runtime has."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar, cast
+
+from fedgauge.errors import FedgaugeError
+from fedgauge.series import decode, encode
+
+STATE_VERSION = 1
+
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """Its writes must commit together with the position in the log."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def set(self, key: str, value: bytes) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+
+class State:
+    """Decodes each value once and encodes it once per commit, however many events touch it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._values: dict[str, object | None] = {}
+        self._edited: dict[str, None] = {}
+
+    def read(self, key: str, kind: type[T]) -> T | None:
+        if key not in self._values:
+            stored = self._store.get(key)
+            self._values[key] = None if stored is None else decode(kind, stored)
+        return cast(T | None, self._values[key])
+
+    def edit(self, key: str, kind: type[T], create: Callable[[], T]) -> T:
+        """The value under `key`, made if absent. Changes to it are saved."""
+        value = self.read(key, kind)
+        if value is None:
+            value = self._values[key] = create()
+        self._edited[key] = None
+        return value
+
+    def existing(self, key: str, kind: type[T]) -> T:
+        """Like `edit`, for a value that other state refers to."""
+        value = self.read(key, kind)
+        if value is None:
+            raise FedgaugeError(f"The processor's state is damaged: {key!r} is missing.")
+        self._edited[key] = None
+        return value
+
+    def delete(self, key: str) -> None:
+        self._values[key] = None
+        self._edited[key] = None
+
+    def save(self) -> list[object]:
+        """Write the edited values to the store, and return them."""
+        saved = []
+        for key in self._edited:
+            if (value := self._values[key]) is None:
+                self._store.delete(key)
+            else:
+                self._store.set(key, encode(value))
+                saved.append(value)
+        self._edited.clear()
+        return saved
