@@ -1,0 +1,1 @@
+"""FactSheets, profiles, scores and reports. Pure code over the Series protocol."""

@@ -1,0 +1,52 @@
+"""What a reader must know before quoting a report's figures."""
+
+from collections.abc import Iterator, Sequence
+
+from fedgauge.errors import suggestion
+from fedgauge.scoring.engine import Scores
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.timeline import Moment
+from fedgauge.series import FederationRow, PartRow
+from fedgauge.sums import source_shares
+from fedgauge.text import brief, counted
+from fedgauge.units import WORLD_G_PER_KWH
+
+
+def caveats(totals: FederationRow, moment: Moment, sites: Sequence[PartRow]) -> Iterator[str]:
+    sums = moment.cumulative
+    if totals.missing_batches:
+        yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
+    if totals.rejected_batches:
+        yield f"{counted(totals.rejected_batches, 'batch', 'batches')} rejected; `fedgauge rejected` says why."
+    if totals.ignored_events:
+        yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
+    if share := source_shares(sums, "priced_kwh").get("fallback"):
+        yield (
+            f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
+            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and left out of the score. Set `location` on each collector."
+        )
+    for side in ("client", "server"):
+        if unrated := sums.get(f"{side}_unrated"):
+            rated = sums.get(f"{side}_cpu.n", 0.0) + sums.get(f"{side}_gpu.n", 0.0)
+            yield (
+                f"{_percent(unrated / (unrated + rated))} of the {side} hardware has no efficiency figure, "
+                "and is left out of the score."
+            )
+    unheard = sum("selected" in site.sums and "client_rounds" not in site.sums for site in sites)
+    if unheard and (moment.row.ended or moment.row.finished):
+        yield (
+            f"The server selected {counted(unheard, 'site')} that never reported. If they did train, give "
+            "every node the same FEDGAUGE_KEY, and select them by their `node` names."
+        )
+
+
+def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
+    for (pillar, notion, name), reading in scores.readings.items():
+        if reading.score is None and reading.value is not None:
+            metric = profile.pillars[pillar].notions[notion].metrics[name]
+            hint = suggestion(str(reading.value), [*(metric.table or {}), *metric.aliases])
+            yield f"{name}: the profile has no entry for {brief(reading.value)}, so there is no evidence.{hint}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "Under 1%"

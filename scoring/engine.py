@@ -1,0 +1,95 @@
+"""From a FactSheet and a profile to the trust score. No weight or threshold lives here."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.metrics import Reading, read_metric
+from fedgauge.scoring.profile import Mean, Profile
+
+
+class Score(NamedTuple):
+    """`low` and `high` are the score with every missing metric at 0 and at 1."""
+
+    value: float | None
+    low: float
+    high: float
+    coverage: float
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Notions are keyed by (pillar, notion), and metrics by (pillar, notion, metric)."""
+
+    trust: Score
+    without_sustainability: float | None
+    pillars: dict[str, Score]
+    notions: dict[tuple[str, str], Score]
+    metrics: dict[tuple[str, str, str], Score]
+    readings: dict[tuple[str, str, str], Reading]
+
+    @property
+    def provisional(self) -> bool:
+        return not all(pillar.coverage for pillar in self.pillars.values())
+
+
+def score(sheet: FactSheet, profile: Profile) -> Scores:
+    return combine(
+        {
+            (pillar_name, notion_name, name): read_metric(metric, sheet)
+            for pillar_name, pillar in profile.pillars.items()
+            for notion_name, notion in pillar.notions.items()
+            for name, metric in notion.metrics.items()
+        },
+        profile,
+    )
+
+
+def combine(readings: Mapping[tuple[str, str, str], Reading], profile: Profile) -> Scores:
+    missing = Score(0.0 if profile.missing == "zero" else None, 0.0, 1.0, 0.0)
+    metrics = {
+        key: missing if reading.score is None else Score(reading.score, reading.score, reading.score, 1.0)
+        for key, reading in readings.items()
+    }
+    pillars, notions = {}, {}
+    for pillar_name, pillar in profile.pillars.items():
+        for notion_name, notion in pillar.notions.items():
+            notions[pillar_name, notion_name] = _parent(
+                [(metric.weight, metrics[pillar_name, notion_name, name]) for name, metric in notion.metrics.items()],
+                notion.mean,
+                as_given=profile.metric_weights == "as_given",
+            )
+        pillars[pillar_name] = _parent(
+            [(notion.weight, notions[pillar_name, name]) for name, notion in pillar.notions.items()],
+            pillar.mean,
+            as_given=profile.notion_weights == "as_given",
+        )
+
+    weighted = {name: (pillar.weight, pillars[name]) for name, pillar in profile.pillars.items()}
+    trust = _parent(list(weighted.values()), profile.mean, as_given=False)
+    others = [(weight, part.value) for name, (weight, part) in weighted.items() if name != "sustainability"]
+    return Scores(trust, _mean(others, profile.mean, as_given=False), pillars, notions, metrics, dict(readings))
+
+
+def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool) -> Score:
+    value = _mean(((weight, child.value) for weight, child in children), mean, as_given=as_given)
+    if value is not None and all(child.coverage == 1 for _, child in children):
+        return Score(value, value, value, 1.0)
+    return Score(
+        value,
+        _mean(((weight, child.low) for weight, child in children), mean, as_given=as_given) or 0.0,
+        _mean(((weight, child.high) for weight, child in children), mean, as_given=as_given) or 0.0,
+        _mean(((weight, child.coverage) for weight, child in children), "arithmetic", as_given=False) or 0.0,
+    )
+
+
+def _mean(weighted: Iterable[tuple[float, float | None]], mean: Mean, *, as_given: bool) -> float | None:
+    known = [(weight, value) for weight, value in weighted if value is not None]
+    if not known:
+        return None
+    total = 1.0 if as_given else sum(weight for weight, _ in known)
+    if mean == "geometric":
+        return float(math.prod(value ** (weight / total) for weight, value in known))
+    return sum(weight * value for weight, value in known) / total

@@ -1,0 +1,118 @@
+"""The shape of a profile: every pillar, notion, metric, weight and threshold."""
+
+import hashlib
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from fedgauge.errors import suggestion
+from fedgauge.scoring.factsheet import FIELDS, field_path
+from fedgauge.scoring.normalisers import name_key
+
+PROFILE_VERSION = 1
+
+Number = Annotated[float, Field(strict=True)]
+Weight = Annotated[float, Field(gt=0, le=1e6, strict=True)]
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
+FieldPath = Annotated[str, AfterValidator(field_path)]
+Mean = Literal["arithmetic", "geometric"]
+
+_NEEDS = {"scaled_score": "scale", "ranges": "edges", "score_mapping": "table", "score_ranking": "table"}
+_INPUT_KINDS = {"privacy_risk": ("flag", "amount", "amount"), "gpu_equivalent": ("amount", "share", "amount")}
+
+
+class _Node(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    description: str = ""
+
+
+class Metric(_Node):
+    """docs/profiles.md describes each key."""
+
+    weight: Weight = 1.0
+    inputs: Annotated[list[FieldPath], Field(min_length=1)]
+    operation: Literal["value", "privacy_risk", "gpu_equivalent"] = "value"
+    type: Literal["true_score", "scaled_score", "ranges", "score_mapping", "score_ranking", "property_check"]
+    direction: Literal["asc", "desc"] = "asc"
+    scale: tuple[Number, Number] | None = None
+    gpu_scale: tuple[Number, Number] | None = None
+    edges: list[Number] | None = None
+    table: dict[str, Number] | None = None
+    aliases: dict[str, str] = {}
+    otherwise: Number | None = None
+    waived: dict[FieldPath, FieldPath] = {}
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if (needed := _NEEDS.get(self.type)) and not getattr(self, needed):
+            raise ValueError(f"a metric of type {self.type} needs `{needed}`")
+        for name in ("scale", "gpu_scale", "edges"):
+            if any(low >= high for low, high in pairwise(getattr(self, name) or ())):
+                raise ValueError(f'`{name}` must rise from left to right; direction = "desc" reverses a score')
+        if self.type == "score_mapping" and len(set((self.table or {}).values())) < 2:
+            raise ValueError("`table` needs at least two different values")
+        for alias, name in self.aliases.items():
+            if name not in (self.table or {}):
+                raise ValueError(
+                    f"the alias {alias!r} names {name!r}, which `table` lacks.{suggestion(name, self.table or {})}"
+                )
+        self._check_inputs()
+        return self
+
+    def _check_inputs(self) -> None:
+        kinds = tuple(FIELDS[path] for path in self.inputs)
+        if self.operation != "value":
+            if kinds != _INPUT_KINDS[self.operation] or self.type not in (
+                "true_score",
+                "scaled_score",
+                "ranges",
+            ):
+                raise ValueError(f"{self.operation} takes the three inputs it has in `default`, and gives a number")
+            if self.operation == "gpu_equivalent" and not (self.scale and self.gpu_scale):
+                raise ValueError("gpu_equivalent needs `scale` and `gpu_scale`")
+        elif self.type != "property_check":
+            if len(kinds) > 1:
+                raise ValueError(f"a metric of type {self.type} takes one input")
+            if (kinds[0] == "text") != (_NEEDS.get(self.type) == "table"):
+                raise ValueError(f"{self.inputs[0]} holds a value of kind {kinds[0]}, which {self.type} cannot score")
+
+    @cached_property
+    def entries(self) -> dict[str, float]:
+        """The table and its aliases, by look-up key."""
+        table = self.table or {}
+        names = {name: name for name in table} | self.aliases
+        return {name_key(written): table[name] for written, name in names.items()}
+
+
+class Notion(_Node):
+    weight: Weight = 1.0
+    mean: Mean = "arithmetic"
+    metrics: Annotated[dict[Identifier, Metric], Field(min_length=1)]
+
+
+class Pillar(_Node):
+    weight: Weight = 1.0
+    mean: Mean = "arithmetic"
+    notions: Annotated[dict[Identifier, Notion], Field(min_length=1)]
+
+
+class Profile(_Node):
+    format: Literal[1] = 1
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+    mean: Mean = "arithmetic"
+    missing: Literal["skip", "zero"] = "skip"
+    metric_weights: Literal["normalised", "as_given"] = "normalised"
+    notion_weights: Literal["normalised", "as_given"] = "normalised"
+    pillars: Annotated[dict[Identifier, Pillar], Field(min_length=1)]
+
+    @cached_property
+    def version(self) -> str:
+        """A digest of everything that can change a score, so an edit cannot pass for the old profile."""
+        notion = {"description": True, "metrics": {"__all__": {"description"}}}
+        pillar = {"description": True, "notions": {"__all__": notion}}
+        prose = {"name": True, "description": True, "pillars": {"__all__": pillar}}
+        content = self.model_dump_json(exclude=prose, exclude_defaults=True)  # type: ignore[arg-type]
+        return hashlib.sha256(content.encode()).hexdigest()[:12]

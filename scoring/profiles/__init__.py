@@ -1,0 +1,1 @@
+"""The built-in scoring profiles, as data files."""

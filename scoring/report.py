@@ -1,0 +1,140 @@
+"""The report: one JSON shape for a live federation, a stored one and a FactSheet. Numbers are not rounded."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from fedgauge.scoring.caveats import caveats, score_caveats
+from fedgauge.scoring.engine import Scores, score
+from fedgauge.scoring.evidence import factsheet, observed_clients
+from fedgauge.scoring.factsheet import EMISSION_FIELDS, FactSheet, overridden
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.scorer import is_open
+from fedgauge.scoring.timeline import Moment
+from fedgauge.series import FederationRow, PartRow, RoundRow, Site
+from fedgauge.sums import PHASES, Sums, by_phase, source_shares
+
+Report = dict[str, Any]
+
+SITES_LISTED = 1000
+
+
+def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Sequence[str] = ()) -> Report:
+    """A FactSheet holds no energy, and emissions only where it states them."""
+    scores = score(sheet, profile)
+    grams = {
+        phase: sheet[path].value * grams_per_unit if path in sheet else None
+        for phase, (path, grams_per_unit) in EMISSION_FIELDS.items()
+    }
+    stated = [value for value in grams.values() if value is not None]
+    rounds = sheet.get("configuration/total_round_num")
+    return {
+        **_heading(name, profile),
+        "rounds": round(rounds.value) if rounds else None,
+        **_scores(scores),
+        "energy_kwh": dict.fromkeys((*PHASES, "total")),
+        "emissions_g": grams | {"total": sum(stated) if stated else None},
+        "warnings": [*warnings, *score_caveats(scores, profile)],
+    }
+
+
+def federation_report(
+    totals: FederationRow,
+    moment: Moment | None,
+    sites: Sequence[PartRow],
+    regions: Sequence[PartRow],
+    profile: Profile,
+    overrides: FactSheet,
+) -> Report:
+    """`moment` is None for a federation from which nothing valid has arrived."""
+    last_at = moment and iso_time(moment.last_at)
+    moment = moment or Moment(RoundRow(totals.federation, 0, 0, 0, True, False, {}, {}, 0), {}, {}, {}, 0, 0, 0)
+    whole = moment.cumulative
+    scores = score(overridden(factsheet(moment, whole), overrides), profile)
+    window = score(overridden(factsheet(moment, moment.window), overrides), profile)
+    heaviest = sorted(sites, key=lambda part: (-by_phase(part.sums, "g")["total"], part.key))
+    return {
+        **_heading(totals.federation, profile),
+        "rounds": round(whole.get("rounds", 0)),
+        "last_round": moment.last_round,
+        "round_open": is_open(moment),
+        "finished": moment.row.finished,
+        "first_event_at": last_at and iso_time(moment.first_at),
+        "last_event_at": last_at,
+        **_scores(scores),
+        **_amounts(whole),
+        "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in ("uplink", "downlink")},
+        "energy_sources": source_shares(whole, "compute_kwh"),
+        "intensity_sources": source_shares(whole, "priced_kwh"),
+        "clients": observed_clients(whole),
+        "dropouts": round(whole.get("dropouts", 0)),
+        "window": {
+            "rounds": round(moment.window.get("rounds", 0)),
+            **_scores(window),
+            **_amounts(moment.window),
+        },
+        "regions": {part.key: _amounts(part.sums) for part in regions},
+        "site_count": len(sites),
+        "sites": [_site(part.site, part.sums) for part in heaviest[:SITES_LISTED] if part.site],
+        "telemetry": {
+            "batches": totals.batches,
+            "missing_batches": totals.missing_batches,
+            "rejected_batches": totals.rejected_batches,
+            "ignored_events": totals.ignored_events,
+        },
+        "warnings": [*caveats(totals, moment, sites), *score_caveats(scores, profile)],
+    }
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _heading(name: str, profile: Profile) -> Report:
+    return {"federation": name, "profile": profile.name, "profile_version": profile.version}
+
+
+def _amounts(sums: Sums) -> Report:
+    return {"energy_kwh": by_phase(sums, "kwh"), "emissions_g": by_phase(sums, "g")}
+
+
+def _scores(scores: Scores) -> Report:
+    pillars: Report = {
+        name: {"score": pillar.value, "coverage": pillar.coverage, "notions": {}}
+        for name, pillar in scores.pillars.items()
+    }
+    for (pillar, name), notion in scores.notions.items():
+        pillars[pillar]["notions"][name] = {"score": notion.value, "metrics": {}}
+    for key, reading in scores.readings.items():
+        entry = {"value": reading.value, "score": scores.metrics[key].value, "source": reading.source}
+        if reading.sources:
+            entry["sources"] = dict(reading.sources)
+        pillars[key[0]]["notions"][key[1]]["metrics"][key[2]] = entry
+    return {
+        "trust_score": scores.trust.value,
+        "without_sustainability": scores.without_sustainability,
+        "coverage": scores.trust.coverage,
+        "bounds": [scores.trust.low, scores.trust.high],
+        "provisional": scores.provisional,
+        "pillars": pillars,
+    }
+
+
+def _site(site: Site, sums: Sums) -> Report:
+    return {
+        "node": site.node,
+        "name": site.name,
+        "role": site.role,
+        "region": site.region,
+        "place_source": site.place_source,
+        "hardware_source": site.hardware_source,
+        "processors": [
+            {"kind": p.kind, "name": p.name, "mark_per_watt": p.mark_per_watt or None, "source": p.source}
+            for p in site.processors
+        ],
+        "rounds": round(sums.get("client_rounds", 0) + sums.get("server_rounds", 0)),
+        "selected": round(sums.get("selected", 0)),
+        "completed": round(sums.get("participants", 0)),
+        "failed": round(sums.get("failed", 0)),
+        **_amounts(sums),
+    }

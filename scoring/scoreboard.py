@@ -1,0 +1,80 @@
+"""The questions that the JSON routes and the commands ask of a series store."""
+
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from fedgauge.errors import UnknownFederationError
+from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.report import Report, federation_report, iso_time
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.series import FederationRow, ScoreRow, Series
+
+
+class Scoreboard:
+    def __init__(self, series: Series, scorer: Scorer) -> None:
+        self._series, self._scorer, self._profile = series, scorer, scorer.profile
+
+    def standings(self) -> list[tuple[FederationRow, ScoreRow | None]]:
+        """Each federation with its latest stored score."""
+        return [
+            (totals, self._series.last_score(totals.federation, self._profile.name))
+            for totals in self._series.federations()
+        ]
+
+    def federations(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "federation": totals.federation,
+                "rounds": last and last.cumulative.rounds,
+                "last_round": last and last.round,
+                "finished": last and last.finished,
+                "last_event_at": last and iso_time(last.at),
+                "trust_score": last and last.cumulative.trust_score,
+                "coverage": last and last.cumulative.coverage,
+                "sustainability": last and last.cumulative.pillars.get("sustainability"),
+                "emissions_g": last and last.cumulative.emissions_g["total"],
+            }
+            for totals, last in self.standings()
+        ]
+
+    def report(self, federation: str, overrides: FactSheet | None = None) -> Report:
+        """Computed from the aggregates, so it needs no stored score."""
+        return federation_report(
+            self.totals(federation),
+            self._scorer.latest(federation, self._series),
+            self._series.parts(federation, "site"),
+            self._series.parts(federation, "region"),
+            self._profile,
+            overrides or {},
+        )
+
+    def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
+        self.totals(federation)
+        return [
+            score_document(row) for row in islice(self._series.scores(federation, self._profile.name, first), limit)
+        ]
+
+    def rejected(self, limit: int) -> list[dict[str, Any]]:
+        return [
+            {
+                "federation": row.federation,
+                "at": iso_time(row.stamp_ns // 10**9),
+                "reason": row.reason,
+                "payload": row.payload.decode(errors="backslashreplace"),
+            }
+            for row in self._series.rejected(limit)
+        ]
+
+    def totals(self, federation: str) -> FederationRow:
+        known = {row.federation: row for row in self._series.federations()}
+        if federation not in known:
+            raise UnknownFederationError(federation, known)
+        return known[federation]
+
+
+def score_document(row: ScoreRow) -> dict[str, Any]:
+    """A round's score as the rounds route and the scores topic give it."""
+    document = asdict(row) | {"at": iso_time(row.at)}
+    del document["stamp_ns"]
+    return document

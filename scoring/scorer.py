@@ -1,0 +1,113 @@
+"""Follows the aggregates, and keeps every round's two scores current."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from fedgauge.scoring.engine import score
+from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.timeline import Moment, Timeline
+from fedgauge.series import ScoreRow, Series, SpanScore
+from fedgauge.sums import Sums, by_phase, mean
+
+_ROWS_PER_WRITE = 500
+
+
+class Scorer:
+    """Holds nothing that the series do not: after any failure, `revise` with the same changes is right."""
+
+    def __init__(self, series: Series, profile: Profile, window_rounds: int) -> None:
+        self.series, self.profile, self.window_rounds = series, profile, window_rounds
+        self._timelines: dict[str, Timeline] = {}
+        self._latest: dict[str, Moment] = {}
+        self._lock = threading.Lock()
+
+    def outdated(self) -> dict[str, int]:
+        """The federations whose stored scores were not made with this profile and window, as changes."""
+        changes = {}
+        for row in self.series.federations():
+            last = self.series.last_score(row.federation, self.profile.name)
+            if last is None or (last.profile_version, last.window_rounds) != (
+                self.profile.version,
+                self.window_rounds,
+            ):
+                changes[row.federation] = 1
+            elif next(self.series.rounds(row.federation, last.round + 1), None):
+                changes[row.federation] = last.round
+        return changes
+
+    def revise(self, changes: Mapping[str, int], emit: Callable[[Sequence[ScoreRow]], None]) -> None:
+        """Score each federation from its first changed round on, and hand the rows to `emit` in order."""
+        for federation, changed in changes.items():
+            # Taken out while it is in use, so that a failure cannot leave a half-read one behind.
+            timeline = self._timelines.pop(federation, None) or Timeline(self.series, federation, self.window_rounds)
+            rows = self._rows(timeline.replay(changed))
+            while piece := list(islice(rows, _ROWS_PER_WRITE)):
+                emit(piece)
+            self._timelines[federation] = timeline
+            if timeline.latest is not None:
+                with self._lock:
+                    self._latest[federation] = timeline.latest
+
+    def latest(self, federation: str, series: Series) -> Moment | None:
+        """The federation after its highest round. Any thread may call this, with its own `series`."""
+        if federation not in self._latest:
+            timeline = Timeline(series, federation, self.window_rounds)
+            timeline.catch_up()
+            if timeline.latest is None:
+                return None
+            with self._lock:
+                self._latest.setdefault(federation, timeline.latest)
+        return self._latest[federation]
+
+    def _rows(self, moments: Iterator[Moment]) -> Iterator[ScoreRow]:
+        moment = next(moments, None)
+        while moment is not None:
+            following = next(moments, None)
+            yield score_row(moment, self.profile, self.window_rounds, is_last=following is None)
+            moment = following
+
+
+def is_open(moment: Moment) -> bool:
+    """Of the highest round. Any lower one is closed, whether or not a server said so."""
+    return not (moment.row.ended or moment.row.finished)
+
+
+def score_row(moment: Moment, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
+    row = moment.row
+    return ScoreRow(
+        federation=row.federation,
+        round=row.round,
+        profile=profile.name,
+        profile_version=profile.version,
+        window_rounds=window_rounds,
+        planned_rounds=int(moment.facts.get("rounds", 0)) or None,
+        at=row.last_at,
+        open=is_last and is_open(moment),
+        finished=row.finished,
+        participants=round(row.sums.get("participants", 0)),
+        dropouts=round(row.sums.get("dropouts", 0)),
+        energy_kwh=by_phase(row.sums, "kwh"),
+        emissions_g=by_phase(row.sums, "g"),
+        cumulative=_span_score(moment, moment.cumulative, profile),
+        window=_span_score(moment, moment.window, profile),
+        stamp_ns=row.stamp_ns,
+    )
+
+
+def _span_score(moment: Moment, span: Sums, profile: Profile) -> SpanScore:
+    scores = score(factsheet(moment, span), profile)
+    return SpanScore(
+        rounds=round(span.get("rounds", 0)),
+        trust_score=scores.trust.value,
+        without_sustainability=scores.without_sustainability,
+        coverage=scores.trust.coverage,
+        bounds=(scores.trust.low, scores.trust.high),
+        provisional=scores.provisional,
+        pillars={name: pillar.value for name, pillar in scores.pillars.items()},
+        notions={".".join(key): notion.value for key, notion in scores.notions.items()},
+        energy_kwh=by_phase(span, "kwh"),
+        emissions_g=by_phase(span, "g"),
+        client_g_per_kwh=mean(span, "client_intensity"),
+    )

@@ -1,0 +1,89 @@
+"""Rolling figures: each round with everything before it (cumulative), and with the last few (window)."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fedgauge.series import RoundRow, Scalar, Series
+from fedgauge.sums import Sums, added
+
+# A late event this many rounds back is handled from memory. An older one reads the series from its start.
+_REVISABLE_ROUNDS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """A federation as it stood after one round."""
+
+    row: RoundRow
+    cumulative: Sums
+    window: Sums
+    facts: dict[str, Scalar]
+    first_at: float
+    last_at: float
+    last_round: int  # the highest round with any work in it, which may be below `row.round`
+
+
+@dataclass(slots=True)
+class Timeline:
+    """Always adds rounds in ascending order from the first, so every route to a figure gives the same digits."""
+
+    series: Series
+    federation: str
+    window_rounds: int
+    _recent: deque[Moment] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._recent = deque(maxlen=self.window_rounds + _REVISABLE_ROUNDS)
+
+    @property
+    def latest(self) -> Moment | None:
+        return self._recent[-1] if self._recent else None
+
+    def replay(self, changed: int = 1) -> Iterator[Moment]:
+        """Read on from the first changed round, and yield each moment that it affects.
+
+        That starts one round earlier, since a round is no longer open once a later one exists.
+        """
+        recent = self._recent
+        while recent and recent[-1].row.round >= changed:
+            recent.pop()
+        if len(recent) < self.window_rounds:
+            recent.clear()
+        before = self.latest
+        for row in self.series.rounds(self.federation, before.row.round + 1 if before else 1):
+            moment = self._after(row)
+            recent.append(moment)
+            if row.round < changed:
+                before = moment
+                continue
+            if before is not None:
+                yield before
+                before = None
+            yield moment
+        if before is not None:
+            yield before
+
+    def catch_up(self) -> None:
+        """Read the whole series, for the sake of `latest`."""
+        deque(self.replay(), maxlen=0)
+
+    def _after(self, row: RoundRow) -> Moment:
+        in_window = [row.sums]
+        for moment in reversed(self._recent):
+            if moment.row.round <= row.round - self.window_rounds:
+                break
+            in_window.append(moment.row.sums)
+        window = added(reversed(in_window))
+        worked = row.round if "rounds" in row.sums else 0
+        if (last := self.latest) is None:
+            return Moment(row, row.sums, window, row.facts, row.first_at, row.last_at, worked)
+        return Moment(
+            row,
+            added((last.cumulative, row.sums)),
+            window,
+            last.facts | row.facts if row.facts else last.facts,
+            min(last.first_at, row.first_at),
+            max(last.last_at, row.last_at),
+            worked or last.last_round,
+        )
