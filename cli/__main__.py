@@ -1,0 +1,3 @@
+from fedgauge.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""A real federation, trained and scored live."""

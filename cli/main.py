@@ -1,0 +1,55 @@
+"""The entry point. Bad input exits with 2, and a server or store that fails with 1."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedgauge.cli import batches, reading, serving, stack
+from fedgauge.cli.console import say
+from fedgauge.cli.demo.command import demo
+from fedgauge.errors import FedgaugeError, FormatError, InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+app.command()(demo)
+app.command()(serving.up)
+app.command()(serving.process)
+app.command()(serving.serve)
+app.command("list")(reading.list_federations)
+app.command()(reading.watch)
+app.command()(reading.report)
+app.command()(reading.score)
+app.command()(reading.rejected)
+app.command("import")(batches.import_batches)
+app.command()(batches.export)
+app.command()(batches.send)
+app.add_typer(stack.app, name="stack")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fedgauge {version('fedgauge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Live carbon emissions and trust scores for federated learning."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    # Its retries say nothing that our own message about the broker does not.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    try:
+        app(prog_name="fedgauge")
+    except (FedgaugeError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError | FormatError) else 1)

@@ -1,0 +1,50 @@
+"""Commands that run until they are stopped: up, process and serve."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from fedgauge.cli.console import say
+from fedgauge.cli.reading import ProfileOption
+from fedgauge.infra import services
+from fedgauge.infra.access import Access
+from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.settings import Settings, load_settings
+
+DEFAULT_PORT = 8750
+
+Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs tokens.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
+
+def up(host: Host = "127.0.0.1", port: Port = DEFAULT_PORT, profile: ProfileOption = None) -> None:
+    """Run ingest, the processor and the scoring service in one process."""
+    _serve(load_settings(profile=profile), host, port, with_processor=True)
+
+
+def serve(host: Host = "127.0.0.1", port: Port = DEFAULT_PORT, profile: ProfileOption = None) -> None:
+    """Run ingest and the scoring service, without the processor."""
+    _serve(load_settings(profile=profile), host, port, with_processor=False)
+
+
+def process() -> None:
+    """Run the stream processor."""
+    settings = load_settings()
+    with closing(open_pipeline(settings)) as pipeline:
+        say(f"Processing {_stores(settings)}.")
+        services.run_processor(pipeline)
+
+
+def _serve(settings: Settings, host: str, port: int, *, with_processor: bool) -> None:
+    access = Access(settings, host)
+    with closing(open_pipeline(settings)) as pipeline, services.listen(host, port) as listener:
+        if settings.destination != "kafka":
+            pipeline.prepare()
+        address = f"[{host}]" if ":" in host else host
+        say(f"Listening on http://{address}:{listener.getsockname()[1]} for {_stores(settings)}.")
+        services.run_server(pipeline, settings, access, listener, with_processor=with_processor)
+
+
+def _stores(settings: Settings) -> str:
+    return f"{settings.url} and {settings.influx_url}" if settings.destination == "kafka" else str(settings.data_dir)

@@ -1,0 +1,1 @@
+"""Views of the scores: the terminal and Prometheus metrics."""

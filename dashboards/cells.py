@@ -1,0 +1,70 @@
+"""Figures and users' text, as cells for the terminal."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+NO_EVIDENCE = "·"
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_BAR_WIDTH = 12
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Never read as markup or as an escape sequence."""
+    return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value)), style)
+
+
+def table(*columns: str) -> Table:
+    """A column whose name ends in > is aligned right."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
+    for name in columns:
+        grid.add_column(name.removesuffix(">"), justify="right" if name.endswith(">") else "left", overflow="fold")
+    return grid
+
+
+def score(value: float | None, *, bar: bool = False) -> Text:
+    if value is None:
+        return Text(NO_EVIDENCE, "dim")
+    colour = "green" if value >= 0.7 else "yellow" if value >= 0.4 else "red"
+    cell = Text(f"{value:.2f}", colour)
+    if bar:
+        filled = round(min(1.0, value) * _BAR_WIDTH)
+        cell.append(" " + "█" * filled).append("░" * (_BAR_WIDTH - filled), "dim")
+    return cell
+
+
+def grams(value: float | None) -> str:
+    return _scaled(value, (("t", 1e6), ("kg", 1e3), ("g", 1.0), ("mg", 1e-3), ("µg", 1e-6)))
+
+
+def kwh(value: float | None) -> str:
+    return _scaled(value, (("MWh", 1e3), ("kWh", 1.0), ("Wh", 1e-3), ("mWh", 1e-6), ("µWh", 1e-9)))
+
+
+def _scaled(value: float | None, units: Sequence[tuple[str, float]]) -> str:
+    if not value:
+        return NO_EVIDENCE if value is None else "0"
+    unit, size = next(((unit, size) for unit, size in units if value >= size), units[-1])
+    return f"{value / size:.4g} {unit}"
+
+
+def raw_value(value: object) -> Text:
+    if value is None:
+        return Text(NO_EVIDENCE, "dim")
+    if isinstance(value, bool):
+        return Text("yes" if value else "no")
+    if isinstance(value, int | float):
+        return Text(f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}")
+    return plain(str(value)[:40])
+
+
+def sparkline(values: Sequence[float | None]) -> str:
+    """Scaled to the values' own range, but never to less than 0.1, so that noise stays flat."""
+    known = [value for value in values if value is not None]
+    if not known:
+        return ""
+    span = max(0.1, max(known) - min(known))
+    low = max(known) - span
+    return "".join(" " if v is None else _BLOCKS[round((v - low) / span * (len(_BLOCKS) - 1))] for v in values)

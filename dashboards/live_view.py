@@ -1,0 +1,83 @@
+"""A running federation, for the terminal: one screen that is redrawn, or one line per round."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, score, sparkline, table
+from fedgauge.dashboards.report_view import spaced
+
+ROUNDS_CHARTED = 32
+_ROUNDS_LISTED = 5
+
+Round = dict[str, Any]
+
+
+def live_view(federation: str, rounds: Sequence[Round], note: str = "") -> RenderableType:
+    """`rounds` are the latest documents of the rounds route, oldest first."""
+    if not rounds:
+        return Text.assemble(plain(federation, "bold"), "  ", plain(note or "waiting for the first score…", "dim"))
+    last = rounds[-1]
+    whole = last["cumulative"]
+    totals = f"{grams(whole['emissions_g']['total'])} CO2e from {kwh(whole['energy_kwh']['total'])}"
+    footer = Text(f"{totals}. Evidence covers {whole['coverage']:.0%} of the score.")
+    if note:
+        footer.append("\n").append(plain(note, "yellow"))
+    return spaced([_progress(federation, last), _scores(rounds), _recent(rounds), footer])
+
+
+def round_line(row: Round) -> str:
+    planned = f"/{row['planned_rounds']}" if row["planned_rounds"] else ""
+    trust, cumulative, window = (
+        NO_EVIDENCE if value is None else f"{value:.2f}"
+        for value in (
+            row["cumulative"]["trust_score"],
+            row["cumulative"]["pillars"].get("sustainability"),
+            row["window"]["pillars"].get("sustainability"),
+        )
+    )
+    emitted = grams(row["emissions_g"]["total"])
+    return f"round {row['round']}{planned}  trust {trust}  sustainability {cumulative}, window {window}  {emitted}"
+
+
+def _progress(federation: str, last: Round) -> RenderableType:
+    planned = last["planned_rounds"]
+    state = "finished" if last["finished"] else "running" if last["open"] else "closed"
+    line = Table.grid(padding=(0, 2))
+    line.add_row(
+        plain(federation, "bold"),
+        ProgressBar(planned, last["round"] - last["open"], width=30) if planned else "",
+        f"round {last['round']}{f' of {planned}' if planned else ''}, {state}",
+    )
+    return line
+
+
+def _scores(rounds: Sequence[Round]) -> RenderableType:
+    whole, window = rounds[-1]["cumulative"], rounds[-1]["window"]
+    grid = table("", "Cumulative>", f"Last {rounds[-1]['window_rounds']} rounds", "Window over time")
+    history = sparkline([row["window"]["trust_score"] for row in rounds])
+    grid.add_row(Text("trust", "bold"), score(whole["trust_score"]), score(window["trust_score"], bar=True), history)
+    for name, value in whole["pillars"].items():
+        history = sparkline([row["window"]["pillars"].get(name) for row in rounds])
+        grid.add_row(name, score(value), score(window["pillars"][name], bar=True), history)
+    return grid
+
+
+def _recent(rounds: Sequence[Round]) -> RenderableType:
+    grid = table("Round>", "Trained>", "Dropouts>", "Energy>", "CO2e>", "g/kWh>")
+    for row in rounds[-_ROUNDS_LISTED:]:
+        energy, emitted = row["energy_kwh"]["total"], row["emissions_g"]["total"]
+        grid.add_row(
+            str(row["round"]),
+            str(row["participants"]),
+            str(row["dropouts"]),
+            kwh(energy),
+            grams(emitted),
+            f"{emitted / energy:.0f}" if energy else NO_EVIDENCE,
+            style="italic" if row["open"] else "",
+        )
+    return grid

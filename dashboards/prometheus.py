@@ -1,0 +1,84 @@
+"""Each federation's latest scores and totals, as Prometheus metrics. A score without evidence has no sample."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.series import FederationRow, ScoreRow
+from fedgauge.sums import PHASES
+from fedgauge.units import JOULES_PER_KWH
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# Name, the labels after `federation`, and help. Totals are gauges: a replay can lower them for a moment.
+METRICS = {
+    "trust_score": (("scope",), "Trust score, from 0 to 1."),
+    "pillar_score": (("scope", "pillar"), "Pillar score, from 0 to 1."),
+    "notion_score": (("scope", "pillar", "notion"), "Notion score, from 0 to 1."),
+    "coverage_ratio": (("scope",), "Share of the profile's weight that has evidence."),
+    "emissions_grams": (("scope", "phase"), "Emissions, in grams of CO2-equivalent."),
+    "energy_joules": (("scope", "phase"), "Energy. One kWh is 3.6e6 joules."),
+    "round": ((), "The highest round so far."),
+    "round_participants": ((), "Clients that have trained in the highest round."),
+    "round_dropouts": ((), "Clients that dropped out of the highest round."),
+    "finished": ((), "1 once the server has ended the training."),
+    "last_event_timestamp_seconds": ((), "Time of the highest round's latest event."),
+    "profile_info": (("profile", "version"), "The profile behind the scores."),
+    "missing_batches": ((), "Batches that a stream has skipped, and that may still arrive."),
+    "batches_total": ((), "Batches counted."),
+    "repeated_batches_total": ((), "Batches that arrived again, and were not counted again."),
+    "rejected_batches_total": ((), "Records sent to the dead-letter store."),
+}
+
+_Sample = tuple[str, tuple[str, ...], float | None]
+
+
+class _Standings(Collector):
+    def __init__(self, scoreboard: Scoreboard) -> None:
+        self._scoreboard = scoreboard
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for name, (labels, text) in METRICS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            families[name] = kind(f"fedgauge_{name}", text, labels=("federation", *labels))
+        for totals, last in self._scoreboard.standings():
+            for name, labels, value in (*_telemetry(totals), *(_scores(last) if last else ())):
+                if value is not None:
+                    families[name].add_metric((totals.federation, *labels), value)
+        yield from families.values()
+
+
+def exposition(scoreboard: Scoreboard) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Standings(scoreboard))
+    return generate_latest(registry)
+
+
+def _telemetry(totals: FederationRow) -> Iterator[_Sample]:
+    yield "missing_batches", (), totals.missing_batches
+    yield "batches_total", (), totals.batches
+    yield "repeated_batches_total", (), totals.repeated_batches
+    yield "rejected_batches_total", (), totals.rejected_batches
+
+
+def _scores(row: ScoreRow) -> Iterator[_Sample]:
+    yield "round", (), row.round
+    yield "round_participants", (), row.participants
+    yield "round_dropouts", (), row.dropouts
+    yield "finished", (), row.finished
+    yield "last_event_timestamp_seconds", (), row.at
+    yield "profile_info", (row.profile, row.profile_version), 1
+    for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
+        yield "trust_score", (scope,), span.trust_score
+        yield "coverage_ratio", (scope,), span.coverage
+        for pillar, value in span.pillars.items():
+            yield "pillar_score", (scope, pillar), value
+        for notion, value in span.notions.items():
+            yield "notion_score", (scope, *notion.split(".")), value
+        for phase in PHASES:
+            yield "emissions_grams", (scope, phase), span.emissions_g[phase]
+            yield "energy_joules", (scope, phase), span.energy_kwh[phase] * JOULES_PER_KWH

@@ -1,0 +1,125 @@
+"""The report and the lists, for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, raw_value, score, table
+from fedgauge.scoring.report import Report
+from fedgauge.text import counted
+
+_SITES_SHOWN = 12
+
+
+def report_view(report: Report) -> RenderableType:
+    sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report)]
+    if report["warnings"]:
+        sections.append(Group(*(plain(f"! {warning}", "yellow") for warning in report["warnings"])))
+    return spaced(sections)
+
+
+def spaced(sections: Sequence[RenderableType]) -> RenderableType:
+    return Group(*[part for section in sections for part in ("", section)][1:])
+
+
+def _heading(report: Report) -> RenderableType:
+    facts = [f"profile {report['profile']} ({report['profile_version']})"]
+    if "finished" in report:
+        state = "finished" if report["finished"] else f"last event {report['last_event_at']}"
+        facts[:0] = [counted(report["rounds"], "round"), counted(report["clients"], "client"), state]
+    low, high = report["bounds"]
+    trust = Text.assemble(("Trust score ", "bold"), score(report["trust_score"], bar=True))
+    if report["coverage"] < 1:
+        trust.append(f"  {'provisional; ' if report['provisional'] else ''}coverage {report['coverage']:.0%}")
+        trust.append(f", so {low:.2f} to {high:.2f}")
+    return Group(Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust)
+
+
+def _scores(report: Report) -> RenderableType:
+    window = report.get("window")
+    grid = table(
+        "Pillar, notion, metric",
+        "Value>",
+        "Source",
+        "Score>",
+        *([f"Last {window['rounds']}>"] if window else []),
+    )
+    scopes = [report, window] if window else [report]
+    for name, pillar in report["pillars"].items():
+        pillars = [scope["pillars"][name] for scope in scopes]
+        note = "" if pillar["coverage"] else Text("no evidence", "dim")
+        grid.add_row(Text(name, "bold"), "", note, *(score(node["score"]) for node in pillars))
+        for notion_name, notion in pillar["notions"].items() if pillar["coverage"] else ():
+            notions = [node["notions"][notion_name] for node in pillars]
+            grid.add_row(f" {notion_name}", "", "", *(score(node["score"]) for node in notions))
+            for metric_name, metric in notion["metrics"].items():
+                grid.add_row(
+                    Text(f"  {metric_name}", "dim"),
+                    raw_value(metric["value"]),
+                    plain(metric["source"] or "", "dim"),
+                    *(score(node["metrics"][metric_name]["score"]) for node in notions),
+                )
+    return grid
+
+
+def _amounts(report: Report) -> Iterator[RenderableType]:
+    if report["emissions_g"]["total"] is None:
+        return
+    grid = table("Phase", "Energy>", "CO2e>")
+    for phase, emitted in report["emissions_g"].items():
+        grid.add_row(phase, kwh(report["energy_kwh"][phase]), grams(emitted), style="bold" if phase == "total" else "")
+    notes = [
+        plain(f"{what}: " + ", ".join(f"{share:.0%} {source}" for source, share in report[key].items()), "dim")
+        for what, key in (("Energy of computing", "energy_sources"), ("Grid figures", "intensity_sources"))
+        if report.get(key)
+    ]
+    yield Group(grid, *notes)
+
+
+def _sites(report: Report) -> Iterator[RenderableType]:
+    if not report.get("sites"):
+        return
+    grid = table("Site", "Place", "Hardware", "Rounds>", "CO2e>")
+    for site in report["sites"][:_SITES_SHOWN]:
+        hardware = ", ".join(processor["name"] for processor in site["processors"])
+        grid.add_row(
+            plain(site["name"] or site["node"]),
+            _labelled(site["region"], site["place_source"]),
+            _labelled(hardware, site["hardware_source"]),
+            str(site["rounds"]),
+            grams(site["emissions_g"]["total"]),
+        )
+    lighter = report["site_count"] - _SITES_SHOWN
+    yield Group(grid, Text(f"and {counted(lighter, 'lighter site')}", "dim")) if lighter > 0 else grid
+
+
+def _labelled(value: str | None, source: str | None) -> Text:
+    return Text.assemble(plain(value), plain(f" ({source})", "dim")) if value else Text(NO_EVIDENCE, "dim")
+
+
+def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
+    if not federations:
+        return "No federations yet. `fedgauge demo` runs one."
+    grid = table("Federation", "Rounds>", "Trust>", "Sustainability>", "CO2e>", "Last event", "")
+    for row in federations:
+        grid.add_row(
+            plain(row["federation"]),
+            raw_value(row["rounds"]),
+            score(row["trust_score"]),
+            score(row["sustainability"]),
+            grams(row["emissions_g"]),
+            row["last_event_at"] or NO_EVIDENCE,
+            "finished" if row["finished"] else "",
+        )
+    return grid
+
+
+def rejected_view(letters: Sequence[dict[str, Any]]) -> RenderableType:
+    if not letters:
+        return "No records have been rejected."
+    grid = table("Received", "Federation", "Reason")
+    for letter in letters:
+        grid.add_row(letter["at"], plain(letter["federation"] or NO_EVIDENCE), plain(letter["reason"]))
+    return grid

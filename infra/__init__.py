@@ -1,0 +1,1 @@
+"""SQLite, Kafka, InfluxDB and HTTP adapters, and the launchers that join them."""

@@ -1,0 +1,89 @@
+"""The pipeline on Kafka and InfluxDB."""
+
+import json
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from confluent_kafka import KafkaException
+
+from fedgauge.collectors.transports.kafka import KafkaTransport, routing_key
+from fedgauge.collectors.transports.transport import Record
+from fedgauge.infra import kafka_topics
+from fedgauge.infra.influx_client import Influx
+from fedgauge.infra.influx_series import InfluxSeries
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.scoreboard import score_document
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.series import ScoreRow
+from fedgauge.settings import Settings
+
+_NOTICES_PER_PASS = 10_000
+_POLL_SECONDS = 0.1
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._influx = Influx(settings)
+        self._scores = KafkaTransport(settings.brokers, settings.topic("scores"))
+        self.log = KafkaTransport(settings.brokers, settings.topic("events"))
+        self.series = InfluxSeries(self._influx)
+        self.scorer = Scorer(self.series, load_profile(settings.profile), settings.window_rounds)
+        self._scorer_group = f"scorer.{self.scorer.profile.name}"
+
+    def prepare(self) -> None:
+        self._influx.create_database()
+        kafka_topics.create_topics(self._settings)
+
+    def payloads(self, federation: str) -> Iterator[bytes]:
+        return kafka_topics.read_key(self._settings, self._settings.topic("events"), routing_key(federation))
+
+    def run_processor(self, stop: threading.Event) -> None:
+        # A library under Quix's schema registry, which we do not use, switches its own warnings on.
+        with warnings.catch_warnings(record=True):
+            from fedgauge.infra.quix_processor import run_processor
+
+        self.prepare()
+        run_processor(self._settings, self.series, stop)
+
+    def run_scorer(self, stop: threading.Event) -> None:
+        """Reads every notice, so a second instance is a full replica and never serves half of the federations."""
+        self.prepare()
+        with kafka_topics.consumer(self._settings, self._scorer_group) as notices:
+            notices.assign(kafka_topics.partitions(notices, self._settings.topic("changes")))
+            self.scorer.revise(self.scorer.outdated(), self._emit)
+            while not stop.is_set():
+                if messages := notices.consume(_NOTICES_PER_PASS, _POLL_SECONDS):
+                    self.scorer.revise(_changes(messages), self._emit)
+                    notices.commit(asynchronous=False)
+
+    def catch_up(self, *, scores: bool) -> None:
+        """The services do this."""
+
+    def settled(self, *, scores: bool) -> bool:
+        settings = self._settings
+        if kafka_topics.backlog(settings, kafka_topics.PROCESSOR_GROUP, settings.topic("events")):
+            return False
+        return not (scores and kafka_topics.backlog(settings, self._scorer_group, settings.topic("changes")))
+
+    def close(self) -> None:
+        self.log.close()
+        self._scores.close()
+        self._influx.close()
+
+    def _emit(self, rows: Sequence[ScoreRow]) -> None:
+        # The topic first: the stored scores tell a restarted service what it has yet to do.
+        self._scores.send([Record(row.federation, json.dumps({"v": 1} | score_document(row)).encode()) for row in rows])
+        self.series.write_scores(rows)
+
+
+def _changes(messages: Sequence[Any]) -> dict[str, int]:
+    first: dict[str, int] = {}
+    for message in messages:
+        if message.error():
+            raise KafkaException(message.error())
+        notice = json.loads(message.value())
+        first[notice["federation"]] = min(notice["round"], first.get(notice["federation"], notice["round"]))
+    return first

@@ -1,0 +1,119 @@
+"""The pipeline on two SQLite files. Any number of processes may run it on one data folder at once."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from fedgauge.collectors.spool import Spool
+from fedgauge.collectors.transports.folder import FolderLog
+from fedgauge.errors import FedgaugeError
+from fedgauge.events import parse_batch
+from fedgauge.infra.sqlite_series import SqliteSeries, SqliteStore
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.settings import Settings
+from fedgauge.stream_processor.commit import Commit
+
+_RECORDS_PER_COMMIT = 2000
+_POLL_SECONDS = 0.05
+_SPOOL_POLL_SECONDS = 5.0
+
+_log = logging.getLogger("fedgauge")
+
+
+class Embedded:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.log = FolderLog(settings.data_dir)
+        self.series = SqliteSeries(settings.data_dir)
+        self._writer = SqliteSeries(settings.data_dir)
+        self.scorer = Scorer(self._writer, load_profile(settings.profile), settings.window_rounds)
+        self._score_cursor = f"scores/{self.scorer.profile.name}"
+        self._scored: int | None = None
+        self._unreadable_spools: set[str] = set()
+
+    def prepare(self) -> None:
+        self.log.end()
+        self._writer.revision()
+
+    def payloads(self, federation: str) -> Iterator[bytes]:
+        return self.log.payloads(federation)
+
+    def run_processor(self, stop: threading.Event) -> None:
+        collect_at = 0.0
+        while not stop.is_set():
+            if time.monotonic() >= collect_at:
+                self._collect_spools()
+                collect_at = time.monotonic() + _SPOOL_POLL_SECONDS
+            if not self._process():
+                stop.wait(_POLL_SECONDS)
+
+    def run_scorer(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._score()
+            stop.wait(_POLL_SECONDS)
+
+    def catch_up(self, *, scores: bool) -> None:
+        self._collect_spools()
+        end, cursor = self.log.end(), self._log_cursor()
+        while self._writer.cursor(cursor) < end and self._process():
+            pass
+        if scores:
+            self._score()
+
+    def settled(self, *, scores: bool) -> bool:
+        if self.series.cursor(self._log_cursor()) < self.log.end():
+            return False
+        return not scores or self._scored == self.series.revision()
+
+    def close(self) -> None:
+        self.log.close()
+        self.series.database.close()
+        self._writer.database.close()
+
+    def _log_cursor(self) -> str:
+        return f"log/{self.log.identity()}"
+
+    def _collect_spools(self) -> None:
+        """Take in what killed training processes had spooled for this folder."""
+        for spool in Spool.all_in(self._settings.data_dir):
+            try:
+                with closing(spool):
+                    spool.drain(self.log.send, only_local=True)
+            except (FedgaugeError, OSError) as error:
+                if str(error) not in self._unreadable_spools:
+                    self._unreadable_spools.add(str(error))
+                    _log.warning("Spooled events cannot be collected: %s", error)
+
+    def _process(self) -> bool:
+        """Aggregate the next records. State, rows and position commit together. False if there were none."""
+        cursor = self._log_cursor()
+        position = self._writer.cursor(cursor)
+        if not (records := self.log.after(position, _RECORDS_PER_COMMIT)):
+            return False
+        with self._writer.database.transaction() as sql:
+            if self._writer.cursor(cursor) == position:  # or else another process has just done these
+                commit = Commit(self._settings.kwh_per_byte)
+                for _, received_at, payload in records:
+                    record = parse_batch(payload)
+                    commit.add(record, received_at, SqliteStore(sql, record.federation))
+                self._writer.write(commit.finish())
+                self._writer.set_cursor(cursor, records[-1][0])
+        return True
+
+    def _score(self) -> None:
+        writer = self._writer
+        if self._scored == writer.revision():
+            return
+        # Under the write lock, so that a slower process cannot store older scores over newer ones.
+        with writer.database.transaction():
+            revision = writer.revision()
+            changes = writer.changes(writer.cursor(self._score_cursor) if self._scored is None else self._scored)
+            if self._scored is None:
+                for federation, first in self.scorer.outdated().items():
+                    changes[federation] = min(first, changes.get(federation, first))
+            self.scorer.revise(changes, writer.write_scores)
+            writer.set_cursor(self._score_cursor, revision)
+        self._scored = revision

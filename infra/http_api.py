@@ -1,0 +1,127 @@
+"""The HTTP routes. docs/api.md describes them."""
+
+import codecs
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+
+from fedgauge.collectors.transports.transport import Record, Transport
+from fedgauge.dashboards import prometheus
+from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
+from fedgauge.events import MAX_BATCH_BYTES, MAX_ROUND, Invalid, parse_batch
+from fedgauge.infra.access import ANY_FEDERATION, Access
+from fedgauge.scoring.factsheet import parse_assignments
+from fedgauge.scoring.scoreboard import Scoreboard
+
+MAX_BODY_BYTES = 16_000_000
+ROUNDS_PER_PAGE = 10_000
+_REASONS_LISTED = 100
+_NO_TELEMETRY: dict[str, Any] = {
+    "telemetry": {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
+}
+
+
+def create_app(
+    log: Transport,
+    scoreboard: Scoreboard,
+    access: Access,
+    troubles: Callable[[], list[str]],
+    before_reading: Callable[[], object],
+) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from another host.
+    app = FastAPI(title="fedgauge", docs_url=None, redoc_url=None, openapi_url=None, **_NO_TELEMETRY)
+
+    @app.exception_handler(FedgaugeError)
+    def explain(request: Request, error: FedgaugeError) -> JSONResponse:
+        status = 404 if isinstance(error, UnknownFederationError) else 400 if isinstance(error, InputError) else 503
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.get("/healthz")
+    def health() -> JSONResponse:
+        waiting = troubles()
+        return JSONResponse({"status": "waiting" if waiting else "ok", "waiting": waiting}, 503 if waiting else 200)
+
+    @app.post("/v1/batches")
+    async def ingest(request: Request, authorization: Annotated[str, Header()] = "") -> JSONResponse:
+        if not (writable := access.writable(authorization)):
+            raise _unauthorised("write")
+        body = bytearray()
+        async for piece in request.stream():
+            body += piece
+            if len(body) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Nothing was stored.")
+        return await run_in_threadpool(_store, log, bytes(body), writable)
+
+    def reader(authorization: Annotated[str, Header()] = "") -> None:
+        if not access.may_read(authorization):
+            raise _unauthorised("read")
+        before_reading()
+
+    app.include_router(_reading_routes(scoreboard), dependencies=[Depends(reader)])
+    return app
+
+
+def _unauthorised(kind: str) -> HTTPException:
+    detail = f"This needs a {kind} token, as FEDGAUGE_TOKEN or `Authorization: Bearer <token>`."
+    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
+    """Invalid lines go to the log too, and from there to the dead-letter store."""
+    records, reasons = [], []
+    for number, line in enumerate(body.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if not line.strip():
+            continue
+        if len(line) > MAX_BATCH_BYTES:
+            raise HTTPException(413, f"Line {number} is over {MAX_BATCH_BYTES:,} bytes. Nothing was stored.")
+        parsed = parse_batch(line)
+        if parsed.federation is not None and writable.isdisjoint((parsed.federation, ANY_FEDERATION)):
+            raise HTTPException(403, f"Line {number}: the token is not for {parsed.federation!r}. Nothing was stored.")
+        if isinstance(parsed, Invalid):
+            reasons.append({"line": number, "reason": parsed.reason})
+        records.append(Record(parsed.federation, line))
+    if not records:
+        raise HTTPException(400, "The body is empty. Send one batch per line.")
+    log.send(records)
+    accepted = len(records) - len(reasons)
+    receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons[:_REASONS_LISTED]}
+    return JSONResponse(receipt, 200 if accepted else 422)
+
+
+def _reading_routes(scoreboard: Scoreboard) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/")
+    def index() -> JSONResponse:
+        return JSONResponse({"service": "fedgauge", "federations": "/v1/federations", "metrics": "/metrics"})
+
+    @routes.get("/v1/federations")
+    def federations() -> JSONResponse:
+        return JSONResponse(scoreboard.federations())
+
+    @routes.get("/v1/federations/{federation:path}/report")
+    def report(federation: str, assignments: Annotated[list[str] | None, Query(alias="set")] = None) -> JSONResponse:
+        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or [])))
+
+    @routes.get("/v1/federations/{federation:path}/rounds")
+    def rounds(
+        federation: str,
+        first: Annotated[int, Query(ge=1, le=MAX_ROUND)] = 1,
+        limit: Annotated[int, Query(ge=1, le=ROUNDS_PER_PAGE)] = ROUNDS_PER_PAGE,
+    ) -> JSONResponse:
+        page = scoreboard.rounds(federation, first, limit + 1)
+        more = {"Link": f'<?first={page[limit]["round"]}&limit={limit}>; rel="next"'} if len(page) > limit else {}
+        return JSONResponse(page[:limit], headers=more)
+
+    @routes.get("/v1/rejected")
+    def rejected(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
+        return JSONResponse(scoreboard.rejected(limit))
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        return Response(prometheus.exposition(scoreboard), media_type=prometheus.CONTENT_TYPE)
+
+    return routes

@@ -1,0 +1,81 @@
+"""InfluxDB's /write and /query routes, which versions 1, 2 and 3 all serve."""
+
+import json
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from influxdb_client.client.influxdb_client import InfluxDBClient
+from influxdb_client.client.write.point import Point
+from influxdb_client.rest import ApiException
+from urllib3.exceptions import HTTPError
+
+from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.settings import Settings
+
+_TIMEOUT_SECONDS = 30
+_POINTS_PER_WRITE = 250  # even points of the largest size stay under the 25 MB limit on a body
+
+
+class Influx:
+    """influxdb-client is the transport only: its own write and query calls need version 2."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.influx_url is None:
+            raise SettingsError(
+                "FEDGAUGE_URL names Kafka, so the series are in InfluxDB: set FEDGAUGE_INFLUX_URL too. "
+                "`fedgauge stack status` prints both for a local stack."
+            )
+        self._url, self._database = settings.influx_url, settings.influx_database
+        token = settings.influx_token.get_secret_value() if settings.influx_token else ""
+        self._client = InfluxDBClient(self._url, token=token, org="-", timeout=_TIMEOUT_SECONDS * 1000)
+
+    def create_database(self) -> None:
+        # Version 2 lists its buckets here, and has no CREATE DATABASE.
+        if [self._database] not in self.query("SHOW DATABASES"):
+            self.query(f'CREATE DATABASE "{self._database}"')
+
+    def write(self, points: Iterable[Point]) -> None:
+        lines = (point.to_line_protocol() for point in points)
+        while body := "\n".join(islice(lines, _POINTS_PER_WRITE)):
+            self._post("/write", {"precision": "ns"}, "text/plain; charset=utf-8", body=body.encode())
+
+    def query(self, influxql: str, **parameters: str | int) -> list[list[Any]]:
+        """The rows of every series in the result. Users' text goes in `parameters`, never in the query."""
+        form = [("q", influxql), ("params", json.dumps(parameters))]
+        reply = self._post("/query", {"epoch": "ns"}, "application/x-www-form-urlencoded", post_params=form)
+        try:
+            (result,) = json.loads(reply)["results"]
+        except (ValueError, KeyError, TypeError):
+            raise UnavailableError(f"{self._url} did not answer as InfluxDB does.") from None
+        # A failed query comes back inside a 200.
+        if error := result.get("error"):
+            hint = " `fedgauge process` creates it." if "database not found" in error else ""
+            raise UnavailableError(f"InfluxDB at {self._url} refused a query: {error}.{hint}")
+        series = result.get("series", [])
+        if result.get("partial") or any(one.get("partial") for one in series):
+            raise UnavailableError(f"InfluxDB at {self._url} cut a result short: set its max-row-limit to 0.")
+        return [row for one in series for row in one.get("values", [])]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _post(self, route: str, query: dict[str, str], content_type: str, **content: Any) -> bytes:
+        try:
+            reply = self._client.api_client.call_api(
+                route,
+                "POST",
+                query_params=[("db", self._database), *query.items()],
+                header_params={"Content-Type": content_type, "Accept": "application/json"},
+                _preload_content=False,
+                _return_http_data_only=True,
+                **content,
+            )
+            return bytes(reply.data)
+        except ApiException as error:
+            body = error.body.decode(errors="replace") if isinstance(error.body, bytes) else error.body
+            raise UnavailableError(
+                f"InfluxDB at {self._url} answered {error.status}: {str(body or error.reason).strip()[:300]}"
+            ) from None
+        except (HTTPError, OSError) as error:
+            raise UnavailableError(f"Cannot reach InfluxDB at {self._url}: {type(error).__name__}.") from error

@@ -1,0 +1,85 @@
+"""Rows as InfluxDB points. docs/storage.md describes the measurements.
+
+The field `doc` holds the whole row, and is all that fedgauge reads back: InfluxDB merges the fields of a
+rewritten point, so only one field can be replaced as a whole. The other fields are for dashboards.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from influxdb_client.client.write.point import Point
+
+from fedgauge.series import SERIES_VERSION, AggregateRow, FederationRow, PartRow, RoundRow, ScoreRow, encode
+from fedgauge.sums import Sums, by_phase, mean
+
+# Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
+ROUNDS_PER_BLOCK = 1000
+# InfluxDB refuses points past 100,000 values of a tag. Later sites and regions are stored without one.
+TAGGED_PARTS = 1000
+# A field cannot be removed from a point, so a score that loses its evidence is overwritten with this.
+WITHDRAWN = -1.0
+_PAYLOAD_BYTES = 16_000
+
+Fields = dict[str, float | bool | str | None]
+
+
+def aggregate_point(row: AggregateRow) -> Point:
+    if isinstance(row, RoundRow):
+        fields = _amounts(row.sums) | {"round": row.round, "ended": row.ended}
+        fields |= {key: row.sums.get(key, 0.0) for key in ("selected", "participants", "dropouts")}
+        for side in ("client", "server"):
+            fields[f"{side}_g_per_kwh"] = mean(row.sums, f"{side}_intensity")
+            fields[f"{side}_mark_per_watt"] = mean(row.sums, f"{side}_cpu", f"{side}_gpu")
+        return _point("round", row, {"block": block(row.round)}, fields)
+    if isinstance(row, PartRow):
+        tags: dict[str, str] = {row.dimension: row.key} if row.number <= TAGGED_PARTS else {}
+        fields = {"round": row.round, "name": row.site.name if row.site else None}
+        fields |= {
+            "total_kwh": by_phase(row.sums, "kwh")["total"],
+            "total_g": by_phase(row.sums, "g")["total"],
+        }
+        return _point(row.dimension if row.round else f"{row.dimension}_total", row, tags, fields)
+    if isinstance(row, FederationRow):
+        names = ("batches", "missing_batches", "repeated_batches", "rejected_batches")
+        return _point("federation", row, {}, {name: getattr(row, name) for name in names})
+    return _point("rejected", replace(row, payload=row.payload[:_PAYLOAD_BYTES]), {}, {"reason": row.reason})
+
+
+def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
+    fields = _score_fields(row)
+    for name, before in _score_fields(replaces).items() if replaces else ():
+        if before is not None and fields.get(name) is None:
+            fields[name] = WITHDRAWN
+    return _point("score", row, {"profile": row.profile, "block": block(row.round)}, fields)
+
+
+def block(round: int) -> str:
+    return str(round // ROUNDS_PER_BLOCK)
+
+
+def _amounts(sums: Sums) -> Fields:
+    return {f"{phase}_{unit}": value for unit in ("kwh", "g") for phase, value in by_phase(sums, unit).items()}
+
+
+def _score_fields(row: ScoreRow) -> Fields:
+    fields: Fields = {"round": row.round, "open": row.open, "finished": row.finished}
+    fields["profile_version"] = row.profile_version
+    for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
+        fields[f"{scope}_trust"] = span.trust_score
+        fields[f"{scope}_coverage"] = span.coverage
+        fields[f"{scope}_kwh"] = span.energy_kwh["total"]
+        fields[f"{scope}_g"] = span.emissions_g["total"]
+        fields |= {f"{scope}_pillar_{name}": value for name, value in span.pillars.items()}
+    return fields
+
+
+def _point(measurement: str, row: AggregateRow | ScoreRow, tags: Mapping[str, str], fields: Fields) -> Point:
+    point: Point = Point(measurement).time(row.stamp_ns).tag("federation", row.federation)
+    for name, tag in tags.items():
+        point.tag(name, tag)
+    for name, value in fields.items():
+        # The first write fixes a field's type, so every number is a float.
+        point.field(name, value if value is None or isinstance(value, bool | str) else float(value))
+    point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
+    return point

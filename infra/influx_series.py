@@ -1,0 +1,120 @@
+"""The cluster's series store."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
+
+from fedgauge.errors import FormatError
+from fedgauge.infra.influx_client import Influx
+from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, aggregate_point, block, score_point
+from fedgauge.series import (
+    SERIES_VERSION,
+    AggregateRow,
+    Dimension,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    decode,
+)
+
+T = TypeVar("T")
+Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
+
+# Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
+_ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
+
+
+class InfluxSeries:
+    def __init__(self, influx: Influx) -> None:
+        self._influx = influx
+
+    def federations(self) -> list[FederationRow]:
+        return self._select(FederationRow, "federation", lambda row: row.federation, {})
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        return self._from_round(RoundRow, "round", {"federation": federation}, first)
+
+    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
+        tags = {"federation": federation}
+        if round is None:
+            return self._select(PartRow, f"{dimension}_total", lambda row: row.key, tags)
+        whole = self._in_block(RoundRow, "round", tags, round, round)
+        if not whole:
+            return []
+        # A round's parts are stamped within its second.
+        second = whole[0].stamp_ns // 10**9 * 10**9
+        within = f'"round" = {round} AND time >= {second} AND time < {second + 10**9}'
+        return self._select(PartRow, dimension, lambda row: row.key, tags, within)
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        newest = f"{_ANY_TIME} ORDER BY time DESC LIMIT {int(limit)}"
+        rows = self._select(RejectedRow, "rejected", lambda row: row.digest, {}, newest)
+        return sorted(rows, key=lambda row: -row.stamp_ns)
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        return self._from_round(ScoreRow, "score", {"federation": federation, "profile": profile}, first)
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        tags = {"federation": federation, "profile": profile}
+        for number in reversed(self._blocks("score", tags)):
+            in_block = tags | {"block": str(number)}
+            query = f'SELECT max("round") FROM "score" WHERE {_matching(in_block)} AND {_ANY_TIME}'
+            for _, highest in self._influx.query(query, **in_block):
+                return self._in_block(ScoreRow, "score", tags, int(highest), int(highest))[0]
+        return None
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        for (federation, profile, _), grouped in groupby(rows, lambda r: (r.federation, r.profile, block(r.round))):
+            group = list(grouped)
+            tags, rounds = {"federation": federation, "profile": profile}, [row.round for row in group]
+            stored = {row.round: row for row in self._in_block(ScoreRow, "score", tags, min(rounds), max(rounds))}
+            self._influx.write(score_point(row, stored.get(row.round)) for row in group)
+
+    def write(self, rows: Sequence[AggregateRow]) -> None:
+        # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.
+        self._influx.write(aggregate_point(row) for row in rows if not isinstance(row, FederationRow))
+        self._influx.write(aggregate_point(row) for row in rows if isinstance(row, FederationRow))
+
+    def _from_round(
+        self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int
+    ) -> Iterator[Numbered]:
+        for number in self._blocks(measurement, tags):
+            start, end = number * ROUNDS_PER_BLOCK, (number + 1) * ROUNDS_PER_BLOCK - 1
+            if end >= first:
+                yield from self._in_block(kind, measurement, tags, max(first, start), end)
+
+    def _blocks(self, measurement: str, tags: dict[str, str]) -> list[int]:
+        query = f'SHOW TAG VALUES FROM "{measurement}" WITH KEY = "block" WHERE {_matching(tags)}'
+        # Version 3 looks at the last day only, unless it is given a time.
+        return sorted(int(value) for _, value in self._influx.query(f"{query} AND time >= 0", **tags))
+
+    def _in_block(
+        self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int, last: int
+    ) -> list[Numbered]:
+        between = f'"round" >= {int(first)} AND "round" <= {int(last)} AND {_ANY_TIME}'
+        return self._select(kind, measurement, lambda row: row.round, tags | {"block": block(first)}, between)
+
+    def _select(
+        self,
+        kind: type[T],
+        measurement: str,
+        identity: Callable[[T], Any],
+        tags: dict[str, str],
+        condition: str = _ANY_TIME,
+    ) -> list[T]:
+        where = f"{_matching(tags)} AND {condition}" if tags else condition
+        points = self._influx.query(f'SELECT "written", "v", "doc" FROM "{measurement}" WHERE {where}', **tags)
+        # A log that is replayed in another order stamps its rows anew. The one written last stands.
+        rows = {}
+        for _, _, version, doc in sorted(points, key=lambda point: point[1] or 0):
+            if version != SERIES_VERSION:
+                raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
+            row = decode(kind, doc)
+            rows[identity(row)] = row
+        return [rows[key] for key in sorted(rows)]
+
+
+def _matching(tags: dict[str, str]) -> str:
+    return " AND ".join(f'"{name}" = ${name}' for name in tags)

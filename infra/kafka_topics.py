@@ -1,0 +1,113 @@
+"""Creating and reading our Kafka topics."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+from kafka.partitioner import murmur2
+
+from fedgauge.errors import UnavailableError
+from fedgauge.settings import Settings
+
+PROCESSOR_GROUP = "processor"
+TIMEOUT_SECONDS = 10
+_EVENT_PARTITIONS = 8
+# librdkafka prints to standard error unless it is given a logger, and offers its metrics to brokers that ask.
+_QUIET = {"logger": logging.getLogger("kafka"), "enable.metrics.push": False}
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where Kafka's standard partitioner puts a key."""
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+@contextmanager
+def reaching(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        cause = error.args[0].str() if isinstance(error.args[0], KafkaError) else error
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {cause}.") from error
+
+
+def create_topics(settings: Settings) -> None:
+    """Topics that exist are left as they are. Replication is the broker's default."""
+    forever = {"retention.ms": "-1"}
+    topics = [
+        NewTopic(settings.topic("events"), _EVENT_PARTITIONS, config=forever),
+        NewTopic(settings.topic("rejected"), 1, config=forever),
+        NewTopic(settings.topic("changes"), 1),
+        NewTopic(settings.topic("scores"), 1),
+    ]
+    with reaching(settings):
+        admin = AdminClient({"bootstrap.servers": settings.brokers, **_QUIET})
+        existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
+        if missing := [topic for topic in topics if topic.topic not in existing]:
+            for creation in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
+                error = creation.exception()
+                if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise error
+
+
+def events_identity(settings: Settings) -> tuple[str, str]:
+    """The ids of the cluster and of its events topic, which differ from those of any made in their place."""
+    topic = settings.topic("events")
+    with reaching(settings):
+        admin = AdminClient({"bootstrap.servers": settings.brokers, **_QUIET})
+        description = admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)[topic].result()
+        return admin.list_topics(topic, timeout=TIMEOUT_SECONDS).cluster_id, str(description.topic_id)
+
+
+@contextmanager
+def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
+    """One that is assigned its partitions and never joins the group, which only names its stored offsets."""
+    config = {
+        "bootstrap.servers": settings.brokers,
+        "group.id": f"{settings.topic_prefix}.{group}",
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 100,
+    }
+    with reaching(settings), closing(Consumer(config | _QUIET)) as client:
+        yield client
+
+
+def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
+    found = client.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
+    if found.error:
+        raise UnavailableError(
+            f"The Kafka topic {topic} is not ready ({found.error.str()}). `fedgauge process` creates it."
+        )
+    return [TopicPartition(topic, number) for number in sorted(found.partitions)]
+
+
+def backlog(settings: Settings, group: str, topic: str) -> int:
+    """Records that the group has not committed yet."""
+    with consumer(settings, group) as client:
+        waiting = 0
+        for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):
+            low, high = client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
+            waiting += max(0, high - max(low, partition.offset))
+        return waiting
+
+
+def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:
+    """Every record that the topic now holds under a key."""
+    with consumer(settings, "export") as client:
+        home = TopicPartition(topic, partition_of(key, len(partitions(client, topic))), OFFSET_BEGINNING)
+        position, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
+        client.assign([home])
+        while position < end:
+            message = client.poll(TIMEOUT_SECONDS)
+            if message is None:
+                # A transaction's closing marker takes an offset, and is not a message.
+                if client.position([home])[0].offset >= end:
+                    return
+                raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
+            if message.error():
+                raise KafkaException(message.error())
+            position = message.offset() + 1
+            if message.key() == key:
+                yield message.value() or b""

@@ -1,0 +1,108 @@
+"""What the embedded pipeline and the cluster have in common, and the choice between them."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from fedgauge.collectors.transports.transport import Transport
+from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.series import Series
+from fedgauge.settings import Settings
+
+_RETRY_SECONDS = 2.0
+_log = logging.getLogger("fedgauge")
+
+
+class Pipeline(Protocol):
+    @property
+    def log(self) -> Transport:
+        """Where batches enter."""
+
+    @property
+    def series(self) -> Series:
+        """For readers. It does not wait for the processor or the scorer."""
+
+    @property
+    def scorer(self) -> Scorer: ...
+
+    def prepare(self) -> None:
+        """Create the files, or the topics and the database, that are missing."""
+
+    def payloads(self, federation: str) -> Iterator[bytes]:
+        """The federation's records in the log, with any repeats and invalid ones."""
+
+    def run_processor(self, stop: threading.Event) -> None:
+        """Until `stop` is set. Call it on the main thread. After UnavailableError it may be called again."""
+
+    def run_scorer(self, stop: threading.Event) -> None:
+        """Until `stop` is set. After UnavailableError it may be called again."""
+
+    def catch_up(self, *, scores: bool) -> None:
+        """Do the outstanding work here and now, if this pipeline needs no service for that."""
+
+    def settled(self, *, scores: bool) -> bool:
+        """Whether everything in the log has been aggregated, and with `scores`, scored."""
+
+    def close(self) -> None: ...
+
+
+def open_pipeline(settings: Settings) -> Pipeline:
+    """The cluster for a kafka:// address. For any other, the data folder."""
+    if settings.destination != "kafka":
+        from fedgauge.infra.embedded import Embedded
+
+        return Embedded(settings)
+    require_cluster_extra()
+    from fedgauge.infra.cluster import Cluster
+
+    return Cluster(settings)
+
+
+def require_cluster_extra() -> None:
+    from importlib.util import find_spec
+
+    if not (find_spec("quixstreams") and find_spec("influxdb_client")):
+        raise SettingsError(
+            "Kafka and InfluxDB need the cluster extra: run `pip install '.[cluster]'` in the fedgauge checkout."
+        )
+
+
+class Worker:
+    """A part of the pipeline that outlives the outages of its servers. `trouble` says why it is not working."""
+
+    def __init__(self, name: str, run: Callable[[threading.Event], None], stop: threading.Event) -> None:
+        self.name, self._run, self.stop = name, run, stop
+        self.failure: Exception | None = None
+        self.trouble: str | None = None
+
+    @classmethod
+    def both(cls, pipeline: Pipeline, stop: threading.Event | None = None) -> list["Worker"]:
+        """The processor and the scoring service, which stop together."""
+        stop = stop or threading.Event()
+        return [
+            cls("processor", pipeline.run_processor, stop),
+            cls("scoring service", pipeline.run_scorer, stop),
+        ]
+
+    def run(self) -> None:
+        """Any other error stops every worker, since a service that is half alive serves stale numbers."""
+        try:
+            while not self.stop.is_set():
+                recovered = threading.Timer(2 * _RETRY_SECONDS, setattr, (self, "trouble", None))
+                recovered.daemon = True
+                recovered.start()
+                try:
+                    self._run(self.stop)
+                    return
+                except UnavailableError as error:
+                    recovered.cancel()
+                    if self.trouble != str(error):
+                        _log.warning("The %s is waiting: %s", self.name, error)
+                    self.trouble = str(error)
+                    self.stop.wait(_RETRY_SECONDS)
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.stop.set()

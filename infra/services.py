@@ -1,0 +1,105 @@
+"""Running the processor, the scoring service and the HTTP routes, apart or together, until a signal."""
+
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fedgauge.errors import InputError
+from fedgauge.infra.access import Access
+from fedgauge.infra.pipeline import Pipeline, Worker
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.settings import Settings
+
+# Embedded, a read waits this long for batches that were just posted to be scored.
+_READ_WAIT_SECONDS = 1.0
+
+
+def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(step)
+    return True
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
+
+
+def run_processor(pipeline: Pipeline) -> None:
+    processor, _ = Worker.both(pipeline, _stop_on_signal())
+    _run([processor])
+
+
+def run_server(
+    pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket, *, with_processor: bool
+) -> None:
+    import uvicorn
+
+    from fedgauge.infra.http_api import create_app
+
+    stop = _stop_on_signal()
+    processor, scorer = Worker.both(pipeline, stop)
+    workers = [processor, scorer] if with_processor else [scorer]
+    app = create_app(
+        pipeline.log,
+        Scoreboard(pipeline.series, pipeline.scorer),
+        access,
+        troubles=lambda: [worker.name for worker in workers if worker.trouble],
+        before_reading=lambda: (
+            settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), _READ_WAIT_SECONDS)
+        ),
+    )
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
+
+    def end_server(stop: threading.Event) -> None:
+        stop.wait()
+        server.should_exit = True
+
+    _run(
+        [
+            *workers,
+            Worker("server", lambda _: server.run([listener]), stop),
+            Worker("shutdown", end_server, stop),
+        ]
+    )
+
+
+@contextmanager
+def in_background(workers: Sequence[Worker]) -> Iterator[None]:
+    """Run workers on threads for the length of the block, and raise what any of them failed with."""
+    threads = [threading.Thread(target=worker.run, name=worker.name, daemon=True) for worker in workers]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        for worker, thread in zip(workers, threads, strict=True):
+            worker.stop.set()
+            thread.join(timeout=15)
+    for worker in workers:
+        if worker.failure:
+            raise worker.failure
+
+
+def _run(workers: Sequence[Worker]) -> None:
+    first, *others = workers
+    with in_background(others):
+        first.run()
+    if first.failure:
+        raise first.failure
+
+
+def _stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # On a thread, because the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop

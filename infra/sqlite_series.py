@@ -1,0 +1,134 @@
+"""The embedded series store. It also holds the processor's state, so that one commit covers both."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedgauge.database import Database
+from fedgauge.series import (
+    SERIES_VERSION,
+    AggregateRow,
+    Dimension,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    decode,
+    encode,
+)
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, position INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS state (federation TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (federation, key));
+CREATE TABLE IF NOT EXISTS federations (federation TEXT PRIMARY KEY, doc BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS rounds (
+    federation TEXT, round INTEGER, revision INTEGER NOT NULL, doc BLOB NOT NULL, PRIMARY KEY (federation, round)
+);
+CREATE INDEX IF NOT EXISTS rounds_by_revision ON rounds (revision, federation, round);
+CREATE TABLE IF NOT EXISTS parts (
+    federation TEXT, dimension TEXT, round INTEGER, key TEXT, doc BLOB NOT NULL,
+    PRIMARY KEY (federation, dimension, round, key)
+);
+CREATE TABLE IF NOT EXISTS rejected (digest TEXT PRIMARY KEY, stamp_ns INTEGER NOT NULL, doc BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS scores (
+    federation TEXT, profile TEXT, round INTEGER, doc BLOB NOT NULL, PRIMARY KEY (federation, profile, round)
+)"""
+_ALL_ROUNDS = 0
+
+T = TypeVar("T")
+
+
+class SqliteSeries:
+    def __init__(self, data_dir: Path) -> None:
+        self.database = Database(data_dir / "series.db", _SCHEMA, SERIES_VERSION)
+
+    def federations(self) -> list[FederationRow]:
+        return self._rows(FederationRow, "SELECT doc FROM federations ORDER BY federation")
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
+
+    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
+        query = "SELECT doc FROM parts WHERE federation = ? AND dimension = ? AND round = ? ORDER BY key"
+        return self._rows(PartRow, query, federation, dimension, round or _ALL_ROUNDS)
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        return self._paged(ScoreRow, "scores WHERE federation = ? AND profile = ?", first, federation, profile)
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        query = "SELECT doc FROM scores WHERE federation = ? AND profile = ? ORDER BY round DESC LIMIT 1"
+        return next(iter(self._rows(ScoreRow, query, federation, profile)), None)
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        with self.database.transaction() as sql:
+            sql.executemany(
+                "REPLACE INTO scores VALUES (?, ?, ?, ?)",
+                ((row.federation, row.profile, row.round, encode(row)) for row in rows),
+            )
+
+    def write(self, rows: Sequence[AggregateRow]) -> None:
+        with self.database.transaction() as sql:
+            revision = self.revision() + 1
+            for row in rows:
+                doc = encode(row)
+                if isinstance(row, PartRow):
+                    values = (row.federation, row.dimension, row.round or _ALL_ROUNDS, row.key, doc)
+                    sql.execute("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", values)
+                elif isinstance(row, RoundRow):
+                    sql.execute("REPLACE INTO rounds VALUES (?, ?, ?, ?)", (row.federation, row.round, revision, doc))
+                elif isinstance(row, FederationRow):
+                    sql.execute("REPLACE INTO federations VALUES (?, ?)", (row.federation, doc))
+                else:
+                    sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
+
+    def revision(self) -> int:
+        """Rises with every write that changes a round."""
+        return int(self.database.query("SELECT coalesce(max(revision), 0) FROM rounds")[0][0])
+
+    def changes(self, since: int) -> dict[str, int]:
+        """The first round of each federation that has changed after a revision."""
+        query = (
+            "SELECT federation, min(round) FROM rounds INDEXED BY rounds_by_revision "
+            "WHERE revision > ? GROUP BY federation"
+        )
+        return dict(self.database.query(query, since))
+
+    def cursor(self, name: str) -> int:
+        rows = self.database.query("SELECT position FROM cursors WHERE name = ?", name)
+        return int(rows[0][0]) if rows else 0
+
+    def set_cursor(self, name: str, position: int) -> None:
+        with self.database.transaction() as sql:
+            sql.execute("REPLACE INTO cursors VALUES (?, ?)", (name, position))
+
+    def _rows(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
+        return [decode(kind, doc) for (doc,) in self.database.query(query, *parameters)]
+
+    def _paged(self, kind: type[T], source: str, first: int, *parameters: Any) -> Iterator[T]:
+        query = f"SELECT round, doc FROM {source} AND round >= ? ORDER BY round LIMIT 500"
+        while page := self.database.query(query, *parameters, first):
+            first = page[-1][0] + 1
+            yield from (decode(kind, doc) for _, doc in page)
+
+
+class SqliteStore:
+    """One federation's state, inside an open transaction."""
+
+    def __init__(self, sql: sqlite3.Connection, federation: str | None) -> None:
+        self._sql, self._federation = sql, federation or ""
+
+    def get(self, key: str) -> bytes | None:
+        query = "SELECT value FROM state WHERE federation = ? AND key = ?"
+        row = self._sql.execute(query, (self._federation, key)).fetchone()
+        return None if row is None else bytes(row[0])
+
+    def set(self, key: str, value: bytes) -> None:
+        self._sql.execute("REPLACE INTO state VALUES (?, ?, ?)", (self._federation, key, value))
+
+    def delete(self, key: str) -> None:
+        self._sql.execute("DELETE FROM state WHERE federation = ? AND key = ?", (self._federation, key))

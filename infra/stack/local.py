@@ -1,0 +1,145 @@
+"""Starting and stopping the servers of one data folder. They outlive the command that starts them."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from fedgauge.database import private_folder
+from fedgauge.errors import UnavailableError
+from fedgauge.infra.services import wait_until
+from fedgauge.infra.stack.servers import KAFKA, SERVERS, Progress, Server, kafka_cluster_ids
+
+_LOOPBACK = "127.0.0.1"
+_START_SECONDS = 120
+_STOP_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    running: bool
+    url: str | None
+    pid: int | None
+
+
+class LocalStack:
+    def __init__(self, data_dir: Path) -> None:
+        self.folder = data_dir / "stack"
+        self._lock = FileLock(data_dir / "stack.lock", mode=0o600)
+
+    def status(self) -> dict[str, Status]:
+        statuses = {}
+        for server in SERVERS:
+            process, port = self._process(server), self._record(server).get("port")
+            url = f"{server.scheme}://{_LOOPBACK}:{port}" if process else None
+            statuses[server.name] = Status(process is not None, url, process.pid if process else None)
+        return statuses
+
+    def up(self, progress: Progress, servers: Sequence[Server] = SERVERS) -> list[Server]:
+        """Start what is not running, and return those. If one fails, the others started here are stopped."""
+        private_folder(self.folder)
+        with self._lock, ExitStack() as undo:
+            stopped = [server for server in servers if self._process(server) is None]
+            for server in stopped:
+                server.check()
+            for server in stopped:
+                undo.callback(self._stop, server)
+                self._start(server, progress)
+            for server in stopped:
+                self._await(server)
+            undo.pop_all()
+            return stopped
+
+    def down(self, servers: Sequence[Server] = SERVERS, *, purge: bool = False) -> None:
+        """Stop the servers and remove their scratch files. Their data stay, unless `purge` is set."""
+        if not self.folder.exists():
+            return
+        with self._lock:
+            for server in servers:
+                self._stop(server)
+            if purge:
+                for cluster_id in kafka_cluster_ids(self.folder / KAFKA.name):
+                    shutil.rmtree(self.folder.with_name("state") / cluster_id, ignore_errors=True)
+                shutil.rmtree(self.folder)
+
+    def _start(self, server: Server, progress: Progress) -> None:
+        folder = private_folder(self.folder / server.name)
+        before = self._record(server)
+        port, second_port = _free_ports(before.get("port", server.default_port), before.get("second_port", 0))
+        server.write_config(folder, port, second_port)
+        command = server.command(folder, progress)
+        progress(f"Starting {server.name} on {_LOOPBACK}:{port}.")
+        # InfluxDB lets such variables overrule its file, and with it the loopback address.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("INFLUXDB_")}
+        with (folder / "server.log").open("wb") as log:
+            process = psutil.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        record = {"v": 1, "port": port, "second_port": second_port, "pid": process.pid}
+        (folder / "server.json").write_text(json.dumps(record))
+
+    def _await(self, server: Server) -> None:
+        port = self._record(server)["port"]
+        wait_until(lambda: self._process(server) is None or _accepts(port), _START_SECONDS, step=0.1)
+        if self._process(server) is None or not _accepts(port):
+            log = self.folder / server.name / "server.log"
+            raise UnavailableError(
+                f"{server.name} did not start. {log} ends:\n{log.read_text(errors='replace')[-1500:]}"
+            )
+
+    def _stop(self, server: Server) -> None:
+        if process := self._process(server):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+                if not wait_until(lambda: self._process(server) is None, _STOP_SECONDS, step=0.1):
+                    process.kill()
+                    wait_until(lambda: self._process(server) is None, _STOP_SECONDS, step=0.1)
+                with suppress(psutil.TimeoutExpired):
+                    process.wait(timeout=1)  # reaps it, if it is our child
+        shutil.rmtree(self.folder / server.name / "tmp", ignore_errors=True)
+
+    def _record(self, server: Server) -> dict[str, int]:
+        try:
+            return dict(json.loads((self.folder / server.name / "server.json").read_bytes()))
+        except (OSError, ValueError):
+            return {}
+
+    def _process(self, server: Server) -> psutil.Process | None:
+        """Ids are used again after a reboot, so the process must also be running our file in our folder."""
+        with suppress(KeyError, OSError, psutil.Error):
+            process = psutil.Process(self._record(server)["pid"])
+            if server.config in process.cmdline() and (self.folder / server.name).samefile(process.cwd()):
+                return process
+        return None
+
+
+def _free_ports(*preferred: int) -> list[int]:
+    with ExitStack() as held:
+        ports = []
+        for port in preferred:
+            try:
+                probe = socket.create_server((_LOOPBACK, port))
+            except OSError:
+                probe = socket.create_server((_LOOPBACK, 0))
+            ports.append(held.enter_context(probe).getsockname()[1])
+        return ports
+
+
+def _accepts(port: int) -> bool:
+    with suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
+        return True
+    return False

@@ -1,0 +1,129 @@
+"""How to obtain, configure and start each server."""
+
+import base64
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from platformdirs import user_cache_path
+
+from fedgauge.errors import SettingsError, UnavailableError
+
+_HERE = Path(__file__).parent
+_OLDEST_JAVA = 17
+_MAVEN_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """`check` raises SettingsError if a program is missing. `command` makes the folder ready to run in."""
+
+    name: str
+    scheme: str
+    default_port: int
+    config: str
+    check: Callable[[], object]
+    command: Callable[[Path, Progress], list[str]]
+
+    def write_config(self, folder: Path, port: int, second_port: int) -> None:
+        template = Template((_HERE / self.config).read_text())
+        (folder / self.config).write_text(template.substitute(port=port, second_port=second_port))
+
+
+def _program(name: str, package: str) -> str:
+    if (path := shutil.which(name)) is None:
+        raise SettingsError(f"`{name}` is not on PATH. On Debian or Ubuntu: sudo apt-get install {package}")
+    return path
+
+
+def _output(command: list[str], failure: str, folder: Path | None = None) -> str:
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise UnavailableError(f"{failure}:\n{(result.stdout + result.stderr).strip()[-1500:]}")
+    return result.stdout + result.stderr
+
+
+def _jars_folder() -> Path:
+    digest = hashlib.sha256((_HERE / "pom.xml").read_bytes()).hexdigest()[:12]
+    return user_cache_path("fedgauge", appauthor=False) / f"kafka-{digest}"
+
+
+def _java() -> str:
+    java = _program("java", "default-jre-headless")
+    version = re.search(r'version "(\d+)', _output([java, "-version"], "Java does not start"))
+    if version and int(version[1]) < _OLDEST_JAVA:
+        raise SettingsError(f"Kafka needs Java {_OLDEST_JAVA} or later, and {java} is older.")
+    if not _jars_folder().is_dir():
+        _program("mvn", "maven")
+    return java
+
+
+def _kafka_jars(progress: Progress) -> Path:
+    jars = _jars_folder()
+    if not jars.is_dir():
+        progress(f"Fetching Apache Kafka through Maven into {jars}. This happens once.")
+        jars.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed when complete, so that an interrupted download is never taken for a whole one.
+        with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
+            shutil.copy(_HERE / "pom.xml", scratch)
+            options = ["--quiet", "--batch-mode", "--strict-checksums", "-DincludeScope=runtime"]
+            command = [_program("mvn", "maven"), *options, "-DoutputDirectory=jars", _MAVEN_GOAL]
+            _output(command, "Maven could not fetch Kafka", Path(scratch))
+            if not jars.is_dir():
+                (Path(scratch) / "jars").rename(jars)
+    return jars
+
+
+def _kafka(folder: Path, progress: Progress) -> list[str]:
+    (folder / "tmp").mkdir(exist_ok=True)
+    java = [
+        _java(),
+        "-Xmx512m",
+        "-XX:-UsePerfData",
+        "-Djava.io.tmpdir=tmp",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        f"{_kafka_jars(progress)}{os.sep}*",
+    ]
+    if not kafka_cluster_ids(folder):
+        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        arguments = ["format", f"--cluster-id={cluster_id}", "--config=kafka.properties"]
+        _output([*java, "kafka.tools.StorageTool", *arguments], "Kafka could not format its storage", folder)
+    return [*java, "kafka.Kafka", "kafka.properties"]
+
+
+def kafka_cluster_ids(folder: Path) -> list[str]:
+    """The id of the cluster in this folder, once it has been formatted."""
+    meta = folder / "data" / "meta.properties"
+    return re.findall(r"^cluster\.id=([\w-]+)$", meta.read_text(), re.MULTILINE) if meta.exists() else []
+
+
+def _influxd() -> str:
+    influxd = _program("influxd", "influxdb")
+    version = _output([influxd, "version"], "InfluxDB does not start")
+    if not re.search(r"InfluxDB v?1\.", version):
+        raise SettingsError(
+            f"The local stack runs InfluxDB 1, and {influxd} is {version.strip()}. "
+            "Start that server yourself and set FEDGAUGE_INFLUX_URL, or use infra/compose.yaml."
+        )
+    return influxd
+
+
+def _influxdb(folder: Path, progress: Progress) -> list[str]:
+    return [_influxd(), "run", "-config", "influxdb.conf"]
+
+
+# Not the usual ports, which a system-wide Kafka or InfluxDB may hold.
+KAFKA = Server("kafka", "kafka", 19092, "kafka.properties", _java, _kafka)
+INFLUXDB = Server("influxdb", "http", 18086, "influxdb.conf", _influxd, _influxdb)
+SERVERS = (KAFKA, INFLUXDB)
