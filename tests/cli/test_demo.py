@@ -1,0 +1,47 @@
+import json
+
+import psutil
+
+from support.deployment import stores
+from support.environment import eventually, run, run_json, service
+
+
+def test_the_demo_trains_a_model_and_its_window_score_falls():
+    result = run("demo", "--json", "--rounds", 24, "--clients", 4)
+    report = json.loads(result.stdout)
+
+    assert float(result.stderr.split("The model gets ")[1].split("%")[0]) > 85
+    assert (report["rounds"], report["clients"], report["finished"], report["warnings"]) == (24, 4, True, [])
+    assert min(report["energy_kwh"].values()) > 0
+    assert report["bytes"]["uplink"] == report["bytes"]["downlink"] > 24 * 3 * 2410 * 4
+    assert {(site["place_source"], site["hardware_source"]) for site in report["sites"]} == {("declared", "declared")}
+    assert report == run_json("report", "demo")
+    with stores({}) as deployment:
+        window = [row.window.pillars["sustainability"] for row in deployment.series.scores("demo", "default")]
+    assert window[-1] < window[11] - 0.07
+
+
+def test_a_second_demo_is_a_federation_of_its_own():
+    for _ in range(2):
+        assert "Trust score" in run("demo", "--rounds", 1, "--clients", 1).stdout
+    assert [(row["federation"], row["rounds"]) for row in run_json("list")] == [("demo", 1), ("demo-2", 1)]
+
+
+def test_the_demos_events_give_the_same_report_embedded_and_on_the_cluster(cluster_env, tmp_path):
+    embedded = run_json("demo", "--rounds", 12)
+    run("export", "demo", "-o", "demo.jsonl")
+
+    env = cluster_env()
+    with stores(env) as deployment, service("process", env=env, log=tmp_path / "log"):
+        run("import", "demo.jsonl", env=env)
+        eventually(lambda: deployment.pipeline.settled(scores=False))
+    assert run_json("report", "demo", env=env) == embedded
+
+
+def test_the_cluster_demo_starts_its_servers_and_leaves_none_running(stack, data_dir):
+    report = run_json("demo", "--cluster", "--rounds", 4)
+
+    assert (report["rounds"], report["finished"], report["warnings"]) == (4, True, [])
+    assert not (data_dir / "log.db").exists()
+    folders = [process.info["cwd"] or "" for process in psutil.process_iter(["cwd"])]
+    assert not [folder for folder in folders if folder.startswith(str(data_dir))]

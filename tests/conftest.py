@@ -1,0 +1,79 @@
+import os
+import shutil
+import uuid
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fedgauge.collectors import notices
+from fedgauge.collectors.meters.host import host_cpu
+from fedgauge.errors import SettingsError
+from fedgauge.infra.stack.local import LocalStack
+from support.environment import ROOT, unavailable
+
+pytest.register_assert_rewrite("support.thesis")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("FEDGAUGE_")]:
+    del os.environ[name]
+# Where scripts/get-servers puts what the machine lacks.
+os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
+
+
+@pytest.fixture(scope="session")
+def detected_host(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("detection")
+    host_cpu(folder)
+    return folder / "hosts"
+
+
+@pytest.fixture(autouse=True)
+def data_dir(tmp_path, monkeypatch, detected_host):
+    """Every test has a working folder and a data folder of its own, and skips the slow CPU detection."""
+    folder = tmp_path / "data"
+    shutil.copytree(detected_host, folder / "hosts")
+    monkeypatch.setenv("FEDGAUGE_DATA_DIR", str(folder))
+    monkeypatch.chdir(tmp_path)
+    notices._last.clear()
+    return folder
+
+
+@pytest.fixture
+def federation():
+    """A name that no other test on the same servers has."""
+    return f"run-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """Real Kafka and InfluxDB on loopback."""
+    if not find_spec("quixstreams"):
+        unavailable("To enable this test: pip install '.[cluster]'")
+    servers = LocalStack(tmp_path_factory.mktemp("servers"))
+    try:
+        servers.up(print)
+    except SettingsError as error:
+        unavailable(f"This test needs Kafka and InfluxDB. {error}")
+    yield servers
+    servers.down(purge=True)
+
+
+@pytest.fixture(scope="session")
+def cluster_env(stack):
+    """Makes the variables for a deployment of its own on the shared servers."""
+
+    def variables():
+        servers, name = stack.status(), f"test_{uuid.uuid4().hex[:8]}"
+        return {
+            "FEDGAUGE_URL": servers["kafka"].url,
+            "FEDGAUGE_INFLUX_URL": servers["influxdb"].url,
+            "FEDGAUGE_TOPIC_PREFIX": name,
+            "FEDGAUGE_INFLUX_DATABASE": name,
+        }
+
+    return variables

@@ -1,0 +1,20 @@
+import pytest
+
+from support.deployment import deployed
+
+
+@pytest.fixture(scope="package")
+def embedded(tmp_path_factory):
+    with deployed({}, tmp_path_factory.mktemp("embedded")) as deployment:
+        yield deployment
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory, cluster_env):
+    with deployed(cluster_env(), tmp_path_factory.mktemp("cluster")) as deployment:
+        yield deployment
+
+
+@pytest.fixture(params=["embedded", "cluster"])
+def deployment(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,134 @@
+"""What is particular to Kafka and InfluxDB."""
+
+import json
+import shutil
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from fedgauge.errors import FormatError, UnavailableError
+from fedgauge.infra.stack.servers import INFLUXDB
+from support.batches import Run, energy, payload
+from support.deployment import settings_from, stores
+from support.environment import eventually, free_port, http, run, service
+from support.memory import Memory
+from support.random_runs import random_run
+
+confluent_kafka = pytest.importorskip("confluent_kafka", reason="To enable these tests: pip install '.[cluster]'")
+
+from fedgauge.infra import kafka_topics  # noqa: E402
+from fedgauge.infra.influx_client import Influx  # noqa: E402
+
+
+def messages(deployment, topic, federation):
+    settings, found = settings_from(deployment.env), []
+    with kafka_topics.consumer(settings, "test") as client:
+        (partition,) = kafka_topics.partitions(client, settings.topic(topic))
+        client.assign([partition])
+        for _ in range(client.get_watermark_offsets(partition)[1]):
+            found.append(client.poll(30))
+    return [message for message in found if message.key() == federation.encode()]
+
+
+def test_scores_and_dead_letters_reach_their_topics(cluster, federation):
+    run = Run(federation)
+    bad = run.add("a", energy(0))
+    cluster.feed([*run.round(1), bad, *run.round(2)])
+
+    latest = {
+        score["round"]: score for m in messages(cluster, "scores", federation) for score in [json.loads(m.value())]
+    }
+    assert list(latest.values()) == [{"v": 1} | row for row in cluster.get(federation, "rounds")]
+    (letter,) = messages(cluster, "rejected", federation)
+    assert letter.value() == payload(bad)
+    assert b"events.0.round" in dict(letter.headers())["reason"]
+
+
+def test_records_with_the_wrong_key_or_partition_count_once(cluster, federation):
+    settings = settings_from(cluster.env)
+    batches = Run(federation).round(1, clients=23)
+    producer = confluent_kafka.Producer({"bootstrap.servers": settings.brokers})
+    for number, batch in enumerate(batches):
+        key = [None, "other", federation][number % 3]
+        producer.produce(settings.topic("events"), payload(batch), key, partition=number % 8)
+    assert producer.flush(30) == 0
+
+    expected = list(Memory().feed(batches).rounds(federation))
+    eventually(lambda: list(cluster.series.rounds(federation)) == expected)
+    cluster.settle()
+    assert cluster.get(federation, "report") == Memory().feed(batches).report(federation)
+
+
+def test_dashboards_can_query_plain_fields(cluster, federation):
+    cluster.feed([batch for run in [Run(federation)] for number in (1, 2) for batch in run.round(number)])
+    report, influx = cluster.get(federation, "report"), Influx(settings_from(cluster.env))
+
+    def value(query):
+        return influx.query(f'{query} WHERE "federation" = $f', f=federation)[0][1]
+
+    for measurement in ("round", "site", "region", "site_total", "region_total"):
+        assert value(f'SELECT sum("total_g") FROM "{measurement}"') == pytest.approx(report["emissions_g"]["total"])
+    sustainability = report["window"]["pillars"]["sustainability"]["score"]
+    assert value('SELECT last("window_pillar_sustainability") FROM "score"') == sustainability
+
+
+def test_a_score_that_loses_its_evidence_does_not_linger(cluster, federation):
+    row = Memory().feed(Run(federation).round(1)).last_score(federation)
+    emptied = replace(row, window=replace(row.window, pillars=dict.fromkeys(row.window.pillars)))
+    cluster.series.write_scores([row])
+    cluster.series.write_scores([emptied])
+
+    query = 'SELECT "window_pillar_sustainability", "window_pillar_privacy" FROM "score" WHERE "federation" = $f'
+    assert Influx(settings_from(cluster.env)).query(query, f=federation) == [[row.stamp_ns, -1, None]]
+    assert cluster.series.last_score(federation, "default") == emptied
+
+
+def test_rows_from_a_newer_release_are_refused(cluster_env):
+    with stores(cluster_env()) as deployment:
+        url = f"{deployment.env['FEDGAUGE_INFLUX_URL']}/write?db={deployment.env['FEDGAUGE_INFLUX_DATABASE']}"
+        assert http(url, b'federation,federation=x v=2i,written=1i,doc="?" 1')[0] == 204
+        with pytest.raises(FormatError, match="format version 2"):
+            deployment.series.federations()
+
+
+def test_a_query_error_inside_a_200_is_raised(cluster_env):
+    with pytest.raises(UnavailableError, match="database not found"):
+        Influx(settings_from(cluster_env())).query('SELECT * FROM "round"')
+
+
+def test_a_missing_server_or_setting_is_named():
+    env = {"FEDGAUGE_URL": f"kafka://127.0.0.1:{free_port()}"}
+    assert "set FEDGAUGE_INFLUX_URL" in run("list", env=env, expect=2).stderr
+    env["FEDGAUGE_INFLUX_URL"] = f"http://127.0.0.1:{free_port()}"
+    assert "Cannot reach InfluxDB" in run("list", env=env, expect=1).stderr
+
+
+def test_totals_are_exact_after_a_kill_a_lost_state_folder_and_an_influxdb_outage(
+    stack, cluster_env, data_dir, tmp_path
+):
+    batches = random_run(Random(7), most_rounds=40)
+    first, second, third = batches[0::3], batches[1::3], batches[2::3]
+    with stores(cluster_env()) as deployment:
+        with service("up", "--port", 0, env=deployment.env, log=tmp_path / "killed.log") as killed:
+            deployment.feed(first)
+            deployment.send(second)
+            killed.kill()
+            killed.wait()
+        shutil.rmtree(data_dir / "state")
+
+        with service("up", "--port", 0, env=deployment.env, log=tmp_path / "up.log") as up:
+            deployment.url = up.url
+            deployment.feed(first)
+            stack.down([INFLUXDB])
+            try:
+                deployment.send(third)
+                eventually(lambda: "processor is waiting" in (tmp_path / "up.log").read_text())
+            finally:
+                stack.up(print)
+            deployment.settle()
+
+            expected = Memory().feed(batches)
+            assert deployment.get("mnist", "report") == expected.report()
+            assert list(deployment.series.scores("mnist", "default")) == list(expected.scores())
+        assert up.returncode == 0

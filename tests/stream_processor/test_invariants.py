@@ -1,0 +1,124 @@
+"""The pipeline's first three invariants, against a recomputation that shares no code with it."""
+
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.timeline import Timeline
+from fedgauge.sums import added, by_phase
+from support import recompute
+from support.batches import Run
+from support.memory import Memory
+from support.random_runs import disordered, random_run
+
+seeded = st.integers(0, 2**32).map(Random)
+
+
+def close(expected):
+    return pytest.approx(expected, rel=1e-12, abs=1e-20)
+
+
+@given(seeded)
+def test_any_order_with_repeats_and_restarts_gives_identical_rows(random):
+    batches = random_run(random)
+    in_order = Memory().feed(batches)
+    untidy = Memory().feed_in_pieces(random, disordered(random, batches))
+    replayed = Memory().feed(batches).feed_in_pieces(random, disordered(random, batches))
+
+    assert untidy.rows == replayed.rows == in_order.rows
+    assert untidy.scored == replayed.scored == in_order.scored
+    assert untidy.report() == in_order.report()
+
+
+@given(seeded)
+def test_every_round_and_window_equals_the_recomputation(random):
+    batches = random_run(random)
+    window = random.randint(1, 6)
+    memory = Memory(window=window).feed_in_pieces(random, disordered(random, batches))
+
+    moments = list(Timeline(memory, "mnist", window).replay())
+    assert [row.round for row in memory.scores()] == recompute.rounds_of(batches)
+    for row, moment in zip(memory.scores(), moments, strict=True):
+        so_far, recent = range(1, row.round + 1), range(row.round - window + 1, row.round + 1)
+        assert (row.participants, row.dropouts) == recompute.attendance(batches, row.round)
+        for figures, rounds in ((row, [row.round]), (row.cumulative, so_far), (row.window, recent)):
+            assert figures.energy_kwh == close(recompute.amounts(batches, rounds, "kwh"))
+            assert figures.emissions_g == close(recompute.amounts(batches, rounds, "g"))
+        for span, rounds in ((moment.cumulative, so_far), (moment.window, recent)):
+            expected = {
+                "sustainability/avg_carbon_intensity_clients": recompute.mean_intensity(batches, rounds, "client"),
+                "sustainability/avg_carbon_intensity_server": recompute.mean_intensity(batches, rounds, "server"),
+                "sustainability/avg_power_performance_clients": recompute.mean_mark(batches, rounds, "client"),
+                "sustainability/avg_power_performance_server": recompute.mean_mark(batches, rounds, "server"),
+                "participants/avg_dataset_size": recompute.mean_samples(batches, rounds),
+                "participants/client_num": recompute.clients(batches, so_far) or None,
+            }
+            sheet = factsheet(moment, span)
+            found = {path: sheet[path].value for path in expected if path in sheet}
+            assert found == close({path: value for path, value in expected.items() if value is not None})
+
+
+@given(seeded)
+def test_parts_sum_to_the_whole(random):
+    batches = random_run(random)
+    memory = Memory().feed_in_pieces(random, disordered(random, batches))
+    every_round, report = recompute.rounds_of(batches), memory.report()
+
+    for unit, key in (("kwh", "energy_kwh"), ("g", "emissions_g")):
+        assert report[key] == close(recompute.amounts(batches, every_round, unit))
+        assert by_phase(added(row.sums for row in memory.rounds()), unit) == close(report[key])
+        for row in memory.rounds():
+            for dimension in ("site", "region"):
+                parts = memory.parts("mnist", dimension, row.round)
+                assert by_phase(added(part.sums for part in parts), unit) == close(by_phase(row.sums, unit))
+        assert added(site[key] for site in report["sites"]) == close(report[key] if report["sites"] else {})
+        for site in report["sites"]:
+            assert site[key] == close(recompute.amounts(batches, every_round, unit, node=site["node"]))
+        for name, region in report["regions"].items():
+            assert region[key] == close(recompute.amounts(batches, every_round, unit, region=name))
+
+
+@given(seeded)
+def test_a_late_batch_revises_its_round_and_every_score_after_it(random):
+    batches = random_run(random) + Run().round(1)[:1]
+    batches[-1] |= {"stream": "late", "node": "straggler"}
+    late_round = random.choice(recompute.rounds_of(batches))
+    for event in batches[-1]["events"]:
+        event["round"] = late_round
+    memory = Memory().feed_in_pieces(random, batches[:-1])
+    before = {row.round: row for row in memory.scores()}
+
+    memory.feed(batches[-1:])
+
+    assert memory.scored == Memory().feed(batches).scored
+    for row in memory.scores():
+        assert row.cumulative.emissions_g == close(recompute.amounts(batches, range(row.round + 1), "g"))
+        if row.round in before:
+            assert (row.cumulative != before[row.round].cumulative) == (row.round >= late_round)
+
+
+@pytest.mark.parametrize("late_round", [1, 20, 70, 86, 87, 149, 150])
+def test_no_batch_is_too_late(late_round):
+    run, memory = Run(), Memory()
+    for number in range(1, 151):
+        memory.feed(run.round(number, clients=1))
+    late = run.round(late_round, clients=3, g_per_kwh=709)
+
+    assert memory.feed(late).scored == Memory().feed(run.batches).scored
+
+
+def test_state_values_and_work_do_not_grow_with_rounds_or_clients():
+    def largest_value_and_writes(rounds, clients):
+        run, memory = Run(), Memory()
+        memory.feed([batch for number in range(1, rounds + 1) for batch in run.round(number, clients)])
+        store = memory.stores["mnist"]
+        before = dict(store)
+        memory.feed(run.round(rounds + 1, clients=1)[:1])
+        return max(map(len, store.values())), sum(before.get(key) != value for key, value in store.items())
+
+    small, long, wide = (largest_value_and_writes(*size) for size in ((3, 3), (300, 3), (3, 300)))
+    assert small[1] == long[1] == wide[1]
+    assert max(long[0], wide[0]) < small[0] * 1.1  # only more digits

@@ -1,0 +1,100 @@
+"""What tests need from the machine, and running the real command."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FEDGAUGE = [sys.executable, "-P", "-m", "fedgauge.cli"]
+
+
+def unavailable(reason):
+    """A skip on a developer's machine, and a failure in CI."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def program(name, how):
+    return shutil.which(name) or unavailable(f"`{name}` is not on PATH. To enable this test: {how}")
+
+
+def reference(relative):
+    """Other people's files, which are kept beside the checkout and never in it."""
+    path = ROOT.parent / "shared" / "reference" / relative
+    return path if path.exists() else unavailable(f"To enable this test, provide ../shared/reference/{relative}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    """The first true value of `condition`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def run(*arguments, env=None, expect=0):
+    command = [*FEDGAUGE, *map(str, arguments)]
+    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=400)
+    assert result.returncode == expect, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def run_json(*arguments, env=None):
+    return json.loads(run(*arguments, "--json", env=env).stdout)
+
+
+def python(code, env=None, expect=0):
+    command = [sys.executable, "-P", "-c", code]
+    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=120)
+    assert result.returncode == expect, result.stderr
+    return result
+
+
+@contextmanager
+def service(*arguments, log, env=None):
+    """A long-running command. `process.url` is its address, if it listens."""
+    with log.open("w") as file:
+        process = subprocess.Popen([*FEDGAUGE, *map(str, arguments)], env=os.environ | (env or {}), stderr=file)
+    try:
+        eventually(lambda: process.poll() is not None or re.search("Listening|Processing", log.read_text()))
+        assert process.poll() is None, log.read_text()
+        listening = re.search(r"Listening on (\S+)", log.read_text())
+        process.url = listening and listening[1]
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
+
+
+def http(url, body=None, token=None):
+    """The status, and the body as JSON where it is that."""
+    request = Request(url, body, {"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        reply = urlopen(request, timeout=60)
+    except HTTPError as refusal:
+        reply = refusal
+    with reply:
+        content = reply.read().decode()
+        return reply.status, json.loads(content) if content and "json" in reply.headers["Content-Type"] else content

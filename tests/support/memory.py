@@ -1,0 +1,85 @@
+"""The pure middle of the pipeline, run on dictionaries."""
+
+from collections import defaultdict
+
+from fedgauge.events import parse_batch
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.series import FederationRow, PartRow, RejectedRow, RoundRow
+from fedgauge.stream_processor.commit import Commit, first_changed
+from support.batches import payload
+
+DEFAULT = load_profile("default")
+
+
+class DictStore(dict):
+    set = dict.__setitem__
+
+    def delete(self, key):
+        self.pop(key, None)
+
+
+class Memory:
+    """A series store, with a processor and a scorer attached."""
+
+    def __init__(self, profile=DEFAULT, window=10):
+        self.stores = defaultdict(DictStore)
+        self.rows = defaultdict(dict)
+        self.scored = {}
+        self.scorer = Scorer(self, profile, window)
+
+    def feed(self, batches):
+        """One commit. Nothing but the stores outlives it, as after a restart."""
+        commit = Commit(2.24e-10)
+        for batch in batches:
+            record = parse_batch(payload(batch))
+            commit.add(record, 0, self.stores[record.federation])
+        rows = commit.finish()
+        for row in rows:
+            key = tuple(getattr(row, name, None) for name in ("federation", "dimension", "round", "key", "digest"))
+            self.rows[type(row)][key] = row
+        self.scorer.revise(first_changed(rows), self.write_scores)
+        return self
+
+    def feed_in_pieces(self, random, batches):
+        cuts = sorted(random.choices(range(len(batches) + 1), k=random.randint(0, 12)))
+        for start, end in zip([0, *cuts], [*cuts, len(batches)], strict=True):
+            self.feed(batches[start:end])
+        return self
+
+    def report(self, federation="mnist", overrides=None):
+        return Scoreboard(self, self.scorer).report(federation, overrides)
+
+    def federations(self):
+        return sorted(self.rows[FederationRow].values(), key=lambda row: row.federation)
+
+    def rounds(self, federation="mnist", first=1):
+        rows = (row for row in self.rows[RoundRow].values() if row.federation == federation and row.round >= first)
+        return iter(sorted(rows, key=lambda row: row.round))
+
+    def parts(self, federation, dimension, round=None):
+        rows = (row for key, row in self.rows[PartRow].items() if key[:3] == (federation, dimension, round))
+        return sorted(rows, key=lambda row: row.key)
+
+    def rejected(self, limit):
+        return list(self.rows[RejectedRow].values())[:limit]
+
+    def scores(self, federation="mnist", profile="default", first=1):
+        return (row for key, row in sorted(self.scored.items()) if key[:2] == (federation, profile) and key[2] >= first)
+
+    def last_score(self, federation="mnist", profile="default"):
+        return max(self.scores(federation, profile), key=lambda row: row.round, default=None)
+
+    def write_scores(self, rows):
+        self.scored |= {(row.federation, row.profile, row.round): row for row in rows}
+
+
+def metrics(report):
+    """Every metric of a report, by name."""
+    return {
+        name: metric
+        for pillar in report["pillars"].values()
+        for notion in pillar["notions"].values()
+        for name, metric in notion["metrics"].items()
+    }

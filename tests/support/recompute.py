@@ -1,0 +1,86 @@
+"""The figures worked out plainly from all batches at once. It imports nothing from fedgauge.
+
+It handles batches with at most one grid and one hardware event, each about one round.
+"""
+
+from collections import defaultdict
+from math import fsum
+from statistics import fmean
+
+PHASES = ("training", "aggregation", "evaluation", "uplink", "downlink")
+MARKS = {"Intel(R) Core(TM) i7-8650U CPU @ 1.90GHz": 423.89, "AMD FX-9590": 30.76}
+
+
+def _events(batches, kind, rounds):
+    distinct = {(batch["stream"], batch["seq"]): batch for batch in batches}.values()
+    return [(b, e) for b in distinct for e in b["events"] if e["type"] == kind and e["round"] in rounds]
+
+
+def _uses(batches, rounds):
+    for batch, event in _events(batches, "energy", rounds) + _events(batches, "transfer", rounds):
+        grid = next((other for other in batch["events"] if other["type"] == "grid"), None)
+        kwh = event["kwh"] if "kwh" in event else event["bytes"] * 2.24e-10
+        yield {
+            "node": batch["node"],
+            "role": batch["role"],
+            "round": event["round"],
+            "phase": event.get("phase") or event["direction"],
+            "region": grid["region"] if grid else "world",
+            "kwh": kwh,
+            "g": kwh * (grid["g_per_kwh"] if grid else 475),
+        }
+
+
+def amounts(batches, rounds, unit, **where):
+    uses = [use for use in _uses(batches, rounds) if where.items() <= use.items()]
+    by_phase = {phase: fsum(use[unit] for use in uses if use["phase"] == phase) for phase in PHASES}
+    return by_phase | {"total": fsum(use[unit] for use in uses)}
+
+
+def mean_intensity(batches, rounds, role):
+    by_site = defaultdict(list)
+    for use in _uses(batches, rounds):
+        if use["role"] == role and use["region"] != "world":
+            by_site[use["node"], use["round"]].append(use)
+    means = [fsum(use["g"] for use in uses) / fsum(use["kwh"] for use in uses) for uses in by_site.values()]
+    return fmean(means) if means else None
+
+
+def mean_mark(batches, rounds, role):
+    by_site = defaultdict(dict)
+    for batch, event in _events(batches, "hardware", rounds):
+        for processor in event["processors"]:
+            if batch["role"] == role and processor.get("used", True):
+                mark = processor.get("mark_per_watt") or MARKS.get(processor["name"])
+                by_site[batch["node"], event["round"]][processor["name"]] = mark
+    rated = [(mark, 1 / len(used)) for used in by_site.values() for mark in used.values() if mark]
+    return fmean(*zip(*rated, strict=True)) if rated else None
+
+
+def mean_samples(batches, rounds):
+    most = {}
+    for batch, event in _events(batches, "energy", rounds):
+        if event["phase"] == "training" and "samples" in event:
+            key = (batch["node"], event["round"])
+            most[key] = max(event["samples"], most.get(key, 0))
+    return fmean(most.values()) if most else None
+
+
+def attendance(batches, round):
+    """Participants and dropouts."""
+    training = [(b["node"], e) for b, e in _events(batches, "energy", [round]) if e["phase"] == "training"]
+    ends = [event for _, event in _events(batches, "round_end", [round])]
+    failed = {node for node, event in training if event.get("failed")} | {n for end in ends for n in end["failed"]}
+    done = {node for node, _ in training} - failed
+    selected = {node for _, event in _events(batches, "round_start", [round]) for node in event["selected"]}
+    return len(done), len(failed | (selected - done if ends else set()))
+
+
+def clients(batches, rounds):
+    heard = {use["node"] for use in _uses(batches, rounds) if use["role"] == "client"}
+    selected = {node for _, event in _events(batches, "round_start", rounds) for node in event["selected"]}
+    return max(len(heard), len(selected))
+
+
+def rounds_of(batches):
+    return sorted({event["round"] for batch in batches for event in batch["events"]})
