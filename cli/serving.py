@@ -1,6 +1,7 @@
 """Commands that run until they are stopped: up, process and serve."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,12 +29,16 @@ def serve(host: Host = "127.0.0.1", port: Port = DEFAULT_PORT, profile: ProfileO
     _serve(load_settings(profile=profile), host, port, with_processor=False)
 
 
-def process() -> None:
+def process(
+    heartbeat: Annotated[
+        Path | None, typer.Option(help="A file to touch every few seconds while all is well, for a health check.")
+    ] = None,
+) -> None:
     """Run the stream processor."""
     settings = load_settings()
     with closing(open_pipeline(settings)) as pipeline:
         say(f"Processing {_stores(settings)}.")
-        services.run_processor(pipeline)
+        services.run_processor(pipeline, heartbeat)
 
 
 def _serve(settings: Settings, host: str, port: int, *, with_processor: bool) -> None:

@@ -66,7 +66,9 @@ class Embedded:
     def settled(self, *, scores: bool) -> bool:
         if self.series.cursor(self._log_cursor()) < self.log.end():
             return False
-        return not scores or self._scored == self.series.revision()
+        # This process's own scorer, if it runs one, has the latest moments to bring up to date as well.
+        scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
+        return not scores or scored == self.series.revision()
 
     def close(self) -> None:
         self.log.close()

@@ -5,9 +5,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from fedgauge.errors import InputError
+from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.access import Access
 from fedgauge.infra.pipeline import Pipeline, Worker
 from fedgauge.scoring.scoreboard import Scoreboard
@@ -15,6 +16,7 @@ from fedgauge.settings import Settings
 
 # Embedded, a read waits this long for batches that were just posted to be scored.
 _READ_WAIT_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 2.0
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02) -> bool:
@@ -33,9 +35,17 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
 
 
-def run_processor(pipeline: Pipeline) -> None:
+def run_processor(pipeline: Pipeline, heartbeat: Path | None) -> None:
     processor, _ = Worker.both(pipeline, _stop_on_signal())
-    _run([processor])
+
+    def beat(stop: threading.Event) -> None:
+        while not stop.wait(_HEARTBEAT_SECONDS):
+            if heartbeat is not None and not processor.trouble:
+                with suppress(UnavailableError):
+                    pipeline.series.federations()  # an idle processor would not notice that its store is gone
+                    heartbeat.touch()
+
+    _run([processor, Worker("heartbeat", beat, processor.stop)])
 
 
 def run_server(

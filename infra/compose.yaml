@@ -1,0 +1,110 @@
+# Kafka, InfluxDB 2, Grafana and the two fedgauge services. docs/deployment.md says how to set the secrets.
+name: fedgauge
+
+x-fedgauge: &fedgauge
+  build:
+    context: ..
+    dockerfile: infra/Dockerfile
+  restart: unless-stopped
+  stop_grace_period: 30s
+  depends_on:
+    kafka: { condition: service_healthy }
+    influxdb: { condition: service_healthy }
+
+x-stores: &stores
+  FEDGAUGE_URL: kafka://kafka:29092
+  FEDGAUGE_INFLUX_URL: http://influxdb:8086
+  FEDGAUGE_INFLUX_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
+
+x-probe: &probe
+  interval: 10s
+  timeout: 10s
+  retries: 6
+  start_period: 30s
+
+services:
+  kafka:
+    image: apache/kafka:4.1.1
+    restart: unless-stopped
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:29093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: SERVICES://:29092,CONTROLLER://:29093,HOST://:9092
+      KAFKA_ADVERTISED_LISTENERS: SERVICES://kafka:29092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: SERVICES:PLAINTEXT,CONTROLLER:PLAINTEXT,HOST:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: SERVICES
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      <<: *probe
+      test: ["CMD", "/opt/kafka/bin/kafka-broker-api-versions.sh", "--bootstrap-server", "kafka:29092"]
+
+  influxdb:
+    image: influxdb:2.7.12
+    restart: unless-stopped
+    environment:
+      INFLUXD_REPORTING_DISABLED: "true"
+      DOCKER_INFLUXDB_INIT_MODE: setup
+      DOCKER_INFLUXDB_INIT_ORG: fedgauge
+      DOCKER_INFLUXDB_INIT_BUCKET: fedgauge
+      DOCKER_INFLUXDB_INIT_USERNAME: admin
+      DOCKER_INFLUXDB_INIT_PASSWORD: ${INFLUX_PASSWORD:?set it in infra/.env}
+      DOCKER_INFLUXDB_INIT_ADMIN_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
+    ports: ["127.0.0.1:8086:8086"]
+    volumes: ["influxdb:/var/lib/influxdb2", "influxdb-config:/etc/influxdb2"]
+    healthcheck:
+      <<: *probe
+      test: ["CMD", "influx", "ping", "--host", "http://127.0.0.1:8086"]
+
+  processor:
+    <<: *fedgauge
+    command: ["process", "--heartbeat", "/tmp/alive"]
+    environment: *stores
+    healthcheck:
+      <<: *probe
+      test: ["CMD-SHELL", "find /tmp/alive -mmin -1 | grep -q ."]
+
+  scorer:
+    <<: *fedgauge
+    command: ["serve", "--host", "0.0.0.0"]
+    environment:
+      <<: *stores
+      FEDGAUGE_READ_TOKEN: ${FEDGAUGE_READ_TOKEN:?set it in infra/.env}
+      FEDGAUGE_WRITE_TOKENS: '{"*": "${FEDGAUGE_WRITE_TOKEN:?set it in infra/.env}"}'
+    ports: ["127.0.0.1:8750:8750"]
+    healthcheck:
+      <<: *probe
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8750/healthz')"]
+
+  grafana:
+    image: grafana/grafana:12.3.1
+    restart: unless-stopped
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in infra/.env}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+    ports: ["127.0.0.1:3000:3000"]
+    volumes: ["grafana:/var/lib/grafana"]
+    depends_on:
+      influxdb: { condition: service_healthy }
+    healthcheck:
+      <<: *probe
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  kafka:
+  influxdb:
+  influxdb-config:
+  grafana:
