@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.events import MAX_G_PER_KWH
 from fedgauge.text import brief, read_toml
@@ -23,7 +24,7 @@ _HEADER_TEXT = re.compile(r"[ -~]+")
 Secret = Annotated[SecretStr, Field(min_length=16)]
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, AlertSettings):
     """docs/settings.md describes each field."""
 
     model_config = SettingsConfigDict(
@@ -83,7 +84,7 @@ class Settings(BaseSettings):
     def _influx(cls, url: str | None) -> str | None:
         return _http_url(url, "http://host:8086") if url else None
 
-    @field_validator("token", "read_token", "influx_token")
+    @field_validator("token", "read_token", "influx_token", "grafana_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token is not None and not _HEADER_TEXT.fullmatch(token.get_secret_value()):
@@ -122,8 +123,9 @@ def load_settings(**arguments: Any) -> Settings:
         in_environment = EnvSettingsSource(Settings)()
     except InputError as error:
         raise SettingsError(str(error)) from None
-    except SourceError:
-        raise SettingsError('FEDGAUGE_WRITE_TOKENS must be JSON, such as {"mnist": "<token>"}.') from None
+    except SourceError as error:
+        name = next((name for name in Settings.model_fields if f'"{name}"' in str(error)), "*")
+        raise SettingsError(f'FEDGAUGE_{name.upper()} must be JSON, in the form {{"a": ...}} or ["a"].') from None
 
     merged: dict[str, Any] = {}
     for source in (in_file, in_environment, given):
@@ -143,7 +145,7 @@ def load_settings(**arguments: Any) -> Settings:
             origin = f"FEDGAUGE_{name.upper()}"
         if problem["type"] == "extra_forbidden":
             raise SettingsError(f"{origin} is not a setting.{suggestion(name, Settings.model_fields)}") from None
-        secret = name == "key" or "token" in name or "@" in str(problem["input"])
+        secret = name in ("key", "alert_webhook") or "token" in name or "@" in str(problem["input"])
         found = "" if secret else f" (got {brief(problem['input'])})"
         message = problem["msg"].removeprefix("Value error, ").replace("items after validation", "characters")
         raise SettingsError(f"{origin}: {message}{found}.") from None
