@@ -13,7 +13,9 @@ LINKED := $(VENV)/linked-$(FILES)
 demo: $(VENV)/base $(LINKED)
 	$(BIN)/fedgauge demo $(ARGS)
 
+# TORCH=1 also installs PyTorch, which is large, for the tests of PyTorch models.
 test: $(VENV)/dev $(LINKED)
+	$(if $(TORCH),$(PIP) --no-compile torch)
 	scripts/get-servers
 	$(BIN)/pytest $(ARGS)
 
@@ -43,12 +45,12 @@ $(BIN)/python:
 
 $(VENV)/base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a minute or two."
-	$(PIP) $(EDITABLE) .
+	$(PIP) $(EDITABLE) '.[probes]'
 	@touch $@ $(LINKED)
 
 $(VENV)/dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV), with the test tools. The first time takes a few minutes."
-	$(PIP) $(EDITABLE) '.[cluster,dev]'
+	$(PIP) $(EDITABLE) '.[cluster,dev,grafana,probes]'
 	@touch $@ $(VENV)/base $(LINKED)
 
 $(LINKED): | $(BIN)/python

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -10,15 +9,15 @@ from typing import Annotated
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
-from fedgauge.cli.reading import Federation
+from fedgauge.cli.options import Federation
 from fedgauge.collectors.batch_files import distinct_lines, read_batches
 from fedgauge.collectors.spool import Spool
 from fedgauge.collectors.transports import open_transport
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.events import NAME_RULE, is_name
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
+from fedgauge.pieces import in_pieces
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
 from fedgauge.text import counted
@@ -49,7 +48,8 @@ def import_batches(
     if not valid + invalid:
         raise InputError(f"There are no batches in {', '.join(map(str, paths))}.")
     with closing(open_transport(settings)) as transport:
-        for piece in _pieces(record for record, _ in read_batches(files, federation, keep_invalid=keep_going)):
+        records = (record for record, _ in read_batches(files, federation, keep_invalid=keep_going))
+        for piece in in_pieces(records, lambda record: len(record.payload), _BYTES_PER_SEND):
             transport.send(piece)
     if settings.destination == "folder":
         with closing(open_pipeline(settings)) as pipeline:
@@ -60,18 +60,6 @@ def import_batches(
     if invalid:
         summary += f" {counted(invalid, 'line')} rejected; `fedgauge rejected` says why."
     show({"federations": federations, "batches": valid, "rejected": invalid}, lambda _: summary, as_json)
-
-
-def _pieces(records: Iterator[Record]) -> Iterator[Sequence[Record]]:
-    piece, size = [], 0
-    for record in records:
-        piece.append(record)
-        size += len(record.payload)
-        if size > _BYTES_PER_SEND:
-            yield piece
-            piece, size = [], 0
-    if piece:
-        yield piece
 
 
 def export(

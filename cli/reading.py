@@ -9,34 +9,37 @@ import typer
 
 from fedgauge.cli.console import AsJson, err, out, say, show
 from fedgauge.cli.following import Board, follow
+from fedgauge.cli.options import (
+    Assignments,
+    FactSheetOption,
+    Federation,
+    Format,
+    FormatOption,
+    ProfileOption,
+    overrides_from,
+    show_report,
+)
 from fedgauge.dashboards.report_view import federations_view, rejected_view, report_view
 from fedgauge.errors import InputError, UnknownFederationError
 from fedgauge.infra.pipeline import Worker, open_pipeline
 from fedgauge.infra.remote import RemoteScoreboard
 from fedgauge.infra.services import in_background
-from fedgauge.scoring.factsheet import overridden, parse_assignments, read_factsheet
+from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.report import factsheet_report
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
 
-Federation = Annotated[str, typer.Argument(help="The federation's name, as `fedgauge list` shows it.")]
-ProfileOption = Annotated[
-    str | None, typer.Option("--profile", help="default, thesis, thesis-v0.1, or the path of your own.")
-]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="PATH=VALUE", help="Replace a FactSheet value, such as participants/client_num=100."),
-]
-
 
 @contextmanager
-def open_board(settings: Settings, *, scores: bool = False, live: bool = False) -> Iterator[Board]:
+def open_board(
+    settings: Settings, *, scores: bool = False, live: bool = False, overrides: FactSheet | None = None
+) -> Iterator[Board]:
     """Embedded, this process does the outstanding work: once, or with `live`, for as long as it looks."""
     if settings.destination == "http":
         yield RemoteScoreboard(settings)
         return
-    with closing(open_pipeline(settings)) as pipeline:
+    with closing(open_pipeline(settings, overrides)) as pipeline:
         pipeline.catch_up(scores=scores or live)
         workers = Worker.both(pipeline) if live and settings.destination == "folder" else []
         with in_background(workers):
@@ -52,21 +55,31 @@ def list_federations(as_json: AsJson = False) -> None:
 def report(
     federation: Federation,
     profile: ProfileOption = None,
+    factsheet: FactSheetOption = None,
     assignments: Assignments = None,
+    between: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="ROUND ROUND", help="Explain what moved the score between them.")
+    ] = None,
+    form: FormatOption = Format.text,
     as_json: AsJson = False,
 ) -> None:
-    """Print a federation's scores, energy and emissions."""
+    """Print a federation's scores, energy and emissions, and what explains them."""
     settings = load_settings(profile=profile)
     if profile is not None and settings.destination == "http":
         raise InputError(f"{settings.url} scores with its own profile. Run this where it runs, without FEDGAUGE_URL.")
-    overrides = parse_assignments(assignments or [])
+    overrides = overrides_from(factsheet, assignments)
     with open_board(settings) as board:
-        show(board.report(federation, overrides), report_view, as_json)
+        show_report(board.report(federation, overrides, between), form, as_json)
 
 
-def watch(federation: Federation, as_json: AsJson = False) -> None:
+def watch(
+    federation: Federation, factsheet: FactSheetOption = None, assignments: Assignments = None, as_json: AsJson = False
+) -> None:
     """Follow a federation live. When it finishes, print its report."""
-    with open_board(load_settings(), live=True) as board:
+    settings, overrides = load_settings(), overrides_from(factsheet, assignments)
+    if overrides and settings.destination != "folder":
+        raise InputError("Here the scoring service makes the live scores: give --factsheet or --set to `serve`.")
+    with open_board(settings, live=True, overrides=overrides) as board:
         known = [row["federation"] for row in board.federations()]
         if federation not in known:
             say(f"{UnknownFederationError(federation, known)} Waiting for one; Ctrl-C stops.")
@@ -87,10 +100,11 @@ def score(
     file: Annotated[Path, typer.Argument(help="A FactSheet in FederatedTrust's JSON format.")],
     profile: ProfileOption = None,
     assignments: Assignments = None,
+    form: FormatOption = Format.text,
     as_json: AsJson = False,
 ) -> None:
     """Score a FactSheet."""
     chosen = load_profile(load_settings(profile=profile).profile)
     sheet, warnings = read_factsheet(file, "declared")
-    sheet = overridden(sheet, parse_assignments(assignments or []))
-    show(factsheet_report(file.stem, sheet, chosen, warnings), report_view, as_json)
+    sheet = overridden(overridden(sheet, chosen.overrides), parse_assignments(assignments or []))
+    show_report(factsheet_report(file.stem, sheet, chosen, warnings), form, as_json)

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from fedgauge.cli.console import say
-from fedgauge.cli.reading import ProfileOption
+from fedgauge.cli.options import Assignments, FactSheetOption, ProfileOption, overrides_from
 from fedgauge.infra import services
 from fedgauge.infra.access import Access
 from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.settings import Settings, load_settings
 
 DEFAULT_PORT = 8750
@@ -19,14 +20,26 @@ Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopb
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
-def up(host: Host = "127.0.0.1", port: Port = DEFAULT_PORT, profile: ProfileOption = None) -> None:
+def up(
+    host: Host = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    profile: ProfileOption = None,
+    factsheet: FactSheetOption = None,
+    assignments: Assignments = None,
+) -> None:
     """Run ingest, the processor and the scoring service in one process."""
-    _serve(load_settings(profile=profile), host, port, with_processor=True)
+    _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=True)
 
 
-def serve(host: Host = "127.0.0.1", port: Port = DEFAULT_PORT, profile: ProfileOption = None) -> None:
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    profile: ProfileOption = None,
+    factsheet: FactSheetOption = None,
+    assignments: Assignments = None,
+) -> None:
     """Run ingest and the scoring service, without the processor."""
-    _serve(load_settings(profile=profile), host, port, with_processor=False)
+    _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=False)
 
 
 def process(
@@ -41,9 +54,9 @@ def process(
         services.run_processor(pipeline, heartbeat)
 
 
-def _serve(settings: Settings, host: str, port: int, *, with_processor: bool) -> None:
+def _serve(settings: Settings, overrides: FactSheet, host: str, port: int, *, with_processor: bool) -> None:
     access = Access(settings, host)
-    with closing(open_pipeline(settings)) as pipeline, services.listen(host, port) as listener:
+    with closing(open_pipeline(settings, overrides)) as pipeline, services.listen(host, port) as listener:
         if settings.destination != "kafka":
             pipeline.prepare()
         address = f"[{host}]" if ":" in host else host

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
 from typing import Literal, Self, get_args
 
+from fedgauge.collectors import arguments
+from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.meters.ledger import process_ledger
+from fedgauge.collectors.models import describe_model
 from fedgauge.collectors.notices import warn_once
-from fedgauge.collectors.publisher import Fields, Publisher, counts, number
+from fedgauge.collectors.probes.run import run_probes
+from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.spans import Span
 from fedgauge.errors import SettingsError
 from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
@@ -81,7 +86,7 @@ class Collector:
         self, round: int, *, samples: int | None = None, local_steps: int | None = None
     ) -> AbstractContextManager[None]:
         """Measure local training. Rounds count from 1. If the block raises, the site is a dropout."""
-        return self._span("training", round, counts(samples=samples, local_steps=local_steps))
+        return self._span("training", round, arguments.counts(samples=samples, local_steps=local_steps))
 
     def aggregation(self, round: int) -> AbstractContextManager[None]:
         """Measure the merging of updates."""
@@ -99,18 +104,79 @@ class Collector:
     def configure(
         self,
         *,
+        round: int | None = None,
         rounds: int | None = None,
         clients: int | None = None,
         selection_rate: float | None = None,
+        selector: str | None = None,
+        algorithm: str | None = None,
         local_steps: int | None = None,
+        learning_rate: float | None = None,
+        personalization: bool | None = None,
+        differential_privacy: bool | None = None,
+        dp_epsilon: float | None = None,
+        model_type: str | None = None,
         model_parameters: int | None = None,
+        classes: int | None = None,
     ) -> None:
-        """Declare the plan, from the current round on. What is not declared is taken from what is observed."""
+        """Declare the plan, from `round` on, by default the current one. It wins over what is observed.
+
+        Giving `dp_epsilon` declares differential privacy. Of all declarations, the least private stands.
+        """
         with _contained("configure"):
-            plan = counts(rounds=rounds, clients=clients, local_steps=local_steps, model_parameters=model_parameters)
-            if selection_rate is not None:
-                plan["selection_rate"] = number(selection_rate)
-            self._publisher.publish(self._last_round or 1, {"type": "config"} | plan)
+            plan = arguments.positive_counts(rounds=rounds, clients=clients, classes=classes)
+            plan |= arguments.counts(local_steps=local_steps, model_parameters=model_parameters)
+            plan |= arguments.shares(selection_rate=selection_rate)
+            plan |= arguments.amounts(learning_rate=learning_rate, dp_epsilon=dp_epsilon)
+            plan |= {"differential_privacy": True} if "dp_epsilon" in plan else {}
+            plan |= arguments.flags(personalization=personalization, differential_privacy=differential_privacy)
+            plan |= arguments.texts(selector=selector, algorithm=algorithm, model_type=model_type)
+            self._publisher.publish(self._current(round), {"type": "config"} | plan)
+
+    def describe(
+        self,
+        *,
+        overview: str | None = None,
+        purpose: str | None = None,
+        background: str | None = None,
+        provenance: str | None = None,
+        preprocessing: str | None = None,
+    ) -> None:
+        """Describe the project and its data. The text is sent as it is, up to 2,000 characters of each."""
+        with _contained("describe"):
+            project = arguments.texts(overview=overview, purpose=purpose, background=background)
+            data = arguments.texts(provenance=provenance, preprocessing=preprocessing)
+            self._publisher.publish(self._current(None), {"type": "config"} | project | data)
+
+    def model(self, model: object, *, round: int | None = None) -> None:
+        """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
+        with _contained("model"):
+            self._publisher.publish(self._current(round), {"type": "model"} | asdict(describe_model(model)))
+
+    def dataset(self, labels: object, *, round: int | None = None) -> None:
+        """On a client: report samples per class, from the labels or a mapping of label to count.
+
+        Only the counts are sent, under keyed hashes. Call it again when the data change.
+        """
+        with _contained("dataset"):
+            self._publisher.dataset(self._current(round), arguments.class_counts(labels))
+
+    def evaluated(self, round: int, *, accuracy: float | None = None, loss: float | None = None) -> None:
+        """Report how the model did on this node's test data. `accuracy` is from 0 to 1."""
+        with _contained("evaluated"):
+            result = arguments.shares(accuracy=accuracy) | arguments.numbers(loss=loss)
+            self._publisher.publish(self._seen(round), {"type": "evaluation"} | result)
+
+    def probe(self, round: int, model: object, inputs: object) -> None:
+        """Measure a classifier's robustness (CLEVER) and feature importance (SHAP) around some of its inputs.
+
+        Needs the `probes` extra. It works on a copy, in a process of its own, takes seconds, and counts as evaluation.
+        Two numbers are sent, or the reason why there is none.
+        """
+        with _contained("probe"):
+            with self.evaluation(round):
+                outcomes = run_probes(model, inputs)
+            self._publisher.publish(self._seen(round), *({"type": "probe"} | asdict(one) for one in outcomes))
 
     def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:
         """On the server: open a round. `selected` holds the clients' `node` names."""
@@ -183,6 +249,9 @@ class Collector:
 
     def _open_spans(self) -> list[Span]:
         return list(self._spans) if os.getpid() == self._pid else []
+
+    def _current(self, round: int | None) -> float | None:
+        return (self._last_round or 1) if round is None else self._seen(round)
 
     def _seen(self, round: int) -> float | None:
         """The round as a plain number, since the caller may change a tensor while a span runs."""

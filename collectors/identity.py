@@ -1,4 +1,4 @@
-"""Keyed hashes, the only form in which node names leave a machine unless a site opts to show its own."""
+"""Keyed hashes, the only form in which class labels and node names leave a machine, unless a site shows its name."""
 
 import hmac
 import os
@@ -21,6 +21,14 @@ class Pseudonyms:
 
     def node(self, name: object) -> str:
         return self._hash(f"node:{name}")
+
+    def label(self, name: str) -> str:
+        return self._hash(f"class:{name}")
+
+    @property
+    def key_id(self) -> str:
+        """Lets the processor tell whether two sites' hashes can be compared."""
+        return self._hash("key")
 
     def _hash(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(errors="surrogatepass"), "sha256")[:8].hex()

@@ -1,13 +1,13 @@
 """Turns one node's measurements and statements into batches that stand alone."""
 
 import json
-import math
 import platform
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import warn_once
@@ -17,31 +17,6 @@ from fedgauge.errors import SettingsError
 from fedgauge.events import MAX_NODES_PER_EVENT, NAME_RULE, WIRE_VERSION, Invalid, Role, is_name, parse_batch
 from fedgauge.hardware_refs.grid import grid_figure
 from fedgauge.settings import Settings
-
-Fields = dict[str, Any]
-
-
-def number(value: Any) -> int | float | None:
-    """A numpy or torch scalar as a plain number. Anything else is None, so it cannot leave the machine."""
-    try:
-        plain = float(value)
-    except Exception:
-        return None
-    if not math.isfinite(plain):
-        return None
-    return int(plain) if plain.is_integer() else plain
-
-
-def counts(**values: Any) -> Fields:
-    """The optional counts that are usable. A bad one must not take a span's energy down with it."""
-    usable = {}
-    for name, value in values.items():
-        count = number(value)
-        if isinstance(count, int) and 0 <= count <= 10**15:
-            usable[name] = count
-        elif value is not None:
-            warn_once(name, f"{name} must be a whole number, 0 or more, and was left out.")
-    return usable
 
 
 class Publisher:
@@ -97,6 +72,11 @@ class Publisher:
         ids = [self.pseudonyms.node(node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
         for start in range(0, max(1, len(ids)), MAX_NODES_PER_EVENT):
             self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]})
+
+    def dataset(self, round: Any, counts: Mapping[str, int]) -> None:
+        # In the order of the hashes, since the order of the labels would tell which is which.
+        hashed = dict(sorted((self.pseudonyms.label(label), count) for label, count in counts.items()))
+        self.publish(round, {"type": "dataset", "counts": hashed, "key_id": self.pseudonyms.key_id})
 
     def _grid(self) -> Fields:
         grid = self.grid

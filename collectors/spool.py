@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.database import Database
 from fedgauge.errors import FedgaugeError
+from fedgauge.pieces import in_pieces
 
 SPOOL_VERSION = 1
 _SCHEMA = """
@@ -90,14 +91,9 @@ class Spool:
         self._database.close()
 
     def _oldest(self, only_local: bool) -> list[tuple[int, str, bytes]]:
-        rows, size = [], 0
         query = "SELECT id, federation, payload FROM batches WHERE local >= ? ORDER BY id LIMIT ?"
-        for row in self._database.query(query, only_local, _BATCHES_PER_SEND):
-            rows.append(row)
-            size += len(row[2])
-            if size > _BYTES_PER_SEND:
-                break
-        return rows
+        rows = self._database.query(query, only_local, _BATCHES_PER_SEND)
+        return next(in_pieces(rows, lambda row: len(row[2]), _BYTES_PER_SEND), [])
 
     @contextmanager
     def _sole_sender(self) -> Iterator[bool]:

@@ -21,6 +21,8 @@ WIRE_VERSION = 1
 MAX_BATCH_BYTES = 900_000  # under Kafka's default record limit
 MAX_ROUND = 50_000_000
 MAX_NODES_PER_EVENT = 5_000
+MAX_CLASSES = 10_000
+MAX_TEXT_CHARS = 2_000
 MAX_G_PER_KWH = 5_000
 
 Role = Literal["client", "server", "peer"]
@@ -39,11 +41,13 @@ Count = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[int, Field(ge=1, le=10**15)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
+Amount = Annotated[float, Field(ge=0, le=1e15, strict=True)]
 Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT)]
 
 
 class _Model(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=())
 
 
 class _Event(_Model):
@@ -111,6 +115,53 @@ class Config(_Event):
     selection_rate: Share | None = None
     local_steps: Count | None = None
     model_parameters: Count | None = None
+    classes: Positive | None = None
+    model_type: Text | None = None
+    algorithm: Text | None = None
+    selector: Text | None = None
+    learning_rate: Amount | None = None
+    personalization: bool | None = None
+    differential_privacy: bool | None = None
+    dp_epsilon: Amount | None = None
+    overview: Text | None = None
+    purpose: Text | None = None
+    background: Text | None = None
+    provenance: Text | None = None
+    preprocessing: Text | None = None
+
+
+class Model(_Event):
+    """What was read off the model itself. Parameters are scalars, not tensors."""
+
+    type: Literal["model"]
+    kind: Text | None = None
+    parameters: Count | None = None
+    trainable: Count | None = None
+
+
+class Dataset(_Event):
+    """A client's samples per class, from this round on. Classes are hashed, under the key that `key_id` stands for."""
+
+    type: Literal["dataset"]
+    counts: Annotated[dict[Label, Count], Field(min_length=1, max_length=MAX_CLASSES)]
+    key_id: Label | None = None
+
+
+class Evaluation(_Event):
+    """How the model did on the sender's test data."""
+
+    type: Literal["evaluation"]
+    accuracy: Share | None = None
+    loss: Annotated[float, Field(ge=-1e15, le=1e15, strict=True)] | None = None
+
+
+class Probe(_Event):
+    """The result of the probe `clever` or `feature_importance`; or, without a value, why there is none."""
+
+    type: Literal["probe"]
+    probe: Label
+    value: Amount | None = None
+    reason: Text | None = None
 
 
 class RoundStart(_Event):
@@ -133,7 +184,9 @@ class Finish(_Event):
     type: Literal["finish"]
 
 
-Event = Hardware | Grid | Energy | Transfer | Config | RoundStart | RoundEnd | Finish
+Event = (
+    Hardware | Grid | Energy | Transfer | Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
+)
 _KNOWN_TYPES = frozenset(get_args(model.model_fields["type"].annotation)[0] for model in get_args(Event))
 
 

@@ -12,10 +12,10 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from fedgauge.events import ProcessorKind, Role
+from fedgauge.facts import Scalar
 
 SERIES_VERSION = 1
 
-Scalar = bool | int | float | str
 Dimension = Literal["site", "region"]
 
 
@@ -34,7 +34,10 @@ class FederationRow:
 
 @dataclass(frozen=True, slots=True)
 class RoundRow:
-    """One round's sums, and the facts that were declared in it. Times are the events', in Unix seconds."""
+    """One round's sums, and the facts that were stated in it. Times are the events', in Unix seconds.
+
+    `classes` is the round's change in samples per class, and None where that would be too many classes.
+    """
 
     federation: str
     round: int
@@ -44,6 +47,7 @@ class RoundRow:
     finished: bool
     sums: dict[str, float]
     facts: dict[str, Scalar]
+    classes: dict[str, int] | None
     stamp_ns: int = field(compare=False)
 
 
@@ -152,8 +156,11 @@ class Series(Protocol):
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         """Rounds from `first` on, ascending, read in bounded pieces."""
 
-    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
-        """The sites or regions of one round, or their totals, by key."""
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        """The totals of each site or region, by key."""
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
+        """The sites or regions of the rounds from `first` to `last`, by round and key, read in bounded pieces."""
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         """The newest dead letters, newest first."""

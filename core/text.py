@@ -43,6 +43,23 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML: {error}.") from error
 
 
+def read_json(path: Path, *, last_wins: bool = False) -> Any:
+    """A key that is given twice, with different values, is refused unless `last_wins` is set."""
+    try:
+        return json.loads(read_text(path), object_pairs_hook=None if last_wins else lambda pairs: _unique(pairs, path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}.") from None
+
+
+def _unique(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in merged and merged[name] != value:
+            raise InputError(f"{path}: {name!r} is given twice, with different values. Keep one.")
+        merged[name] = value
+    return merged
+
+
 def brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _VALUE_CHARS else text[: _VALUE_CHARS - 1] + "…"

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, raw_value, score, table
+from fedgauge.dashboards.explanation_view import explanation
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
@@ -14,7 +15,7 @@ _SITES_SHOWN = 12
 
 
 def report_view(report: Report) -> RenderableType:
-    sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report)]
+    sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report), *explanation(report)]
     if report["warnings"]:
         sections.append(Group(*(plain(f"! {warning}", "yellow") for warning in report["warnings"])))
     return spaced(sections)

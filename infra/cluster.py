@@ -13,7 +13,7 @@ from fedgauge.collectors.transports.transport import Record
 from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_client import Influx
 from fedgauge.infra.influx_series import InfluxSeries
-from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scoreboard import score_document
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.series import ScoreRow
@@ -24,13 +24,13 @@ _POLL_SECONDS = 0.1
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
         self._influx = Influx(settings)
         self._scores = KafkaTransport(settings.brokers, settings.topic("scores"))
         self.log = KafkaTransport(settings.brokers, settings.topic("events"))
         self.series = InfluxSeries(self._influx)
-        self.scorer = Scorer(self.series, load_profile(settings.profile), settings.window_rounds)
+        self.scorer = Scorer(self.series, profile, settings.window_rounds)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
 
     def prepare(self) -> None:

@@ -11,7 +11,7 @@ from fedgauge.collectors.transports.folder import FolderLog
 from fedgauge.errors import FedgaugeError
 from fedgauge.events import parse_batch
 from fedgauge.infra.sqlite_series import SqliteSeries, SqliteStore
-from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
 from fedgauge.stream_processor.commit import Commit
@@ -24,12 +24,12 @@ _log = logging.getLogger("fedgauge")
 
 
 class Embedded:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
         self.log = FolderLog(settings.data_dir)
         self.series = SqliteSeries(settings.data_dir)
         self._writer = SqliteSeries(settings.data_dir)
-        self.scorer = Scorer(self._writer, load_profile(settings.profile), settings.window_rounds)
+        self.scorer = Scorer(self._writer, profile, settings.window_rounds)
         self._score_cursor = f"scores/{self.scorer.profile.name}"
         self._scored: int | None = None
         self._unreadable_spools: set[str] = set()

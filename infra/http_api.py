@@ -103,8 +103,14 @@ def _reading_routes(scoreboard: Scoreboard) -> APIRouter:
         return JSONResponse(scoreboard.federations())
 
     @routes.get("/v1/federations/{federation:path}/report")
-    def report(federation: str, assignments: Annotated[list[str] | None, Query(alias="set")] = None) -> JSONResponse:
-        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or [])))
+    def report(
+        federation: str,
+        assignments: Annotated[list[str] | None, Query(alias="set")] = None,
+        between: Annotated[str | None, Query(pattern=r"^[0-9]{1,9},[0-9]{1,9}$")] = None,
+    ) -> JSONResponse:
+        first, _, last = (between or "").partition(",")
+        rounds = (int(first), int(last)) if between else None
+        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or []), rounds))
 
     @routes.get("/v1/federations/{federation:path}/rounds")
     def rounds(

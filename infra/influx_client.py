@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 from influxdb_client.client.influxdb_client import InfluxDBClient
@@ -11,10 +10,11 @@ from influxdb_client.rest import ApiException
 from urllib3.exceptions import HTTPError
 
 from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.pieces import in_pieces
 from fedgauge.settings import Settings
 
 _TIMEOUT_SECONDS = 30
-_POINTS_PER_WRITE = 250  # even points of the largest size stay under the 25 MB limit on a body
+_BYTES_PER_WRITE = 4_000_000  # the server refuses a body over 25 MB
 
 
 class Influx:
@@ -36,9 +36,8 @@ class Influx:
             self.query(f'CREATE DATABASE "{self._database}"')
 
     def write(self, points: Iterable[Point]) -> None:
-        lines = (point.to_line_protocol() for point in points)
-        while body := "\n".join(islice(lines, _POINTS_PER_WRITE)):
-            self._post("/write", {"precision": "ns"}, "text/plain; charset=utf-8", body=body.encode())
+        for lines in in_pieces((point.to_line_protocol().encode() for point in points), len, _BYTES_PER_WRITE):
+            self._post("/write", {"precision": "ns"}, "text/plain; charset=utf-8", body=b"\n".join(lines))
 
     def query(self, influxql: str, **parameters: str | int) -> list[list[Any]]:
         """The rows of every series in the result. Users' text goes in `parameters`, never in the query."""

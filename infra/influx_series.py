@@ -1,12 +1,13 @@
 """The cluster's series store."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, TypeVar
 
 from fedgauge.errors import FormatError
 from fedgauge.infra.influx_client import Influx
 from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, aggregate_point, block, score_point
+from fedgauge.pieces import in_pieces
 from fedgauge.series import (
     SERIES_VERSION,
     AggregateRow,
@@ -22,6 +23,7 @@ from fedgauge.series import (
 T = TypeVar("T")
 Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
 
+_PARTS_PER_READ = 10_000
 # Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
 _ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
 
@@ -36,17 +38,20 @@ class InfluxSeries:
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return self._from_round(RoundRow, "round", {"federation": federation}, first)
 
-    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        return self._select(PartRow, f"{dimension}_total", lambda row: row.key, {"federation": federation})
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
         tags = {"federation": federation}
-        if round is None:
-            return self._select(PartRow, f"{dimension}_total", lambda row: row.key, tags)
-        whole = self._in_block(RoundRow, "round", tags, round, round)
-        if not whole:
-            return []
-        # A round's parts are stamped within its second.
-        second = whole[0].stamp_ns // 10**9 * 10**9
-        within = f'"round" = {round} AND time >= {second} AND time < {second + 10**9}'
-        return self._select(PartRow, dimension, lambda row: row.key, tags, within)
+        wanted = takewhile(lambda row: row.round <= last, self.rounds(federation, first))
+        for rounds in in_pieces(wanted, _sites_in, _PARTS_PER_READ):
+            # A round's parts are stamped within its second.
+            seconds = [row.stamp_ns // 10**9 for row in rounds]
+            within = (
+                f'"round" >= {rounds[0].round} AND "round" <= {rounds[-1].round} '
+                f"AND time >= {min(seconds) * 10**9} AND time < {(max(seconds) + 1) * 10**9}"
+            )
+            yield from self._select(PartRow, dimension, lambda row: (row.round, row.key), tags, within)
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         newest = f"{_ANY_TIME} ORDER BY time DESC LIMIT {int(limit)}"
@@ -118,3 +123,7 @@ class InfluxSeries:
 
 def _matching(tags: dict[str, str]) -> str:
     return " AND ".join(f'"{name}" = ${name}' for name in tags)
+
+
+def _sites_in(row: RoundRow) -> float:
+    return 1 + row.sums.get("client_rounds", 0) + row.sums.get("selected", 0)

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from fedgauge.collectors.transports.transport import Transport
 from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.series import Series
 from fedgauge.settings import Settings
@@ -48,16 +50,17 @@ class Pipeline(Protocol):
     def close(self) -> None: ...
 
 
-def open_pipeline(settings: Settings) -> Pipeline:
-    """The cluster for a kafka:// address. For any other, the data folder."""
+def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pipeline:
+    """The cluster for a kafka:// address. For any other, the data folder. `overrides` go into every score."""
+    profile = load_profile(settings.profile).parametrised(overrides or {})
     if settings.destination != "kafka":
         from fedgauge.infra.embedded import Embedded
 
-        return Embedded(settings)
+        return Embedded(settings, profile)
     require_cluster_extra()
     from fedgauge.infra.cluster import Cluster
 
-    return Cluster(settings)
+    return Cluster(settings, profile)
 
 
 def require_cluster_extra() -> None:

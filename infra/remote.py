@@ -17,8 +17,11 @@ class RemoteScoreboard:
     def federations(self) -> list[dict[str, Any]]:
         return list(self._get("/v1/federations"))
 
-    def report(self, federation: str, overrides: FactSheet | None = None) -> Report:
+    def report(
+        self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
+    ) -> Report:
         assignments = [("set", f"{path}={evidence.value}") for path, evidence in (overrides or {}).items()]
+        assignments += [("between", f"{between[0]},{between[1]}")] if between else []
         return dict(self._get(f"/report?{urlencode(assignments)}", federation))
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:

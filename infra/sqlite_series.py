@@ -50,9 +50,18 @@ class SqliteSeries:
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
 
-    def parts(self, federation: str, dimension: Dimension, round: int | None = None) -> list[PartRow]:
-        query = "SELECT doc FROM parts WHERE federation = ? AND dimension = ? AND round = ? ORDER BY key"
-        return self._rows(PartRow, query, federation, dimension, round or _ALL_ROUNDS)
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        return list(self.round_parts(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS))
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
+        query = (
+            "SELECT round, key, doc FROM parts WHERE federation = ? AND dimension = ? "
+            "AND (round, key) > (?, ?) AND round <= ? ORDER BY round, key LIMIT 2000"
+        )
+        after = (first, "")
+        while page := self.database.query(query, federation, dimension, *after, last):
+            after = page[-1][:2]
+            yield from (decode(PartRow, doc) for _, _, doc in page)
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)

@@ -41,9 +41,9 @@ def caveats(totals: FederationRow, moment: Moment, sites: Sequence[PartRow]) -> 
 
 
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
-    for (pillar, notion, name), reading in scores.readings.items():
+    for key, reading in scores.readings.items():
         if reading.score is None and reading.value is not None:
-            metric = profile.pillars[pillar].notions[notion].metrics[name]
+            metric, name = profile.metrics[key], key[2]
             hint = suggestion(str(reading.value), [*(metric.table or {}), *metric.aliases])
             yield f"{name}: the profile has no entry for {brief(reading.value)}, so there is no evidence.{hint}"
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.metrics import Reading, read_metric
-from fedgauge.scoring.profile import Mean, Profile
+from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
 
 class Score(NamedTuple):
@@ -21,14 +21,14 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Notions are keyed by (pillar, notion), and metrics by (pillar, notion, metric)."""
+    """Notions are keyed by (pillar, notion)."""
 
     trust: Score
     without_sustainability: float | None
     pillars: dict[str, Score]
     notions: dict[tuple[str, str], Score]
-    metrics: dict[tuple[str, str, str], Score]
-    readings: dict[tuple[str, str, str], Reading]
+    metrics: dict[MetricKey, Score]
+    readings: dict[MetricKey, Reading]
 
     @property
     def provisional(self) -> bool:
@@ -36,18 +36,10 @@ class Scores:
 
 
 def score(sheet: FactSheet, profile: Profile) -> Scores:
-    return combine(
-        {
-            (pillar_name, notion_name, name): read_metric(metric, sheet)
-            for pillar_name, pillar in profile.pillars.items()
-            for notion_name, notion in pillar.notions.items()
-            for name, metric in notion.metrics.items()
-        },
-        profile,
-    )
+    return combine({key: read_metric(metric, sheet) for key, metric in profile.metrics.items()}, profile)
 
 
-def combine(readings: Mapping[tuple[str, str, str], Reading], profile: Profile) -> Scores:
+def combine(readings: Mapping[MetricKey, Reading], profile: Profile) -> Scores:
     missing = Score(0.0 if profile.missing == "zero" else None, 0.0, 1.0, 0.0)
     metrics = {
         key: missing if reading.score is None else Score(reading.score, reading.score, reading.score, 1.0)

@@ -1,6 +1,9 @@
 """Filling a FactSheet from a span of rounds."""
 
-from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet
+from fedgauge.facts import Scalar
+from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet, overridden
+from fedgauge.scoring.observed import findings
+from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Moment
 from fedgauge.sums import Sums, mean, source_shares
 
@@ -8,9 +11,21 @@ from fedgauge.sums import Sums, mean, source_shares
 _BYTES_PER_PARAMETER = 4
 
 _DECLARED = {
-    "rounds": "configuration/total_round_num",
+    "overview": "project/overview",
+    "purpose": "project/purpose",
+    "background": "project/background",
+    "provenance": "data/provenance",
+    "preprocessing": "data/preprocessing",
     "clients": "participants/client_num",
     "selection_rate": "participants/sample_client_rate",
+    "selector": "participants/client_selector",
+    "algorithm": "configuration/optimization_algorithm",
+    "model_type": "configuration/training_model",
+    "personalization": "configuration/personalization",
+    "differential_privacy": "configuration/differential_privacy",
+    "dp_epsilon": "configuration/dp_epsilon",
+    "rounds": "configuration/total_round_num",
+    "learning_rate": "configuration/learning_rate",
     "local_steps": "configuration/local_update_steps",
     "model_parameters": "system/avg_model_size",
 }
@@ -21,29 +36,48 @@ def observed_clients(sums: Sums) -> int:
     return round(max(sums.get("new_clients", 0), sums.get("new_selected", 0)))
 
 
-def factsheet(moment: Moment, span: Sums) -> FactSheet:
-    """`span` is the moment's cumulative or window sums. It decides the means; the run's size is the same for both."""
-    sheet = {path: Evidence(moment.facts[name], "declared") for name, path in _DECLARED.items() if name in moment.facts}
+def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
+    """`span` is the moment's cumulative or window sums. It decides the means, and nothing else differs."""
+    facts, whole = moment.facts, moment.cumulative
+    sheet = {path: Evidence(facts[name], "declared") for name, path in _DECLARED.items() if name in facts}
 
-    def observe(path: str, value: float | None, source: str = "measured") -> None:
+    def observe(path: str, value: Scalar | None, source: str = "measured") -> None:
         if value is not None and path not in sheet:
             sheet[path] = Evidence(value, source)
 
+    clients = float(facts.get("clients", observed_clients(whole)))
     observe("configuration/total_round_num", moment.last_round or None)
-    observe("participants/client_num", observed_clients(moment.cumulative) or None)
-    if (engaged := mean(span, "engaged")) and (clients := sheet.get("participants/client_num")):
-        observe("participants/sample_client_rate", min(1.0, engaged / clients.value))
+    observe("participants/client_num", observed_clients(whole) or None)
+    if (engaged := mean(span, "engaged")) and clients:
+        observe("participants/sample_client_rate", min(1.0, engaged / clients))
     observe("configuration/local_update_steps", mean(span, "local_steps"))
     observe("participants/avg_dataset_size", mean(span, "samples"))
+
+    observe("configuration/training_model", facts.get("counted_kind"))
+    observe("configuration/trainable_param_num", facts.get("counted_trainable"))
+    observe("configuration/trainable_param_num", facts.get("model_parameters"), "declared")
+    observe("system/avg_model_size", facts.get("counted_parameters"))
     if update_bytes := mean(span, "update_bytes"):
         observe("system/avg_model_size", update_bytes / _BYTES_PER_PARAMETER, "estimated")
+    for path, found in findings(moment, clients):
+        observe(path, None if isinstance(found, str) else found)
 
+    observe("system/avg_time_minutes", (moment.last_at - moment.first_at) / 60 if moment.last_round else None)
+    for link, load in (("uplink", "upload"), ("downlink", "download")):
+        if sent := whole.get(f"{link}_bytes"):
+            observe(f"system/total_{load}_bytes", sent)
+            observe(f"system/avg_{load}_bytes", sent / clients if clients else None)
     for phase, (path, grams_per_unit) in EMISSION_FIELDS.items():
         if f"{phase}_kwh" in span:
             observe(path, span.get(f"{phase}_g", 0.0) / grams_per_unit, "derived")
     for side, suffix in (("client", "clients"), ("server", "server")):
         sheet |= _site_means(span, side, suffix)
-    return sheet
+    return overridden(sheet, profile.overrides) if profile.values else sheet
+
+
+def reasons(moment: Moment) -> dict[str, str]:
+    """Why a field has no value although its evidence was sent."""
+    return {path: found for path, found in findings(moment, 0) if isinstance(found, str)}
 
 
 def _site_means(span: Sums, side: str, suffix: str) -> FactSheet:

@@ -1,6 +1,5 @@
 """The FactSheet: the raw values that a profile scores, under FederatedTrust's field names."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedgauge.errors import InputError, suggestion
-from fedgauge.text import brief, read_text
+from fedgauge.text import brief, read_json
 
 Kind = Literal["text", "flag", "share", "amount", "bytes", "number"]
 
@@ -57,17 +56,19 @@ _SECTIONS: dict[str, dict[str, Kind]] = {
         "emissions_aggregation": "amount",
         "emissions_communication_uplink": "amount",
         "emissions_communication_downlink": "amount",
-        # These are ours: FederatedTrust has no evaluation phase, and does not tell GPUs from CPUs.
-        "emissions_evaluation": "amount",
-        "gpu_share_clients": "share",
-        "gpu_share_server": "share",
-        "avg_gpu_power_performance_clients": "amount",
-        "avg_gpu_power_performance_server": "amount",
     },
+}
+# FederatedTrust has no evaluation phase, and does not tell GPUs from CPUs.
+OUR_FIELDS: dict[str, Kind] = {
+    "sustainability/emissions_evaluation": "amount",
+    "sustainability/gpu_share_clients": "share",
+    "sustainability/gpu_share_server": "share",
+    "sustainability/avg_gpu_power_performance_clients": "amount",
+    "sustainability/avg_gpu_power_performance_server": "amount",
 }
 FIELDS: dict[str, Kind] = {
     f"{section}/{name}": kind for section, kinds in _SECTIONS.items() for name, kind in kinds.items()
-}
+} | OUR_FIELDS
 
 # Each phase's field and its grams per unit. FederatedTrust writes compute in kg and communication in g.
 EMISSION_FIELDS = {
@@ -144,10 +145,7 @@ def field_path(written: str) -> str:
 
 def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
     """The filled fields, labelled with `source`, and a warning for each field that is not known."""
-    try:
-        document = json.loads(read_text(path), object_pairs_hook=lambda pairs: _unique(pairs, path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}.") from None
+    document = read_json(path)
     if not isinstance(document, dict) or not _SECTIONS.keys() & document.keys():
         raise InputError(f"{path}: not a FactSheet, which has sections such as {', '.join(_SECTIONS)}.")
 
@@ -169,15 +167,6 @@ def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
             if value is not None:
                 sheet[name] = Evidence(value, source)
     return sheet, warnings
-
-
-def _unique(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in merged and merged[name] != value:
-            raise InputError(f"{path}: {name!r} is given twice, with different values. Keep one.")
-        merged[name] = value
-    return merged
 
 
 def parse_assignments(assignments: Iterable[str]) -> FactSheet:

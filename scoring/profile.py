@@ -3,12 +3,12 @@
 import hashlib
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fedgauge.errors import suggestion
-from fedgauge.scoring.factsheet import FIELDS, field_path
+from fedgauge.scoring.factsheet import FIELDS, Evidence, FactSheet, field_path, parse_value
 from fedgauge.scoring.normalisers import name_key
 
 PROFILE_VERSION = 1
@@ -17,6 +17,7 @@ Number = Annotated[float, Field(strict=True)]
 Weight = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
 FieldPath = Annotated[str, AfterValidator(field_path)]
+MetricKey = tuple[str, str, str]  # pillar, notion, metric
 Mean = Literal["arithmetic", "geometric"]
 
 _NEEDS = {"scaled_score": "scale", "ranges": "edges", "score_mapping": "table", "score_ranking": "table"}
@@ -107,6 +108,35 @@ class Profile(_Node):
     metric_weights: Literal["normalised", "as_given"] = "normalised"
     notion_weights: Literal["normalised", "as_given"] = "normalised"
     pillars: Annotated[dict[Identifier, Pillar], Field(min_length=1)]
+    values: dict[FieldPath, Any] = {}
+
+    @field_validator("values")
+    @classmethod
+    def _parsed(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {path: value for path in sorted(values) if (value := parse_value(path, values[path])) is not None}
+
+    @cached_property
+    def overrides(self) -> FactSheet:
+        return {path: Evidence(value, "override") for path, value in self.values.items()}
+
+    @cached_property
+    def metrics(self) -> dict[MetricKey, Metric]:
+        return {
+            (pillar_name, notion_name, name): metric
+            for pillar_name, pillar in self.pillars.items()
+            for notion_name, notion in pillar.notions.items()
+            for name, metric in notion.metrics.items()
+        }
+
+    def parametrised(self, overrides: FactSheet) -> "Profile":
+        """With the user's values built in, and under another name, so that its stored scores stand apart."""
+        if not overrides:
+            return self
+        values = self.values | {path: evidence.value for path, evidence in overrides.items()}
+        fields = dict(self.model_dump(exclude_defaults=True), values=values)
+        return Profile.model_validate(
+            fields | {"name": f"{self.name[:56]}-{Profile.model_validate(fields).version[:6]}"}
+        )
 
     @cached_property
     def version(self) -> str:

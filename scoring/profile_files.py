@@ -1,13 +1,15 @@
 """Loading a profile by name or path, with whatever it extends."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from fedgauge.errors import FormatError, InputError, suggestion
+from fedgauge.scoring.federatedtrust import profile_document
 from fedgauge.scoring.profile import PROFILE_VERSION, Metric, Notion, Pillar, Profile
-from fedgauge.text import brief, describe, read_toml
+from fedgauge.text import brief, describe, read_json, read_toml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))}
 
@@ -52,10 +54,14 @@ def _locate(reference: str, folder: Path) -> Path:
 def _resolved(path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in chain:
         raise InputError(f"{path}: `extends` goes round in a circle.")
-    document = read_toml(path)
+    if path.suffix.lower() == ".json":
+        # FederatedTrust's own file repeats a key, and its prototype takes the last.
+        document = profile_document(read_json(path, last_wins=True), path)
+    else:
+        document = read_toml(path)
     if document.get("format", PROFILE_VERSION) != PROFILE_VERSION:
         raise FormatError(str(path), brief(document["format"]), PROFILE_VERSION)
-    document.setdefault("name", "-".join(path.stem.split()))
+    document.setdefault("name", re.sub(r"[^A-Za-z0-9._-]+", "-", path.stem).strip("._-")[:56] or "custom")
     removals = document.pop("remove", [])
     if "extends" in document:
         base = _resolved(_locate(str(document.pop("extends")), path.parent), (*chain, path.resolve()))

@@ -6,12 +6,14 @@ from typing import Any
 
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score
-from fedgauge.scoring.evidence import factsheet, observed_clients
+from fedgauge.scoring.evidence import factsheet, observed_clients, reasons
+from fedgauge.scoring.explain import improvements, missing
 from fedgauge.scoring.factsheet import EMISSION_FIELDS, FactSheet, overridden
+from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import is_open
-from fedgauge.scoring.timeline import Moment
-from fedgauge.series import FederationRow, PartRow, RoundRow, Site
+from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Moment
+from fedgauge.series import FederationRow, PartRow, Site
 from fedgauge.sums import PHASES, Sums, by_phase, source_shares
 
 Report = dict[str, Any]
@@ -34,6 +36,9 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
         **_scores(scores),
         "energy_kwh": dict.fromkeys((*PHASES, "total")),
         "emissions_g": grams | {"total": sum(stated) if stated else None},
+        "factsheet": factsheet_document(sheet),
+        "missing": missing(sheet, scores, profile, {}),
+        "improvements": improvements(sheet, scores, profile),
         "warnings": [*warnings, *score_caveats(scores, profile)],
     }
 
@@ -48,10 +53,11 @@ def federation_report(
 ) -> Report:
     """`moment` is None for a federation from which nothing valid has arrived."""
     last_at = moment and iso_time(moment.last_at)
-    moment = moment or Moment(RoundRow(totals.federation, 0, 0, 0, True, False, {}, {}, 0), {}, {}, {}, 0, 0, 0)
+    moment = moment or BEFORE_ANY_ROUND
     whole = moment.cumulative
-    scores = score(overridden(factsheet(moment, whole), overrides), profile)
-    window = score(overridden(factsheet(moment, moment.window), overrides), profile)
+    sheet = overridden(factsheet(moment, whole, profile), overrides)
+    scores = score(sheet, profile)
+    window = score(overridden(factsheet(moment, moment.window, profile), overrides), profile)
     heaviest = sorted(sites, key=lambda part: (-by_phase(part.sums, "g")["total"], part.key))
     return {
         **_heading(totals.federation, profile),
@@ -82,6 +88,9 @@ def federation_report(
             "rejected_batches": totals.rejected_batches,
             "ignored_events": totals.ignored_events,
         },
+        "factsheet": factsheet_document(sheet),
+        "missing": missing(sheet, scores, profile, reasons(moment)),
+        "improvements": improvements(sheet, scores, profile, whole, sites),
         "warnings": [*caveats(totals, moment, sites), *score_caveats(scores, profile)],
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedgauge.errors import UnknownFederationError
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.series import FederationRow, ScoreRow, Series
@@ -38,16 +39,24 @@ class Scoreboard:
             for totals, last in self.standings()
         ]
 
-    def report(self, federation: str, overrides: FactSheet | None = None) -> Report:
-        """Computed from the aggregates, so it needs no stored score."""
-        return federation_report(
+    def report(
+        self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
+    ) -> Report:
+        """Computed from the aggregates, so it needs no stored score. `between` adds what moved the score."""
+        series, overrides = self._series, overrides or {}
+        report = federation_report(
             self.totals(federation),
-            self._scorer.latest(federation, self._series),
-            self._series.parts(federation, "site"),
-            self._series.parts(federation, "region"),
+            self._scorer.latest(federation, series),
+            series.parts(federation, "site"),
+            series.parts(federation, "region"),
             self._profile,
-            overrides or {},
+            overrides,
         )
+        if between is not None:
+            report["moved"] = movement(
+                series, federation, between, self._profile, self._scorer.window_rounds, overrides
+            )
+        return report
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
         self.totals(federation)

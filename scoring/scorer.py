@@ -97,7 +97,7 @@ def score_row(moment: Moment, profile: Profile, window_rounds: int, *, is_last: 
 
 
 def _span_score(moment: Moment, span: Sums, profile: Profile) -> SpanScore:
-    scores = score(factsheet(moment, span), profile)
+    scores = score(factsheet(moment, span, profile), profile)
     return SpanScore(
         rounds=round(span.get("rounds", 0)),
         trust_score=scores.trust.value,

@@ -1,14 +1,32 @@
 """Rolling figures: each round with everything before it (cumulative), and with the last few (window)."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fedgauge.series import RoundRow, Scalar, Series
+from fedgauge.facts import Scalar, standing
+from fedgauge.series import RoundRow, Series
 from fedgauge.sums import Sums, added
 
 # A late event this many rounds back is handled from memory. An older one reads the series from its start.
 _REVISABLE_ROUNDS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class ClassTally:
+    """Samples per class, shared by the moments in which they do not change."""
+
+    counts: dict[str, int]
+    total: int
+    squares: int
+
+    def after(self, change: dict[str, int]) -> "ClassTally":
+        if not change:
+            return self
+        counts = {name: self.counts.get(name, 0) + change.get(name, 0) for name in self.counts | change}
+        counts = {name: count for name, count in counts.items() if count}
+        return ClassTally(counts, sum(counts.values()), sum(count**2 for count in counts.values()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +37,15 @@ class Moment:
     cumulative: Sums
     window: Sums
     facts: dict[str, Scalar]
+    classes: ClassTally | None
     first_at: float
     last_at: float
     last_round: int  # the highest round with any work in it, which may be below `row.round`
+
+
+BEFORE_ANY_ROUND = Moment(
+    RoundRow("", 0, 0, 0, True, False, {}, {}, {}, 0), {}, {}, {}, ClassTally({}, 0, 0), math.inf, -math.inf, 0
+)
 
 
 @dataclass(slots=True)
@@ -76,13 +100,14 @@ class Timeline:
             in_window.append(moment.row.sums)
         window = added(reversed(in_window))
         worked = row.round if "rounds" in row.sums else 0
-        if (last := self.latest) is None:
-            return Moment(row, row.sums, window, row.facts, row.first_at, row.last_at, worked)
+        last = self.latest or BEFORE_ANY_ROUND
+        stated = {name: standing(name, last.facts.get(name, value), value) for name, value in row.facts.items()}
         return Moment(
             row,
             added((last.cumulative, row.sums)),
             window,
-            last.facts | row.facts if row.facts else last.facts,
+            last.facts | stated if stated else last.facts,
+            last.classes.after(row.classes) if last.classes and row.classes is not None else None,
             min(last.first_at, row.first_at),
             max(last.last_at, row.last_at),
             worked or last.last_round,

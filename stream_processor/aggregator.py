@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from fedgauge.errors import FormatError
 from fedgauge.events import (
     Batch,
-    Config,
+    Dataset,
     Energy,
+    Evaluation,
     Event,
     Finish,
     Grid,
@@ -20,10 +21,10 @@ from fedgauge.events import (
     UnknownEvent,
 )
 from fedgauge.series import AggregateRow, RejectedRow
+from fedgauge.stream_processor.evidence import record_evidence, record_selection
 from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, difference
 from fedgauge.stream_processor.pricing import InForce
 from fedgauge.stream_processor.records import (
-    Fact,
     FederationState,
     RegionState,
     RoundState,
@@ -131,11 +132,12 @@ class Aggregator:
                         self._touch("client", node, round).work.failed = True
                 case Finish():
                     round.finished = True
-                case Config():
+                case _:
+                    if isinstance(event, Dataset | Evaluation) and batch.role != "server":
+                        # A client that is never selected is still one of the federation's.
+                        self._join(self._known(batch, event, round).site, round, "new_clients")
                     order = (event.at.timestamp(), batch.stream, batch.seq, position)
-                    for name, value in event.model_dump(exclude={"type", "at", "round"}, exclude_none=True).items():
-                        if name not in round.facts or order > round.facts[name].order:
-                            round.facts[name] = Fact(value, order)
+                    record_evidence(self._state, batch, event, round, order)
 
     def _round(self, event: Event) -> RoundState:
         at = event.at.timestamp()
@@ -145,12 +147,16 @@ class Aggregator:
 
     def _own(self, batch: Batch, event: Event, round: RoundState) -> SiteRound:
         """The sender's own work in a round."""
+        work = self._known(batch, event, round).work
+        work.reported = round.active = True
+        return work
+
+    def _known(self, batch: Batch, event: Event, round: RoundState) -> _Touched:
         touched = self._touch(batch.role, batch.node, round)
-        touched.work.reported = round.active = True
         if batch.name is not None:
             name = (event.at.timestamp(), batch.name)
             touched.site.name = max(name, touched.site.name or name)
-        return touched.work
+        return touched
 
     def _touch(self, role: Role, node: str, round: RoundState) -> _Touched:
         site_id = site_key(role, node)
@@ -198,8 +204,9 @@ class Aggregator:
         site.follow(work)
         if work.role != "server" and work.reported:
             self._join(site, touched.round, "new_clients")
-        if work.selected:
+        if "selected" in change:
             self._join(site, touched.round, "new_selected")
+            record_selection(self._state, site_key(site.role, site.node), touched.round)
 
     def _join(self, site: SiteState, round: RoundState, key: str) -> None:
         """Count a site in its first round only, which makes the number of distinct sites a plain sum."""

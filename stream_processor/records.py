@@ -1,10 +1,12 @@
 """The state kept for a federation, a round, a site and a region, and the row that each becomes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fedgauge.events import Role
-from fedgauge.series import FederationRow, PartRow, RoundRow, Scalar, Site, UsedProcessor
-from fedgauge.stream_processor.exact import ONE, ExactSums, add, rounded
+from fedgauge.events import MAX_CLASSES, Role
+from fedgauge.facts import ROUND_MEANS, Scalar, standing
+from fedgauge.series import FederationRow, PartRow, RoundRow, Site, UsedProcessor
+from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, rounded
 from fedgauge.stream_processor.site_round import SiteRound
 from fedgauge.stream_processor.state import STATE_VERSION
 
@@ -39,12 +41,8 @@ def stamp(second: int, serial: int) -> int:
     return second * 10**9 + serial % 10**9
 
 
-@dataclass(frozen=True, slots=True)
-class Fact:
-    """A declared value. Of two in one round, the later by (time, stream, seq, position) stands."""
-
-    value: Scalar
-    order: tuple[float, str, int, int]
+# Of two statements in one round, the later by (time, stream, seq, position) stands.
+Order = tuple[float, str, int, int]
 
 
 @dataclass(slots=True)
@@ -57,7 +55,19 @@ class RoundState:
     ended: bool = False
     finished: bool = False
     sums: ExactSums = field(default_factory=dict)
-    facts: dict[str, Fact] = field(default_factory=dict)
+    facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
+    classes: dict[str, int] | None = field(default_factory=dict)
+
+    def state(self, name: str, value: Scalar | None, order: Order) -> None:
+        if value is not None:
+            (_, older), (latest, newer) = sorted((self.facts.get(name, (order, value)), (order, value)))
+            self.facts[name] = (latest, standing(name, older, newer))
+
+    def count_classes(self, change: Mapping[str, int]) -> None:
+        if self.classes is not None:
+            add_all(self.classes, change)
+            if len(self.classes) > MAX_CLASSES:
+                self.classes = None
 
     def row(self, federation: str) -> RoundRow:
         sums = dict(self.sums)
@@ -67,6 +77,9 @@ class RoundState:
         add(sums, "dropouts", max(sums.get("failed", 0), silent))
         if engaged := sums.get("selected") or sums.get("trained"):
             sums |= {"engaged.sum": engaged, "engaged.n": ONE}
+        facts = {name: value for name, (_, value) in self.facts.items()}
+        # A mean stands until a later round has another, and replaces the reason why a probe failed.
+        facts |= {name: sums.get(f"{name}.sum", 0) / sums[f"{name}.n"] for name in ROUND_MEANS if f"{name}.n" in sums}
         return RoundRow(
             federation,
             self.round,
@@ -75,7 +88,8 @@ class RoundState:
             self.ended,
             self.finished,
             rounded(sums),
-            {name: self.facts[name].value for name in sorted(self.facts)},
+            dict(sorted(facts.items())),
+            None if self.classes is None else dict(sorted(self.classes.items())),
             stamp(self.second, self.round),
         )
 

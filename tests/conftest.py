@@ -1,7 +1,6 @@
 import os
 import shutil
 import uuid
-from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,7 +9,7 @@ from fedgauge.collectors import notices
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.errors import SettingsError
 from fedgauge.infra.stack.local import LocalStack
-from support.environment import ROOT, unavailable
+from support.environment import ROOT, module, unavailable
 
 pytest.register_assert_rewrite("support.thesis")
 
@@ -52,8 +51,7 @@ def federation():
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """Real Kafka and InfluxDB on loopback."""
-    if not find_spec("quixstreams"):
-        unavailable("To enable this test: pip install '.[cluster]'")
+    module("quixstreams", "pip install '.[cluster]'")
     servers = LocalStack(tmp_path_factory.mktemp("servers"))
     try:
         servers.up(print)

@@ -40,6 +40,9 @@ def demo(
         typer.Option("--cluster", help="Go through Kafka and InfluxDB: the configured ones, or a local stack."),
     ] = False,
     federation: Annotated[str | None, typer.Option(help="Its name. By default demo, then demo-2, and so on.")] = None,
+    probes: Annotated[
+        bool, typer.Option(help="Measure robustness and feature importance. It takes some seconds.")
+    ] = True,
     as_json: AsJson = False,
 ) -> None:
     """Train a real federation on handwritten digits, and score it live."""
@@ -55,12 +58,13 @@ def demo(
         board, settled = running.enter_context(_pipeline(settings))
         name = _unused_name(board, federation)
         movers = sum(site.moves_to is not None for site in plan.sites(clients))
+        probing = f"Round {plan.probing_round(rounds)} pauses to probe the model. " if probes else ""
         say(
             f"FedAvg on handwritten digits: {counted(clients, 'client')}, {counted(rounds, 'round')}. Places and "
-            f"hardware are declared.\nIn round {plan.moving_round(rounds)}, {movers} of them move to dirty grids.\n"
+            f"hardware are declared.\n{probing}In round {plan.moving_round(rounds)}, {movers} move to dirty grids.\n"
         )
         pace = min(0.5, _WATCHED_SECONDS / rounds) if console.is_terminal and not as_json else 0
-        arguments = map(str, (name, rounds, clients, pace))
+        arguments = map(str, (name, rounds, clients, pace, probes))
         trainer = running.enter_context(_child(settings, "fedgauge.cli.demo.training", *arguments))
         follow(board, name, console, _ends(trainer, settled))
         accuracy = float(trainer.communicate()[0])

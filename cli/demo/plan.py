@@ -4,16 +4,24 @@ from dataclasses import dataclass
 
 MAX_CLIENTS = 100
 
+DESCRIPTION = {
+    "overview": "The fedgauge demo: a small neural network that reads handwritten digits, trained by FedAvg.",
+    "purpose": "To show a federation's emissions and trust score while it runs.",
+    "background": "Every site runs on one machine. Their places and processors are declared.",
+    "provenance": "scikit-learn's copy of the UCI Optical Recognition of Handwritten Digits data.",
+    "preprocessing": "Pixel values divided by 16.",
+}
+
 SERVER_PLACE, SERVER_CPU = "CH", "Intel Core i7-8650U"
 
-# Country, processor, and for every second one the country that it moves to.
+# Country, processor, and the country that it moves to, if it does.
 _SITES = (
     ("CH", "Intel Core i7-1250U", "ZA"),
-    ("SE", "Intel Core i5-1335U", None),
+    ("SE", "Intel Core i5-1335U", "IN"),
     ("FR", "Intel Core i7-8650U", "IN"),
     ("NO", "Intel Core i7-1250U", None),
     ("FI", "Intel Core i5-1335U", "PL"),
-    ("AT", "Intel Core i7-8650U", None),
+    ("AT", "Intel Core i7-8650U", "ZA"),
     ("BR", "Intel Core i7-6800K", "ZA"),
     ("ES", "Intel Core i5-1335U", None),
 )
@@ -33,3 +41,8 @@ def sites(count: int) -> list[Site]:
 
 def moving_round(rounds: int) -> int:
     return rounds // 2 + 1
+
+
+def probing_round(rounds: int) -> int:
+    """The last one before the move, so that the move alone shows in the rounds after it."""
+    return max(1, rounds // 2)

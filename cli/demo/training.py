@@ -81,6 +81,16 @@ def train_locally(client: Client, model: Any, message: bytes, round: int) -> byt
     return update
 
 
+def evaluate(client: Client, model: Any, round: int) -> int:
+    """Returns the number of held-out samples that the model gets right."""
+    with client.collector.evaluation(round=round):
+        chances = model.predict_proba(client.x_test)
+        right = chances.argmax(axis=1) == client.y_test
+        loss = -np.log(chances[np.arange(len(chances)), client.y_test]).mean()
+    client.collector.evaluated(round, accuracy=right.mean(), loss=loss)
+    return int(right.sum())
+
+
 def run_round(server: Collector, selected: list[Client], model: Any, message: bytes, round: int) -> bytes:
     server.start_round(round, selected=[client.site.name for client in selected])
     server.sent(round=round, bytes=len(message) * len(selected))
@@ -91,7 +101,7 @@ def run_round(server: Collector, selected: list[Client], model: Any, message: by
         return pack([np.average(layer, axis=0, weights=sizes) for layer in layers])
 
 
-def train(federation: str, rounds: int, client_count: int, pace_seconds: float) -> float:
+def train(federation: str, rounds: int, client_count: int, pace_seconds: float, probes: bool) -> float:
     """Returns the final model's accuracy on the clients' held-out data."""
     random = np.random.default_rng(0)
     images, labels = load_digits(return_X_y=True)
@@ -117,8 +127,16 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float) 
             clients=client_count,
             selection_rate=per_round / client_count,
             local_steps=_LOCAL_EPOCHS,
-            model_parameters=sum(layer.size for layer in unpack(message)),
+            selector="uniform",
+            algorithm="FedAvg",
+            learning_rate=_LEARNING_RATE,
+            personalization=False,
+            differential_privacy=False,
         )
+        server.describe(**plan.DESCRIPTION)
+        server.model(model)
+        for client in clients:
+            client.collector.dataset(client.y)
         server.flush(60)  # connecting is not part of any client's work
 
         for round in range(1, rounds + 1):
@@ -128,10 +146,9 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float) 
             selected = [clients[index] for index in random.choice(client_count, per_round, replace=False)]
             message = run_round(server, selected, model, message, round)
             load(model, message)
-            correct = 0
-            for client in clients:
-                with client.collector.evaluation(round=round):
-                    correct += int((model.predict(client.x_test) == client.y_test).sum())
+            correct = sum(evaluate(client, model, round) for client in clients)
+            if probes and round == plan.probing_round(rounds):
+                clients[0].collector.probe(round, model, clients[0].x)
             server.end_round(round)
             time.sleep(pace_seconds)
     if not server.flush(60):
@@ -140,4 +157,4 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float) 
 
 
 if __name__ == "__main__":
-    print(train(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4])))
+    print(train(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]), sys.argv[5] == "True"))

@@ -3,15 +3,17 @@ import json
 import psutil
 
 from support.deployment import stores
-from support.environment import eventually, run, run_json, service
+from support.environment import PROBES_HOW, eventually, module, run, run_json, service
 
 
-def test_the_demo_trains_a_model_and_its_window_score_falls():
+def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
+    module("art", PROBES_HOW)
     result = run("demo", "--json", "--rounds", 24, "--clients", 4)
     report = json.loads(result.stdout)
 
     assert float(result.stderr.split("The model gets ")[1].split("%")[0]) > 85
     assert (report["rounds"], report["clients"], report["finished"], report["warnings"]) == (24, 4, True, [])
+    assert (report["coverage"], report["provisional"], report["missing"]) == (1, False, [])
     assert min(report["energy_kwh"].values()) > 0
     assert report["bytes"]["uplink"] == report["bytes"]["downlink"] > 24 * 3 * 2410 * 4
     assert {(site["place_source"], site["hardware_source"]) for site in report["sites"]} == {("declared", "declared")}
@@ -23,12 +25,12 @@ def test_the_demo_trains_a_model_and_its_window_score_falls():
 
 def test_a_second_demo_is_a_federation_of_its_own():
     for _ in range(2):
-        assert "Trust score" in run("demo", "--rounds", 1, "--clients", 1).stdout
+        assert "Trust score" in run("demo", "--rounds", 1, "--clients", 1, "--no-probes").stdout
     assert [(row["federation"], row["rounds"]) for row in run_json("list")] == [("demo", 1), ("demo-2", 1)]
 
 
 def test_the_demos_events_give_the_same_report_embedded_and_on_the_cluster(cluster_env, tmp_path):
-    embedded = run_json("demo", "--rounds", 12)
+    embedded = run_json("demo", "--rounds", 12, "--no-probes")
     run("export", "demo", "-o", "demo.jsonl")
 
     env = cluster_env()
@@ -39,7 +41,7 @@ def test_the_demos_events_give_the_same_report_embedded_and_on_the_cluster(clust
 
 
 def test_the_cluster_demo_starts_its_servers_and_leaves_none_running(stack, data_dir):
-    report = run_json("demo", "--cluster", "--rounds", 4)
+    report = run_json("demo", "--cluster", "--rounds", 4, "--no-probes")
 
     assert (report["rounds"], report["finished"], report["warnings"]) == (4, True, [])
     assert not (data_dir / "log.db").exists()

@@ -4,7 +4,6 @@ import random
 import socket
 import threading
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +12,11 @@ import pytest
 from fedgauge import Collector, SettingsError
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.spool import Spool
-from fedgauge.collectors.transports.folder import FolderLog
 from support.environment import eventually, free_port, python, run_json
-from support.memory import Memory, metrics
+from support.logged import events, logged, report
+from support.memory import metrics
 
 KEY = "a key that every site has"
-
-
-def logged(data_dir):
-    with closing(FolderLog(data_dir)) as log:
-        return [payload for _, _, payload in log.after(0, 10**6)]
-
-
-def events(data_dir, kind):
-    return [event for batch in logged(data_dir) for event in json.loads(batch)["events"] if event["type"] == kind]
-
-
-def report(data_dir):
-    return Memory().feed(logged(data_dir)).report()
 
 
 def work(seconds=0.02):
@@ -154,6 +140,11 @@ def test_no_argument_makes_a_method_raise(data_dir, bad):
         server.start_round(bad, selected=bad)
         server.end_round(bad, failed=bad)
         server.move(bad, g_per_kwh=bad)
+        server.describe(overview=bad)
+        server.model(bad)
+        server.dataset(bad, round=bad)
+        server.evaluated(bad, accuracy=bad, loss=bad)
+        server.probe(bad, bad, bad)
         server.flush(bad)
 
     assert ran

@@ -1,11 +1,12 @@
 import copy
+import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgauge.events import Batch, Invalid, parse_batch
-from support.batches import Run, energy, payload
+from support.batches import Run, energy, event, payload
 from support.memory import Memory
 
 
@@ -58,8 +59,18 @@ _values = st.recursive(
 @given(st.data())
 def test_whatever_passes_validation_can_be_aggregated_and_scored(data):
     batch = copy.deepcopy(Run().round(1)[0])
+    batch["events"] += [
+        event("config", 1, rounds=5, clients=3, dp_epsilon=2.0, differential_privacy=True, algorithm="FedAvg"),
+        event("model", 1, kind="CNN", parameters=9, trainable=9),
+        event("dataset", 1, counts={"a": 1, "b": 0}, key_id="k"),
+        event("evaluation", 1, accuracy=0.5, loss=1.0),
+        event("probe", 1, probe="clever", value=1.0, reason=None),
+        event("round_start", 1, selected=["a"]),
+    ]
     target = data.draw(st.sampled_from([batch, *batch["events"]]))
     target[data.draw(st.sampled_from(sorted(target)))] = data.draw(_values)
 
     memory = Memory().feed([batch])
     assert len(memory.rejected(1)) == (0 if isinstance(parse_batch(payload(batch)), Batch) else 1)
+    for row in memory.federations():
+        json.dumps(memory.report(row.federation), allow_nan=False)

@@ -37,8 +37,10 @@ def test_disordered_delivery_stores_exactly_the_rows_of_an_orderly_one(deploymen
     assert list(series.rounds(federation)) == list(expected.rounds(federation))
     assert list(series.scores(federation, "default")) == list(expected.scores(federation))
     for dimension in ("site", "region"):
-        for number in (None, *recompute.rounds_of(batches)):
-            assert series.parts(federation, dimension, number) == expected.parts(federation, dimension, number)
+        assert series.parts(federation, dimension) == expected.parts(federation, dimension)
+        for span in ((1, 99), (3, 7)):
+            stored, wanted = (list(one.round_parts(federation, dimension, *span)) for one in (series, expected))
+            assert stored == wanted
     report = deployment.get(federation, "report")
     assert report == expected.report(federation)
     assert report["emissions_g"] == pytest.approx(recompute.amounts(batches, range(99), "g"), rel=1e-12)
@@ -104,7 +106,7 @@ def test_more_sites_than_can_be_tagged_are_all_kept(deployment, federation):
     deployment.feed(run.round(1, clients=1100))
 
     expected = Memory().feed(run.batches)
-    assert deployment.series.parts(federation, "site", 1) == expected.parts(federation, "site", 1)
+    assert list(deployment.series.round_parts(federation, "site", 1, 1)) == expected.parts(federation, "site", 1)
     assert deployment.get(federation, "report")["site_count"] == 1101
 
 

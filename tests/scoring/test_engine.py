@@ -96,7 +96,7 @@ def test_a_value_that_the_user_sets_wins_and_says_so():
 def test_zero_and_false_are_values():
     found = metrics(report(test_acc_avg=0, differential_privacy=False, avg_carbon_intensity_server=0))
     assert [found[name]["score"] for name in ("performance", "differential_privacy", "carbon_intensity_server")] == [
-        pytest.approx(1 / 4),  # accountability's metric of the same name comes later
+        0,
         0,
         1,
     ]

@@ -36,7 +36,8 @@ def test_values_are_read_as_they_really_occur(path, raw, expected):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_may_have_blanks_nan_and_missing_sections(encoding):
-    text = '{\r\n"participants": {"client_num": 10e6, "client_selector": ""}, "data": null, "fairness": {"selection_cv": NaN}}'
+    text = '{\r\n"participants": {"client_num": 10e6, "client_selector": ""}, "data": null,'
+    text += ' "fairness": {"selection_cv": NaN}}'
     assert read(text, encoding) == ({"participants/client_num": 1e7}, [])
 
 

@@ -11,7 +11,7 @@ from fedgauge.scoring.timeline import Timeline
 from fedgauge.sums import added, by_phase
 from support import recompute
 from support.batches import Run
-from support.memory import Memory
+from support.memory import DEFAULT, Memory
 from support.random_runs import disordered, random_run
 
 seeded = st.integers(0, 2**32).map(Random)
@@ -56,9 +56,22 @@ def test_every_round_and_window_equals_the_recomputation(random):
                 "participants/avg_dataset_size": recompute.mean_samples(batches, rounds),
                 "participants/client_num": recompute.clients(batches, so_far) or None,
             }
-            sheet = factsheet(moment, span)
+            sheet = factsheet(moment, span, DEFAULT)
             found = {path: sheet[path].value for path in expected if path in sheet}
             assert found == close({path: value for path, value in expected.items() if value is not None})
+
+
+@given(seeded)
+def test_fairness_and_privacy_after_every_round_equal_the_recomputation(random):
+    batches = random_run(random)
+    memory = Memory().feed_in_pieces(random, disordered(random, batches))
+
+    for moment in Timeline(memory, "mnist", 10).replay():
+        expected = recompute.evidence(batches, range(moment.row.round + 1))
+        sheet = factsheet(moment, moment.window, DEFAULT)
+        found = {path: sheet[path].value for path in expected if path in sheet}
+        known = {path: value for path, value in expected.items() if value is not None}
+        assert found == pytest.approx(known, rel=1e-9, abs=1e-9)
 
 
 @given(seeded)

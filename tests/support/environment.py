@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -16,6 +17,8 @@ from urllib.request import Request, urlopen
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PROBES_HOW = "pip install '.[probes]'"
+TORCH_HOW = "make test TORCH=1 (a download of several GB)"
 FEDGAUGE = [sys.executable, "-P", "-m", "fedgauge.cli"]
 
 
@@ -28,6 +31,10 @@ def unavailable(reason):
 
 def program(name, how):
     return shutil.which(name) or unavailable(f"`{name}` is not on PATH. To enable this test: {how}")
+
+
+def module(name, how):
+    return find_spec(name) or unavailable(f"{name} is not installed. To enable this test: {how}")
 
 
 def reference(relative):

@@ -62,6 +62,10 @@ class Memory:
         rows = (row for key, row in self.rows[PartRow].items() if key[:3] == (federation, dimension, round))
         return sorted(rows, key=lambda row: row.key)
 
+    def round_parts(self, federation, dimension, first, last):
+        numbers = (row.round for row in self.rounds(federation, first) if row.round <= last)
+        return (part for number in numbers for part in self.parts(federation, dimension, number))
+
     def rejected(self, limit):
         return list(self.rows[RejectedRow].values())[:limit]
 
@@ -76,10 +80,10 @@ class Memory:
 
 
 def metrics(report):
-    """Every metric of a report, by name."""
+    """Every metric of a report, by name. `performance` is robustness's, and not accountability's."""
     return {
         name: metric
-        for pillar in report["pillars"].values()
+        for pillar in reversed(report["pillars"].values())
         for notion in pillar["notions"].values()
         for name, metric in notion["metrics"].items()
     }

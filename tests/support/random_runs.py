@@ -24,11 +24,22 @@ def random_run(random, federation="mnist", most_rounds=14):
         for node in [*selected, "server"]:
             for piece in range(random.randint(0, 3)):
                 _work(run, random, node, number, piece)
+        for node in clients:
+            _evidence(run, random, node, number)
         if announced and random.random() < 0.8:
             run.add("server", event("round_end", number, 50, failed=[n for n in selected if random.random() < 0.15]))
     if not run.batches:
         run.round(1)
     return run.batches
+
+
+def _evidence(run, random, node, number):
+    for second in range(random.choice([0, 0, 1, 2])):
+        accuracy = random.choice([0.0, 1.0, random.random()])
+        run.add(node, event("evaluation", number, second, accuracy=accuracy, loss=10 ** random.uniform(-2, 12)))
+    if random.random() < 0.2:
+        counts = {name: random.randint(1, 500) for name in random.sample("abcdef", random.randint(2, 6))}
+        run.add(node, event("dataset", number, counts=counts, key_id="shared"))
 
 
 def _work(run, random, node, number, piece):

@@ -3,9 +3,9 @@
 It handles batches with at most one grid and one hardware event, each about one round.
 """
 
-from collections import defaultdict
-from math import fsum
-from statistics import fmean
+from collections import Counter, defaultdict
+from math import fsum, log
+from statistics import fmean, pstdev
 
 PHASES = ("training", "aggregation", "evaluation", "uplink", "downlink")
 MARKS = {"Intel(R) Core(TM) i7-8650U CPU @ 1.90GHz": 423.89, "AMD FX-9590": 30.76}
@@ -78,8 +78,41 @@ def attendance(batches, round):
 
 def clients(batches, rounds):
     heard = {use["node"] for use in _uses(batches, rounds) if use["role"] == "client"}
+    heard |= {batch["node"] for kind in ("evaluation", "dataset") for batch, _ in _events(batches, kind, rounds)}
     selected = {node for _, event in _events(batches, "round_start", rounds) for node in event["selected"]}
     return max(len(heard), len(selected))
+
+
+def _variation(values):
+    return min(1, pstdev(values) / fmean(values)) if any(values) else None
+
+
+def _latest(batches, kind, rounds):
+    in_order = sorted(_events(batches, kind, rounds), key=lambda pair: (pair[1]["round"], pair[1]["at"]))
+    return list({batch["node"]: event for batch, event in in_order}.values())
+
+
+def evidence(batches, rounds):
+    """The FactSheet fields that describe the federation after the last of `rounds`."""
+    times = Counter(node for _, event in _events(batches, "round_start", rounds) for node in event["selected"])
+    accuracies = [event["accuracy"] for event in _latest(batches, "evaluation", rounds)]
+    losses = [(event["round"], event["loss"]) for _, event in _events(batches, "evaluation", rounds)]
+    datasets = [Counter(event["counts"]) for event in _latest(batches, "dataset", rounds)]
+    fields = {
+        "fairness/selection_cv": _variation([*times.values(), *[0] * (clients(batches, rounds) - len(times))]),
+        "performance/test_acc_avg": fmean(accuracies) if accuracies else None,
+        "performance/test_loss_avg": fmean(v for r, v in losses if r == max(losses)[0]) if losses else None,
+        "fairness/test_acc_cv": _variation(accuracies) if len(accuracies) > 1 else None,
+        "fairness/class_imbalance": None,
+        "data/avg_entropy": None,
+    }
+    if datasets:
+        samples = sum(datasets, Counter())
+        classes = max(len(samples), *(len(event["counts"]) for _, event in _events(batches, "dataset", rounds)))
+        shares = [[count / own.total() for count in own.values()] for own in datasets]
+        fields["fairness/class_imbalance"] = _variation([*samples.values(), *[0] * (classes - len(samples))])
+        fields["data/avg_entropy"] = fmean(-fsum(p * log(p) for p in own) / log(classes) for own in shares)
+    return fields
 
 
 def rounds_of(batches):

@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgauge.cli.console import say, show
+from fedgauge.dashboards.report_view import report_view
+from fedgauge.scoring.factsheet import FactSheet, parse_assignments, read_factsheet
+from fedgauge.scoring.federatedtrust import results_document
+from fedgauge.scoring.report import Report
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    factsheet = "factsheet"
+    federatedtrust = "federatedtrust"
+
+
+Federation = Annotated[str, typer.Argument(help="The federation's name, as `fedgauge list` shows it.")]
+ProfileOption = Annotated[
+    str | None, typer.Option("--profile", help="default, thesis, thesis-v0.1, or the path of your own.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PATH=VALUE", help="Replace a FactSheet value, such as participants/client_num=100."),
+]
+FactSheetOption = Annotated[
+    Path | None, typer.Option("--factsheet", help="A partly filled FactSheet, whose values replace the observed ones.")
+]
+FormatOption = Annotated[
+    Format, typer.Option("--format", help="factsheet and federatedtrust are FederatedTrust's FactSheet and results.")
+]
+
+
+def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> FactSheet:
+    sheet, warnings = read_factsheet(factsheet, "override") if factsheet else ({}, [])
+    for warning in warnings:
+        say(warning)
+    return sheet | parse_assignments(assignments or [])
+
+
+def show_report(report: Report, form: Format, as_json: bool) -> None:
+    if form in (Format.text, Format.json):
+        show(report, report_view, as_json or form == Format.json)
+        return
+    # These formats have no room for warnings.
+    for warning in report["warnings"]:
+        say(warning)
+    show(report["factsheet"] if form == Format.factsheet else results_document(report), str, as_json=True)

@@ -1,0 +1,107 @@
+"""Turning what training code passes into plain values. Nothing else of it can leave the machine."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fedgauge.collectors.notices import warn_once
+from fedgauge.events import MAX_CLASSES, MAX_TEXT_CHARS
+
+Fields = dict[str, Any]
+
+_LARGEST = 10**15
+
+
+def number(value: Any) -> int | float | None:
+    """A numpy or torch scalar as a plain number, and anything else as None."""
+    try:
+        plain = float(value.item() if hasattr(value, "item") else value)
+    except Exception:
+        return None
+    if not math.isfinite(plain):
+        return None
+    return int(plain) if plain.is_integer() else plain
+
+
+def counts(**values: Any) -> Fields:
+    return _usable(values, _between(0, _LARGEST, whole=True), "a whole number, 0 or more")
+
+
+def positive_counts(**values: Any) -> Fields:
+    return _usable(values, _between(1, _LARGEST, whole=True), "a whole number, 1 or more")
+
+
+def amounts(**values: Any) -> Fields:
+    return _usable(values, _between(0, _LARGEST), "a number, 0 or more")
+
+
+def numbers(**values: Any) -> Fields:
+    return _usable(values, _between(-_LARGEST, _LARGEST), "a finite number")
+
+
+def shares(**values: Any) -> Fields:
+    return _usable(values, _between(0, 1), "a share from 0 to 1")
+
+
+def flags(**values: Any) -> Fields:
+    return _usable(values, lambda value: {0: False, 1: True}.get(number(value)), "True or False")  # type: ignore[arg-type]
+
+
+def texts(**values: Any) -> Fields:
+    def text(value: Any) -> str | None:
+        return (
+            value.encode(errors="replace").decode().strip()[:MAX_TEXT_CHARS] or None if isinstance(value, str) else None
+        )
+
+    return _usable(values, text, "text")
+
+
+def _between(low: float, high: float, *, whole: bool = False) -> Callable[[Any], float | None]:
+    def convert(value: Any) -> float | None:
+        plain = number(value)
+        return plain if plain is not None and low <= plain <= high and (isinstance(plain, int) or not whole) else None
+
+    return convert
+
+
+def _usable(values: Fields, convert: Callable[[Any], object], rule: str) -> Fields:
+    """One bad optional value must not take the rest of its event down with it."""
+    usable = {}
+    for name, value in values.items():
+        if value is not None and (plain := convert(value)) is not None:
+            usable[name] = plain
+        elif value is not None:
+            warn_once(name, f"{name} must be {rule}, and was left out.")
+    return usable
+
+
+def class_counts(labels: Any) -> dict[str, int]:
+    """Samples per class, from one label per sample or from a mapping. 3, 3.0 and "3" are one class."""
+    found: Counter[str] = Counter()
+    if isinstance(labels, Mapping):
+        for label, count in labels.items():
+            if not isinstance(plain := number(count), int) or plain < 0:
+                raise ValueError("a mapping must give each class a whole number of samples")
+            found[_class_name(label)] += plain
+    elif isinstance(labels, str) or iter(labels) is labels:
+        # Reading an iterator would leave the training code an empty one.
+        raise TypeError("labels must be a list, an array or a mapping")
+    else:
+        found.update(map(_class_name, labels.tolist() if hasattr(labels, "tolist") else labels))
+    if not 1 <= len(found) <= MAX_CLASSES:
+        raise ValueError(f"there must be from 1 to {MAX_CLASSES:,} classes")
+    return found
+
+
+def _class_name(label: Any) -> str:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, list | tuple):
+        if len(label) == 1:
+            return _class_name(label[0])
+        if label.count(1) != 1 or label.count(0) != len(label) - 1:
+            raise ValueError("each sample needs one label, or a one-hot row")
+        return str(label.index(1))
+    if isinstance(label, float) and not label.is_integer():
+        raise ValueError("labels must be classes, not measurements or NaN")
+    return str(int(label) if isinstance(label, bool | float) else label)

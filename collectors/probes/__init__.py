@@ -1,0 +1,1 @@
+"""Measurements that run beside the model and send one number. They need the `probes` extra."""

@@ -1,0 +1,33 @@
+"""The probes' process: reads a job from its parent, and prints a value, a reason and details for each probe."""
+
+import json
+import math
+import os
+import pickle
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from fedgauge.collectors.probes.measures import clever, feature_importance
+from fedgauge.collectors.probes.run import ProbeError, reason_for
+from fedgauge.collectors.probes.subject import Array, Subject, load_subject
+
+
+def _outcome(measure: Callable[[Subject, Array], float], library: str, model: bytes, rows: Array) -> object:
+    np.random.seed(0)
+    try:
+        value = measure(load_subject(library, model), rows)
+        if not math.isfinite(value) or value < 0:
+            raise ProbeError("the result is not a usable number")
+    except Exception as error:
+        return None, reason_for(error), str(error)
+    return value, None, None
+
+
+if __name__ == "__main__":
+    # A model or a library may print, and that must not land among the results.
+    with os.fdopen(os.dup(1), "w") as results:
+        os.dup2(2, 1)
+        job = pickle.load(sys.stdin.buffer)
+        json.dump({measure.__name__: _outcome(measure, *job) for measure in (clever, feature_importance)}, results)

@@ -1,0 +1,21 @@
+"""Facts are stated rather than summed: the plan, the model, a probe's result. Each holds until another replaces it."""
+
+from typing import Any
+
+Scalar = bool | int | float | str
+
+PROBES = ("clever", "feature_importance")
+
+# Reported by several nodes in one round, and averaged over that round.
+ROUND_MEANS = ("client_loss", *PROBES)
+
+# Privacy that one site gave up, or that was given up once, does not come back with a later statement.
+# The lowest and highest key ids differ exactly when the sites hash classes under different keys.
+_LOWEST = frozenset({"differential_privacy", "lowest_key_id"})
+_HIGHEST = frozenset({"dp_epsilon", "classes", "highest_key_id"})
+
+
+def standing(name: str, older: Any, newer: Any) -> Scalar:
+    """Which of two statements of a fact holds."""
+    chosen: Scalar = min(older, newer) if name in _LOWEST else max(older, newer) if name in _HIGHEST else newer
+    return chosen

@@ -1,0 +1,55 @@
+"""One site's entries by round, as a list that is linked backwards through small keys.
+
+An entry that arrives in order costs the same in any round. A late one visits the entries after it.
+"""
+
+from dataclasses import dataclass, field
+
+from fedgauge.stream_processor.exact import ExactSums
+from fedgauge.stream_processor.records import Order
+from fedgauge.stream_processor.state import State
+
+
+@dataclass(slots=True)
+class Entry:
+    previous_round: int | None
+    order: Order | None = None
+    value: ExactSums = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Head:
+    last_round: int | None = None
+    length: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """`rank` counts from 1, and `later_rounds` ascend."""
+
+    entry: Entry
+    previous: Entry | None
+    rank: int
+    later_rounds: list[int]
+
+
+def place_in(state: State, history: str, round: int) -> Place:
+    """The entry of a round, made if there is none, with its neighbours."""
+
+    def entry_of(number: int) -> Entry:
+        return state.existing(f"entry/{number}/{history}", Entry)
+
+    head = state.edit(f"history/{history}", _Head, _Head)
+    later, at = [], head.last_round
+    while at is not None and at > round:
+        later.append(at)
+        at = entry_of(at).previous_round
+    if at != round:
+        head.length += 1
+        if later:
+            entry_of(later[-1]).previous_round = round
+        else:
+            head.last_round = round
+    entry = state.edit(f"entry/{round}/{history}", Entry, lambda: Entry(at))
+    previous = state.read(f"entry/{entry.previous_round}/{history}", Entry) if entry.previous_round else None
+    return Place(entry, previous, head.length - len(later), later[::-1])
