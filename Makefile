@@ -11,7 +11,7 @@ LINKED := $(VENV)/linked-$(FILES)
 .PHONY: demo test lint format docs constraints clean
 
 demo: $(VENV)/base $(LINKED)
-	$(BIN)/fedgauge demo $(ARGS)
+	$(BIN)/fedgauge demo --keep $(ARGS)
 
 # TORCH=1 also installs PyTorch, which is large, for the tests of PyTorch models.
 test: $(VENV)/dev $(LINKED)

@@ -1,8 +1,11 @@
-"""Commands that move batches: import, export and send."""
+"""Commands that move batches: import, export, send and finish."""
 
+import json
+import secrets
 import sys
 import tempfile
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +13,13 @@ import typer
 
 from fedgauge.cli.console import AsJson, say, show
 from fedgauge.cli.options import Federation
+from fedgauge.cli.reading import open_board
 from fedgauge.collectors.batch_files import distinct_lines, read_batches
 from fedgauge.collectors.spool import Spool
 from fedgauge.collectors.transports import open_transport
+from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError, UnavailableError
-from fedgauge.events import NAME_RULE, is_name
+from fedgauge.events import NAME_RULE, WIRE_VERSION, is_name
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.pieces import in_pieces
@@ -109,3 +114,16 @@ def send(
         if not wait_until(lambda: spool.drain(transport.send) is not None, 60):
             raise UnavailableError("A running collector is sending this spool, and has not finished.")
     show({"batches": waiting}, lambda _: f"Sent {counted(waiting, 'batch', 'batches')}.", as_json)
+
+
+def finish(federation: Federation, as_json: AsJson = False) -> None:
+    """Mark a federation as finished when its server did not, which ends its alerts."""
+    settings = load_settings()
+    with open_board(settings) as board:
+        last_round = board.report(federation)["last_round"] or 1
+    event = {"type": "finish", "at": datetime.now(UTC).isoformat(), "round": last_round}
+    batch = {"v": WIRE_VERSION, "federation": federation, "node": "operator", "role": "server"}
+    batch |= {"stream": secrets.token_hex(8), "seq": 1, "events": [event]}
+    with closing(open_transport(settings)) as transport:
+        transport.send([Record(federation, json.dumps(batch).encode())])
+    show({"federation": federation, "round": last_round}, lambda _: f"Finished in round {last_round}.", as_json)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgauge.cli import batches, reading, serving, stack
+from fedgauge.cli import batches, grafana, reading, serving, stack
 from fedgauge.cli.console import say
 from fedgauge.cli.demo.command import demo
 from fedgauge.errors import FedgaugeError, FormatError, InputError
@@ -26,6 +26,8 @@ app.command()(reading.rejected)
 app.command("import")(batches.import_batches)
 app.command()(batches.export)
 app.command()(batches.send)
+app.command()(batches.finish)
+app.add_typer(grafana.app, name="grafana")
 app.add_typer(stack.app, name="stack")
 
 

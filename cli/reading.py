@@ -1,7 +1,10 @@
 """Commands that show what is stored: list, report, watch, rejected, and score for a FactSheet."""
 
+import re
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +22,7 @@ from fedgauge.cli.options import (
     overrides_from,
     show_report,
 )
+from fedgauge.dashboards.page.build import page
 from fedgauge.dashboards.report_view import federations_view, rejected_view, report_view
 from fedgauge.errors import InputError, UnknownFederationError
 from fedgauge.infra.pipeline import Worker, open_pipeline
@@ -26,7 +30,7 @@ from fedgauge.infra.remote import RemoteScoreboard
 from fedgauge.infra.services import in_background
 from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.scoring.report import factsheet_report
+from fedgauge.scoring.report import Report, factsheet_report, iso_time
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
 
@@ -54,6 +58,10 @@ def list_federations(as_json: AsJson = False) -> None:
 
 def report(
     federation: Federation,
+    file: Annotated[
+        Path | None, typer.Argument(help="With --html, the file to write. By default FEDERATION-report.html.")
+    ] = None,
+    html: Annotated[bool, typer.Option("--html", help="Write one self-contained page, to attach to an audit.")] = False,
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
@@ -68,8 +76,32 @@ def report(
     if profile is not None and settings.destination == "http":
         raise InputError(f"{settings.url} scores with its own profile. Run this where it runs, without FEDGAUGE_URL.")
     overrides = overrides_from(factsheet, assignments)
+    if file is not None and not html:
+        raise InputError(f"A file name ({file}) goes with --html. Other forms of the report go to standard output.")
     with open_board(settings) as board:
-        show_report(board.report(federation, overrides, between), form, as_json)
+        document = board.report(federation, overrides, between)
+        if html:
+            written = _write_page(board, document, overrides, settings, file)
+            show({"file": str(written)}, lambda _: f"Wrote {written}.", as_json)
+        else:
+            show_report(document, form, as_json)
+
+
+def _write_page(board: Board, report: Report, overrides: FactSheet, settings: Settings, file: Path | None) -> Path:
+    name = report["federation"]
+    if isinstance(board, Scoreboard):
+        trend = board.rescored_trend(name, overrides)
+    elif overrides:
+        raise InputError(f"--html with other values needs the series. Run it where {settings.url} runs.")
+    else:
+        trend = board.trend(name)
+    file = file or Path(re.sub(r"[^\w.-]+", "-", name).strip(".-") + "-report.html")
+    made = {"made_at": iso_time(time.time()), "made_by": f"fedgauge {version('fedgauge')}"}
+    try:
+        file.write_text(page({"report": report, "trend": trend} | made), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}.") from None
+    return file
 
 
 def watch(

@@ -14,31 +14,29 @@ from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.settings import Settings, load_settings
 
-DEFAULT_PORT = 8750
-
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs tokens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
 def up(
     host: Host = "127.0.0.1",
-    port: Port = DEFAULT_PORT,
+    port: Port = services.DEFAULT_PORT,
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
 ) -> None:
-    """Run ingest, the processor and the scoring service in one process."""
+    """Run ingest, the processor, the scoring service, alerts and the page in one process."""
     _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=True)
 
 
 def serve(
     host: Host = "127.0.0.1",
-    port: Port = DEFAULT_PORT,
+    port: Port = services.DEFAULT_PORT,
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
 ) -> None:
-    """Run ingest and the scoring service, without the processor."""
+    """Run ingest, the scoring service, alerts and the page, without the processor."""
     _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=False)
 
 

@@ -7,8 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
-from fedgauge.infra.pipeline import open_pipeline, require_cluster_extra
+from fedgauge.extras import require_extra
+from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.infra.services import DEFAULT_PORT
 from fedgauge.infra.stack.local import LocalStack
+from fedgauge.infra.stack.observers import OBSERVERS
 from fedgauge.settings import Settings, load_settings
 
 app = typer.Typer(help="Run Kafka and InfluxDB on this machine, without Docker.", no_args_is_help=True)
@@ -24,12 +27,18 @@ def stack_settings(stack: LocalStack) -> Settings:
 
 
 @app.command()
-def up(as_json: AsJson = False) -> None:
-    """Start the servers on loopback. The first start fetches Kafka through Maven."""
-    require_cluster_extra()
-    stack = LocalStack(load_settings().data_dir)
-    stack.up(say)
-    stack_settings(stack)
+def up(
+    service_port: Annotated[
+        int, typer.Option(min=1, max=65535, help="Where Prometheus will find `fedgauge up` or `serve`.")
+    ] = DEFAULT_PORT,
+    as_json: AsJson = False,
+) -> None:
+    """Start the servers on loopback; Prometheus and Grafana too, where installed. The first start fetches Kafka."""
+    require_extra("cluster")
+    settings = load_settings()
+    stack = LocalStack(settings.data_dir)
+    stack.up(settings, say)
+    stack.up(stack_settings(stack), say, [server for server in OBSERVERS if server.is_installed()], service_port)
     _show(stack, as_json)
 
 
@@ -56,10 +65,10 @@ def _show(stack: LocalStack, as_json: bool) -> None:
 
 def _view(servers: dict[str, dict[str, Any]]) -> str:
     lines = [
-        f"{name:9} running at {server['url']} (pid {server['pid']})" if server["running"] else f"{name:9} stopped"
+        f"{name:10} running at {server['url']} (pid {server['pid']})" if server["running"] else f"{name:10} stopped"
         for name, server in servers.items()
     ]
-    if all(server["running"] for server in servers.values()):
+    if servers["kafka"]["running"] and servers["influxdb"]["running"]:
         variables = f"FEDGAUGE_URL={servers['kafka']['url']} FEDGAUGE_INFLUX_URL={servers['influxdb']['url']}"
         lines += ["", "To use them:", f"  export {variables}"]
     return "\n".join(lines)

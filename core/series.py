@@ -7,7 +7,7 @@ Rows are whole values, never increments, so writing one again is harmless. Field
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
@@ -21,7 +21,7 @@ Dimension = Literal["site", "region"]
 
 @dataclass(frozen=True, slots=True)
 class FederationRow:
-    """What arrived for one federation."""
+    """What arrived for one federation. Times are the log's, in Unix seconds, and 0 for never."""
 
     federation: str
     batches: int
@@ -29,6 +29,8 @@ class FederationRow:
     rejected_batches: int
     ignored_events: int
     repeated_batches: int = field(compare=False)
+    last_received_at: float = field(compare=False)
+    last_loss_at: float = field(compare=False)
     stamp_ns: int = field(compare=False)
 
 
@@ -62,6 +64,15 @@ class UsedProcessor:
 
 
 @dataclass(frozen=True, slots=True)
+class Attendance:
+    """The first and last rounds that a site reported, and the latest ones since then that it was selected for."""
+
+    first_round: int
+    last_round: int
+    unanswered: list[int]
+
+
+@dataclass(frozen=True, slots=True)
 class Site:
     """Who a site is, and where and on what it last worked."""
 
@@ -72,6 +83,7 @@ class Site:
     place_source: str | None
     hardware_source: str | None
     processors: list[UsedProcessor]
+    attendance: Attendance | None = None  # on a site's total, once it has reported
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +156,20 @@ class ScoreRow:
     stamp_ns: int = field(compare=False)
 
 
+class TrendPoint(NamedTuple):
+    """The rounds up to `round` since the point before: their lowest scores, and their emissions added up."""
+
+    round: int
+    rounds: int
+    cumulative_trust: float | None
+    window_trust: float | None
+    cumulative_sustainability: float | None
+    window_sustainability: float | None
+    compute_g: float
+    uplink_g: float
+    downlink_g: float
+
+
 AggregateRow = FederationRow | RoundRow | PartRow | RejectedRow
 
 
@@ -170,6 +196,9 @@ class Series(Protocol):
 
     def last_score(self, federation: str, profile: str) -> ScoreRow | None:
         """The score of the highest round."""
+
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        """Every scored round, ascending. The store may merge those with the same `round // width`, or more."""
 
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         """Store scores, replacing those of the same federation, profile and round."""

@@ -1,12 +1,12 @@
 """Each federation's latest scores and totals, as Prometheus metrics. A score without evidence has no sample."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.health import Health
 from fedgauge.series import FederationRow, ScoreRow
 from fedgauge.sums import PHASES
 from fedgauge.units import JOULES_PER_KWH
@@ -27,6 +27,9 @@ METRICS = {
     "finished": ((), "1 once the server has ended the training."),
     "last_event_timestamp_seconds": ((), "Time of the highest round's latest event."),
     "profile_info": (("profile", "version"), "The profile behind the scores."),
+    "budget_grams": ((), "The carbon budget, if one is set."),
+    "forecast_grams": ((), "Emissions forecast for the last planned round."),
+    "alert_signal": (("alert",), "The number that an alert compares with its threshold. None once training has ended."),
     "missing_batches": ((), "Batches that a stream has skipped, and that may still arrive."),
     "batches_total": ((), "Batches counted."),
     "repeated_batches_total": ((), "Batches that arrived again, and were not counted again."),
@@ -37,24 +40,28 @@ _Sample = tuple[str, tuple[str, ...], float | None]
 
 
 class _Standings(Collector):
-    def __init__(self, scoreboard: Scoreboard) -> None:
-        self._scoreboard = scoreboard
+    def __init__(self, federations: Sequence[Health], backlog: int | None) -> None:
+        self._federations, self._backlog = federations, backlog
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
         for name, (labels, text) in METRICS.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             families[name] = kind(f"fedgauge_{name}", text, labels=("federation", *labels))
-        for totals, last in self._scoreboard.standings():
-            for name, labels, value in (*_telemetry(totals), *(_scores(last) if last else ())):
+        for health in self._federations:
+            totals, last = health.totals, health.last
+            for name, labels, value in (*_telemetry(totals), *_watched(health), *(_scores(last) if last else ())):
                 if value is not None:
                     families[name].add_metric((totals.federation, *labels), value)
         yield from families.values()
+        yield GaugeMetricFamily(
+            "fedgauge_backlog_records", "Records that the processor has yet to count.", self._backlog
+        )
 
 
-def exposition(scoreboard: Scoreboard) -> bytes:
+def exposition(federations: Sequence[Health], backlog: int | None) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Standings(scoreboard))
+    registry.register(_Standings(federations, backlog))
     return generate_latest(registry)
 
 
@@ -63,6 +70,14 @@ def _telemetry(totals: FederationRow) -> Iterator[_Sample]:
     yield "batches_total", (), totals.batches
     yield "repeated_batches_total", (), totals.repeated_batches
     yield "rejected_batches_total", (), totals.rejected_batches
+
+
+def _watched(health: Health) -> Iterator[_Sample]:
+    if health.outlook:
+        yield "budget_grams", (), health.outlook.budget_g
+        yield "forecast_grams", (), health.outlook.forecast_g
+    for name, signal in health.signals.items():
+        yield "alert_signal", (name,), signal.value
 
 
 def _scores(row: ScoreRow) -> Iterator[_Sample]:

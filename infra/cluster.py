@@ -12,7 +12,10 @@ from fedgauge.collectors.transports.kafka import KafkaTransport, routing_key
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_client import Influx
+from fedgauge.infra.influx_points import status_points
 from fedgauge.infra.influx_series import InfluxSeries
+from fedgauge.scoring.alert_rules import Rule
+from fedgauge.scoring.health import Health
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scoreboard import score_document
 from fedgauge.scoring.scorer import Scorer
@@ -64,9 +67,15 @@ class Cluster:
 
     def settled(self, *, scores: bool) -> bool:
         settings = self._settings
-        if kafka_topics.backlog(settings, kafka_topics.PROCESSOR_GROUP, settings.topic("events")):
+        if self.backlog():
             return False
         return not (scores and kafka_topics.backlog(settings, self._scorer_group, settings.topic("changes")))
+
+    def backlog(self) -> int:
+        return kafka_topics.backlog(self._settings, kafka_topics.PROCESSOR_GROUP, self._settings.topic("events"))
+
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+        self._influx.write(status_points(federations, rules, backlog))
 
     def close(self) -> None:
         self.log.close()

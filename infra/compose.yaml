@@ -7,6 +7,8 @@ x-fedgauge: &fedgauge
     dockerfile: infra/Dockerfile
   restart: unless-stopped
   stop_grace_period: 30s
+  # Further FEDGAUGE_* settings, such as budgets and the alert webhook.
+  env_file: [{ path: settings.env, required: false }]
   depends_on:
     kafka: { condition: service_healthy }
     influxdb: { condition: service_healthy }
@@ -79,15 +81,25 @@ services:
       FEDGAUGE_READ_TOKEN: ${FEDGAUGE_READ_TOKEN:?set it in infra/.env}
       FEDGAUGE_WRITE_TOKENS: '{"*": "${FEDGAUGE_WRITE_TOKEN:?set it in infra/.env}"}'
     ports: ["127.0.0.1:8750:8750"]
+    volumes: ["alerts:/data"]
     healthcheck:
       <<: *probe
       test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8750/healthz')"]
+
+  # Writes Grafana's data source, dashboards and rules, with the same thresholds as the scorer, and ends.
+  provisioning:
+    <<: *fedgauge
+    restart: "no"
+    command: ["grafana", "export", "/data", "--mounted-at", "/etc/grafana/provisioning"]
+    environment: *stores
+    volumes: ["provisioning:/data"]
 
   grafana:
     image: grafana/grafana:12.3.1
     restart: unless-stopped
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in infra/.env}
+      FEDGAUGE_INFLUX_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
@@ -96,14 +108,17 @@ services:
       GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
       GF_SECURITY_DISABLE_GRAVATAR: "true"
     ports: ["127.0.0.1:3000:3000"]
-    volumes: ["grafana:/var/lib/grafana"]
+    volumes: ["grafana:/var/lib/grafana", "provisioning:/etc/grafana/provisioning:ro"]
     depends_on:
+      provisioning: { condition: service_completed_successfully }
       influxdb: { condition: service_healthy }
     healthcheck:
       <<: *probe
       test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:3000/api/health"]
 
 volumes:
+  alerts:
+  provisioning:
   kafka:
   influxdb:
   influxdb-config:

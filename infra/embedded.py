@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from fedgauge.collectors.spool import Spool
@@ -11,6 +11,8 @@ from fedgauge.collectors.transports.folder import FolderLog
 from fedgauge.errors import FedgaugeError
 from fedgauge.events import parse_batch
 from fedgauge.infra.sqlite_series import SqliteSeries, SqliteStore
+from fedgauge.scoring.alert_rules import Rule
+from fedgauge.scoring.health import Health
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
@@ -64,11 +66,17 @@ class Embedded:
             self._score()
 
     def settled(self, *, scores: bool) -> bool:
-        if self.series.cursor(self._log_cursor()) < self.log.end():
+        if self.backlog():
             return False
         # This process's own scorer, if it runs one, has the latest moments to bring up to date as well.
         scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
         return not scores or scored == self.series.revision()
+
+    def backlog(self) -> int:
+        return max(0, self.log.end() - self.series.cursor(self._log_cursor()))
+
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+        """Grafana does not read the data folder."""
 
     def close(self) -> None:
         self.log.close()

@@ -2,19 +2,23 @@
 
 import codecs
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 
 from fedgauge.collectors.transports.transport import Record, Transport
 from fedgauge.dashboards import prometheus
+from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.events import MAX_BATCH_BYTES, MAX_ROUND, Invalid, parse_batch
 from fedgauge.infra.access import ANY_FEDERATION, Access
+from fedgauge.infra.monitor import Monitor
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.signals import Outlook
 
 MAX_BODY_BYTES = 16_000_000
 ROUNDS_PER_PAGE = 10_000
@@ -27,6 +31,7 @@ _NO_TELEMETRY: dict[str, Any] = {
 def create_app(
     log: Transport,
     scoreboard: Scoreboard,
+    monitor: Monitor,
     access: Access,
     troubles: Callable[[], list[str]],
     before_reading: Callable[[], object],
@@ -38,6 +43,11 @@ def create_app(
     def explain(request: Request, error: FedgaugeError) -> JSONResponse:
         status = 404 if isinstance(error, UnknownFederationError) else 400 if isinstance(error, InputError) else 503
         return JSONResponse({"detail": str(error)}, status)
+
+    @app.get("/")
+    def live_page() -> HTMLResponse:
+        # It holds no data, and asks for a token itself.
+        return HTMLResponse(page(None), headers={"X-Frame-Options": "DENY"})
 
     @app.get("/healthz")
     def health() -> JSONResponse:
@@ -60,7 +70,7 @@ def create_app(
             raise _unauthorised("read")
         before_reading()
 
-    app.include_router(_reading_routes(scoreboard), dependencies=[Depends(reader)])
+    app.include_router(_reading_routes(scoreboard, monitor), dependencies=[Depends(reader)])
     return app
 
 
@@ -91,12 +101,8 @@ def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
     return JSONResponse(receipt, 200 if accepted else 422)
 
 
-def _reading_routes(scoreboard: Scoreboard) -> APIRouter:
+def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
     routes = APIRouter()
-
-    @routes.get("/")
-    def index() -> JSONResponse:
-        return JSONResponse({"service": "fedgauge", "federations": "/v1/federations", "metrics": "/metrics"})
 
     @routes.get("/v1/federations")
     def federations() -> JSONResponse:
@@ -122,12 +128,26 @@ def _reading_routes(scoreboard: Scoreboard) -> APIRouter:
         more = {"Link": f'<?first={page[limit]["round"]}&limit={limit}>; rel="next"'} if len(page) > limit else {}
         return JSONResponse(page[:limit], headers=more)
 
+    @routes.get("/v1/federations/{federation:path}/trend")
+    def trend(federation: str) -> JSONResponse:
+        return JSONResponse(scoreboard.trend(federation))
+
+    @routes.get("/v1/federations/{federation:path}/forecast")
+    def forecast(federation: str) -> JSONResponse:
+        scoreboard.totals(federation)
+        ahead = next((one.outlook for one in monitor.refresh() if one.totals.federation == federation), None)
+        return JSONResponse(asdict(ahead or Outlook(0.0, None, None)))
+
+    @routes.get("/v1/alerts")
+    def alerts() -> JSONResponse:
+        return JSONResponse(monitor.alerts())
+
     @routes.get("/v1/rejected")
     def rejected(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
         return JSONResponse(scoreboard.rejected(limit))
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        return Response(prometheus.exposition(scoreboard), media_type=prometheus.CONTENT_TYPE)
+        return Response(prometheus.exposition(monitor.refresh(), monitor.backlog), media_type=prometheus.CONTENT_TYPE)
 
     return routes

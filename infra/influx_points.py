@@ -5,11 +5,14 @@ rewritten point, so only one field can be replaced as a whole. The other fields 
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from influxdb_client.client.write.point import Point
 
+from fedgauge.scoring.alert_rules import Rule
+from fedgauge.scoring.health import Health
+from fedgauge.scoring.trend import trend_point
 from fedgauge.series import SERIES_VERSION, AggregateRow, FederationRow, PartRow, RoundRow, ScoreRow, encode
 from fedgauge.sums import Sums, by_phase, mean
 
@@ -41,8 +44,7 @@ def aggregate_point(row: AggregateRow) -> Point:
         }
         return _point(row.dimension if row.round else f"{row.dimension}_total", row, tags, fields)
     if isinstance(row, FederationRow):
-        names = ("batches", "missing_batches", "repeated_batches", "rejected_batches")
-        return _point("federation", row, {}, {name: getattr(row, name) for name in names})
+        return _point("federation", row, {}, _counters(row))
     return _point("rejected", replace(row, payload=row.payload[:_PAYLOAD_BYTES]), {}, {"reason": row.reason})
 
 
@@ -54,8 +56,30 @@ def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
     return _point("score", row, {"profile": row.profile, "block": block(row.round)}, fields)
 
 
+def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> Iterator[Point]:
+    """Stamped with the present, so that Grafana's rules also see a run whose events are dated long ago."""
+    now = time.time_ns()
+    if backlog is not None:
+        yield _plain("pipeline", now, {}, {"backlog": backlog})
+    for health in federations:
+        tags, ahead, signals = {"federation": health.totals.federation}, health.outlook, health.signals
+        fields = _counters(health.totals)
+        fields["silent_seconds"] = signals["federation_silent"].value if "federation_silent" in signals else 0
+        if ahead and ahead.budget_g:
+            fields["budget_spent"] = ahead.emitted_g / ahead.budget_g
+            fields["budget_forecast"] = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
+        yield _plain("status", now, tags, fields)
+        if rules:
+            values: Fields = {r.name: signals[r.name].value if r.name in signals else r.quiet_value for r in rules}
+            yield _plain("alert_signal", now, tags, values)
+
+
 def block(round: int) -> str:
     return str(round // ROUNDS_PER_BLOCK)
+
+
+def _counters(row: FederationRow) -> Fields:
+    return {name: getattr(row, name) for name in ("batches", "missing_batches", "repeated_batches", "rejected_batches")}
 
 
 def _amounts(sums: Sums) -> Fields:
@@ -64,7 +88,9 @@ def _amounts(sums: Sums) -> Fields:
 
 def _score_fields(row: ScoreRow) -> Fields:
     fields: Fields = {"round": row.round, "open": row.open, "finished": row.finished}
-    fields["profile_version"] = row.profile_version
+    point = trend_point(row)
+    fields |= {"profile_version": row.profile_version, "compute_g": point.compute_g}
+    fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
     for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
         fields[f"{scope}_trust"] = span.trust_score
         fields[f"{scope}_coverage"] = span.coverage
@@ -75,11 +101,16 @@ def _score_fields(row: ScoreRow) -> Fields:
 
 
 def _point(measurement: str, row: AggregateRow | ScoreRow, tags: Mapping[str, str], fields: Fields) -> Point:
-    point: Point = Point(measurement).time(row.stamp_ns).tag("federation", row.federation)
+    point = _plain(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
+    point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
+    return point
+
+
+def _plain(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: Fields) -> Point:
+    point: Point = Point(measurement).time(stamp_ns)
     for name, tag in tags.items():
         point.tag(name, tag)
     for name, value in fields.items():
         # The first write fixes a field's type, so every number is a float.
         point.field(name, value if value is None or isinstance(value, bool | str) else float(value))
-    point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
     return point

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fedgauge.errors import FormatError
 from fedgauge.infra.influx_client import Influx
-from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, aggregate_point, block, score_point
+from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_point, block, score_point
 from fedgauge.pieces import in_pieces
 from fedgauge.series import (
     SERIES_VERSION,
@@ -17,6 +17,7 @@ from fedgauge.series import (
     RejectedRow,
     RoundRow,
     ScoreRow,
+    TrendPoint,
     decode,
 )
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
 
 _PARTS_PER_READ = 10_000
+_WIDEST_READ_IN_FULL = 100
 # Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
 _ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
 
@@ -69,6 +71,23 @@ class InfluxSeries:
             for _, highest in self._influx.query(query, **in_block):
                 return self._in_block(ScoreRow, "score", tags, int(highest), int(highest))[0]
         return None
+
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        scores = [
+            f"{scope}_{name}" for name in ("trust", "pillar_sustainability") for scope in ("cumulative", "window")
+        ]
+        fields = {"round": "max", "v": "count"} | dict.fromkeys(scores, "min")
+        fields |= dict.fromkeys(("compute_g", "uplink_g", "downlink_g"), "sum")
+        # The server can merge rounds only by their block, and reading every one takes seconds in a long run.
+        by_block = width >= _WIDEST_READ_IN_FULL
+        columns = ", ".join(f'{merge}("{name}")' if by_block else f'"{name}"' for name, merge in fields.items())
+        tags = {"federation": federation, "profile": profile}
+        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {_ANY_TIME} GROUP BY "block"'
+        points = {
+            round: TrendPoint(int(round), count if by_block else 1, *(None if v == WITHDRAWN else v for v in values))  # type: ignore[arg-type]
+            for _, round, count, *values in self._influx.query(query, **tags)
+        }
+        return [points[round] for round in sorted(points)]
 
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         for (federation, profile, _), grouped in groupby(rows, lambda r: (r.federation, r.profile, block(r.round))):

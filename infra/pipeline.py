@@ -2,12 +2,15 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from fedgauge.collectors.transports.transport import Transport
-from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.errors import UnavailableError
+from fedgauge.extras import require_extra
+from fedgauge.scoring.alert_rules import Rule
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.health import Health
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.series import Series
@@ -47,6 +50,12 @@ class Pipeline(Protocol):
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
+    def backlog(self) -> int:
+        """Records in the log that the processor has yet to count."""
+
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+        """Store the present state where Grafana can read it, if this pipeline has such a place."""
+
     def close(self) -> None: ...
 
 
@@ -57,19 +66,10 @@ def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pip
         from fedgauge.infra.embedded import Embedded
 
         return Embedded(settings, profile)
-    require_cluster_extra()
+    require_extra("cluster")
     from fedgauge.infra.cluster import Cluster
 
     return Cluster(settings, profile)
-
-
-def require_cluster_extra() -> None:
-    from importlib.util import find_spec
-
-    if not (find_spec("quixstreams") and find_spec("influxdb_client")):
-        raise SettingsError(
-            "Kafka and InfluxDB need the cluster extra: run `pip install '.[cluster]'` in the fedgauge checkout."
-        )
 
 
 class Worker:

@@ -27,6 +27,9 @@ class RemoteScoreboard:
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
         return list(self._get(f"/rounds?first={first}&limit={limit}", federation))
 
+    def trend(self, federation: str) -> dict[str, Any]:
+        return dict(self._get("/trend", federation))
+
     def rejected(self, limit: int) -> list[dict[str, Any]]:
         return list(self._get(f"/v1/rejected?limit={limit}"))
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.access import Access
+from fedgauge.infra.monitor import Monitor
 from fedgauge.infra.pipeline import Pipeline, Worker
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings
 
+DEFAULT_PORT = 8750
 # Embedded, a read waits this long for batches that were just posted to be scored.
 _READ_WAIT_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 2.0
@@ -51,18 +53,26 @@ def run_processor(pipeline: Pipeline, heartbeat: Path | None) -> None:
 def run_server(
     pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket, *, with_processor: bool
 ) -> None:
+    processor, scorer = Worker.both(pipeline, _stop_on_signal())
+    _run(with_server([processor, scorer] if with_processor else [scorer], pipeline, settings, access, listener))
+
+
+def with_server(
+    workers: Sequence[Worker], pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket
+) -> list[Worker]:
+    """The workers, followed by those of the alerts and the HTTP routes, which stop with them."""
     import uvicorn
 
     from fedgauge.infra.http_api import create_app
 
-    stop = _stop_on_signal()
-    processor, scorer = Worker.both(pipeline, stop)
-    workers = [processor, scorer] if with_processor else [scorer]
+    stop, monitor = workers[0].stop, Monitor(pipeline, settings)
+    watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]
     app = create_app(
         pipeline.log,
         Scoreboard(pipeline.series, pipeline.scorer),
+        monitor,
         access,
-        troubles=lambda: [worker.name for worker in workers if worker.trouble],
+        troubles=lambda: [worker.name for worker in watched if worker.trouble],
         before_reading=lambda: (
             settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), _READ_WAIT_SECONDS)
         ),
@@ -73,13 +83,7 @@ def run_server(
         stop.wait()
         server.should_exit = True
 
-    _run(
-        [
-            *workers,
-            Worker("server", lambda _: server.run([listener]), stop),
-            Worker("shutdown", end_server, stop),
-        ]
-    )
+    return [*watched, Worker("server", lambda _: server.run([listener]), stop), Worker("shutdown", end_server, stop)]
 
 
 @contextmanager

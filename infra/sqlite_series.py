@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgauge.database import Database
+from fedgauge.scoring.trend import trend_point
 from fedgauge.series import (
     SERIES_VERSION,
     AggregateRow,
@@ -15,6 +16,7 @@ from fedgauge.series import (
     RejectedRow,
     RoundRow,
     ScoreRow,
+    TrendPoint,
     decode,
     encode,
 )
@@ -34,7 +36,12 @@ CREATE TABLE IF NOT EXISTS parts (
 CREATE TABLE IF NOT EXISTS rejected (digest TEXT PRIMARY KEY, stamp_ns INTEGER NOT NULL, doc BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS scores (
     federation TEXT, profile TEXT, round INTEGER, doc BLOB NOT NULL, PRIMARY KEY (federation, profile, round)
-)"""
+);
+CREATE TABLE IF NOT EXISTS trend (
+    federation TEXT, profile TEXT, round INTEGER, rounds INTEGER,
+    cumulative_trust REAL, window_trust REAL, cumulative_sustainability REAL, window_sustainability REAL,
+    compute_g REAL, uplink_g REAL, downlink_g REAL, PRIMARY KEY (federation, profile, round)
+) WITHOUT ROWID"""
 _ALL_ROUNDS = 0
 
 T = TypeVar("T")
@@ -73,11 +80,23 @@ class SqliteSeries:
         query = "SELECT doc FROM scores WHERE federation = ? AND profile = ? ORDER BY round DESC LIMIT 1"
         return next(iter(self._rows(ScoreRow, query, federation, profile)), None)
 
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        query = (
+            "SELECT max(round), sum(rounds), min(cumulative_trust), min(window_trust), min(cumulative_sustainability), "
+            "min(window_sustainability), sum(compute_g), sum(uplink_g), sum(downlink_g) "
+            "FROM trend WHERE federation = ? AND profile = ? GROUP BY round / ? ORDER BY 1"
+        )
+        return [TrendPoint(*row) for row in self.database.query(query, federation, profile, width)]
+
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         with self.database.transaction() as sql:
             sql.executemany(
                 "REPLACE INTO scores VALUES (?, ?, ?, ?)",
                 ((row.federation, row.profile, row.round, encode(row)) for row in rows),
+            )
+            sql.executemany(
+                "REPLACE INTO trend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                ((row.federation, row.profile, *trend_point(row)) for row in rows),
             )
 
     def write(self, rows: Sequence[AggregateRow]) -> None:

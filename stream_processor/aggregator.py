@@ -78,6 +78,9 @@ class Aggregator:
         else:
             self._totals.batches += 1
             self._totals.missing += missing
+            self._totals.last_received_at = max(received_at, self._totals.last_received_at)
+            if missing > 0:
+                self._totals.last_loss_at = received_at
             self._count(record)
 
     def finish(self) -> list[AggregateRow]:
@@ -99,6 +102,7 @@ class Aggregator:
         if self._state.read(f"rejected/{digest}", _Seen) is None:
             self._state.edit(f"rejected/{digest}", _Seen, _Seen)
             self._totals.rejected += 1
+            self._totals.last_loss_at = received_at
             stamp_ns = stamp(int(received_at), int(digest, 16))
             self._rejected.append(RejectedRow(self._name, digest, record.reason, record.payload, stamp_ns))
 
@@ -141,8 +145,8 @@ class Aggregator:
 
     def _round(self, event: Event) -> RoundState:
         at = event.at.timestamp()
-        round = self._state.edit(f"round/{event.round}", RoundState, lambda: RoundState(event.round, int(at), at, at))
-        round.first_at, round.last_at = min(round.first_at, at), max(round.last_at, at)
+        round = self._state.edit(f"round/{event.round}", RoundState, lambda: RoundState(event.round, int(at)))
+        round.see_time(at, is_work=not isinstance(event, Finish))
         return round
 
     def _own(self, batch: Batch, event: Event, round: RoundState) -> SiteRound:

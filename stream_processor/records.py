@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fedgauge.alert_settings import MOST_MISSED_ROUNDS
 from fedgauge.events import MAX_CLASSES, Role
 from fedgauge.facts import ROUND_MEANS, Scalar, standing
-from fedgauge.series import FederationRow, PartRow, RoundRow, Site, UsedProcessor
+from fedgauge.series import Attendance, FederationRow, PartRow, RoundRow, Site, UsedProcessor
 from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, rounded
 from fedgauge.stream_processor.site_round import SiteRound
 from fedgauge.stream_processor.state import STATE_VERSION
@@ -20,6 +21,8 @@ class FederationState:
     repeated: int = 0
     rejected: int = 0
     ignored_events: int = 0
+    last_received_at: float = 0.0
+    last_loss_at: float = 0.0
     sites: int = 0
     regions: int = 0
     round_parts: int = 0
@@ -32,6 +35,8 @@ class FederationState:
             rejected_batches=self.rejected,
             ignored_events=self.ignored_events,
             repeated_batches=self.repeated,
+            last_received_at=self.last_received_at,
+            last_loss_at=self.last_loss_at,
             stamp_ns=stamp(self.second, 0),
         )
 
@@ -49,14 +54,20 @@ Order = tuple[float, str, int, int]
 class RoundState:
     round: int
     second: int
-    first_at: float
-    last_at: float
+    times: tuple[bool, float, float] | None = None
     active: bool = False
     ended: bool = False
     finished: bool = False
     sums: ExactSums = field(default_factory=dict)
     facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
     classes: dict[str, int] | None = field(default_factory=dict)
+
+    def see_time(self, at: float, *, is_work: bool) -> None:
+        """An operator may mark a run finished days later, so that counts only while there is no other time."""
+        if self.times is None or is_work > self.times[0]:
+            self.times = (is_work, at, at)
+        elif is_work == self.times[0]:
+            self.times = (is_work, min(at, self.times[1]), max(at, self.times[2]))
 
     def state(self, name: str, value: Scalar | None, order: Order) -> None:
         if value is not None:
@@ -80,11 +91,12 @@ class RoundState:
         facts = {name: value for name, (_, value) in self.facts.items()}
         # A mean stands until a later round has another, and replaces the reason why a probe failed.
         facts |= {name: sums.get(f"{name}.sum", 0) / sums[f"{name}.n"] for name in ROUND_MEANS if f"{name}.n" in sums}
+        _, first_at, last_at = self.times or (False, self.second, self.second)
         return RoundRow(
             federation,
             self.round,
-            self.first_at,
-            self.last_at,
+            first_at,
+            last_at,
             self.ended,
             self.finished,
             rounded(sums),
@@ -122,19 +134,29 @@ class SiteState:
     place: tuple[int, float, str, str] | None = None
     hardware: tuple[int, str, list[UsedProcessor]] | None = None
     first_rounds: dict[str, int] = field(default_factory=dict)
+    reported: tuple[int, int] | None = None
+    unanswered: list[int] = field(default_factory=list)
 
     def follow(self, latest: SiteRound) -> None:
-        """Show the place and hardware of the highest round that has them."""
+        """Show the place and hardware of the highest round that has them, and keep the attendance."""
         if latest.place and (self.place is None or latest.round >= self.place[0]):
             self.place = (latest.round, *latest.place)
         if latest.hardware and (self.hardware is None or latest.round >= self.hardware[0]):
             self.hardware = (latest.round, latest.hardware[1], latest.processors)
+        if latest.reported:
+            rounds = (latest.round, *(self.reported or ()))
+            self.reported = (min(rounds), max(rounds))
+        selections = {*self.unanswered, latest.round} if latest.selected else self.unanswered
+        since = self.reported[1] if self.reported else 0
+        # One more than an alert can ask for, since the newest may be an open round.
+        self.unanswered = sorted(round for round in selections if round > since)[-MOST_MISSED_ROUNDS - 1 :]
 
     def row(self, federation: str) -> PartRow:
         region, place_source = self.place[2:] if self.place else (None, None)
         _, hardware_source, processors = self.hardware or (0, None, [])
         name = self.name[1] if self.name else None
-        site = Site(self.role, self.node, name, region, place_source, hardware_source, processors)
+        attendance = Attendance(*self.reported, self.unanswered) if self.reported else None
+        site = Site(self.role, self.node, name, region, place_source, hardware_source, processors, attendance)
         key = site_key(self.role, self.node)
         return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)
 

@@ -9,6 +9,7 @@ from fedgauge.collectors import notices
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.errors import SettingsError
 from fedgauge.infra.stack.local import LocalStack
+from fedgauge.settings import load_settings
 from support.environment import ROOT, module, unavailable
 
 pytest.register_assert_rewrite("support.thesis")
@@ -54,7 +55,7 @@ def stack(tmp_path_factory):
     module("quixstreams", "pip install '.[cluster]'")
     servers = LocalStack(tmp_path_factory.mktemp("servers"))
     try:
-        servers.up(print)
+        servers.up(load_settings(), print)
     except SettingsError as error:
         unavailable(f"This test needs Kafka and InfluxDB. {error}")
     yield servers
@@ -75,3 +76,8 @@ def cluster_env(stack):
         }
 
     return variables
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not shutil.which("grafana"):
+        terminalreporter.write_line("No `grafana` on PATH, so no Grafana server has loaded the dashboards in this run.")

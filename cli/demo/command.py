@@ -6,9 +6,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -20,9 +21,11 @@ from fedgauge.dashboards.live_view import Round
 from fedgauge.dashboards.report_view import report_view
 from fedgauge.errors import FedgaugeError, InputError
 from fedgauge.events import NAME_RULE, is_name
-from fedgauge.infra.pipeline import Worker, open_pipeline, require_cluster_extra
+from fedgauge.extras import require_extra
+from fedgauge.infra.access import Access
+from fedgauge.infra.pipeline import Worker, open_pipeline
 from fedgauge.infra.remote import RemoteScoreboard
-from fedgauge.infra.services import in_background
+from fedgauge.infra.services import DEFAULT_PORT, in_background, listen, with_server
 from fedgauge.infra.stack.local import LocalStack
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
@@ -30,6 +33,7 @@ from fedgauge.text import counted
 
 _WATCHED_SECONDS = 12.0  # on a terminal, the rounds are spread over about this long
 _SETTLE_SECONDS = 180.0
+_LOOPBACK = "127.0.0.1"
 
 
 def demo(
@@ -43,6 +47,9 @@ def demo(
     probes: Annotated[
         bool, typer.Option(help="Measure robustness and feature importance. It takes some seconds.")
     ] = True,
+    keep: Annotated[
+        bool | None, typer.Option(help="Keep the page up afterwards, until Ctrl-C. On a terminal that is the default.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a real federation on handwritten digits, and score it live."""
@@ -55,7 +62,7 @@ def demo(
         settings = load_settings()
         if cluster and settings.destination != "kafka":
             settings = running.enter_context(_local_stack(settings))
-        board, settled = running.enter_context(_pipeline(settings))
+        board, settled, address = running.enter_context(_pipeline(settings))
         name = _unused_name(board, federation)
         movers = sum(site.moves_to is not None for site in plan.sites(clients))
         probing = f"Round {plan.probing_round(rounds)} pauses to probe the model. " if probes else ""
@@ -63,14 +70,23 @@ def demo(
             f"FedAvg on handwritten digits: {counted(clients, 'client')}, {counted(rounds, 'round')}. Places and "
             f"hardware are declared.\n{probing}In round {plan.moving_round(rounds)}, {movers} move to dirty grids.\n"
         )
-        pace = min(0.5, _WATCHED_SECONDS / rounds) if console.is_terminal and not as_json else 0
+        page = f"{address}/#{quote(name, safe='')}"
+        say(f"Live page: {page}\n")
+        watched = console.is_terminal and not as_json
+        pace = min(0.5, _WATCHED_SECONDS / rounds) if watched else 0
         arguments = map(str, (name, rounds, clients, pace, probes))
         trainer = running.enter_context(_child(settings, "fedgauge.cli.demo.training", *arguments))
         follow(board, name, console, _ends(trainer, settled))
         accuracy = float(trainer.communicate()[0])
         show(board.report(name), report_view, as_json)
-    again = "" if cluster else f" `fedgauge report {name}` prints this again."
-    say(f"\nThe model gets {accuracy:.1%} of the held-out digits right.{again}")
+        sys.stdout.flush()
+        again = "" if cluster else f" `fedgauge report {name}` prints this again."
+        say(f"\nThe model gets {accuracy:.1%} of the held-out digits right.{again}")
+        if (watched if keep is None else keep) and not as_json and settings.destination != "http":
+            with suppress(KeyboardInterrupt):
+                say(f"The page stays up at {page} until you press Ctrl-C.")
+                while True:
+                    time.sleep(3600)
 
 
 def _ends(trainer: subprocess.Popen[bytes], settled: Callable[[], bool]) -> Callable[[Round | None], bool]:
@@ -101,9 +117,9 @@ def _unused_name(board: Board, wanted: str | None) -> str:
 @contextmanager
 def _local_stack(settings: Settings) -> Iterator[Settings]:
     """Servers that were already running are left running."""
-    require_cluster_extra()
+    require_extra("cluster")
     stack = LocalStack(settings.data_dir)
-    started = stack.up(say)
+    started = stack.up(settings, say)
     try:
         yield stack_settings(stack)
     finally:
@@ -113,10 +129,10 @@ def _local_stack(settings: Settings) -> Iterator[Settings]:
 
 
 @contextmanager
-def _pipeline(settings: Settings) -> Iterator[tuple[Board, Callable[[], bool]]]:
-    """A running pipeline, and a check that it has nothing left to do."""
+def _pipeline(settings: Settings) -> Iterator[tuple[Board, Callable[[], bool], str]]:
+    """A running pipeline, a check that it has nothing left to do, and the address of its page."""
     if settings.destination == "http":
-        yield RemoteScoreboard(settings), lambda: True
+        yield RemoteScoreboard(settings), lambda: True, settings.url or ""
         return
     with closing(open_pipeline(settings)) as pipeline, ExitStack() as running:
         pipeline.prepare()
@@ -127,8 +143,15 @@ def _pipeline(settings: Settings) -> Iterator[tuple[Board, Callable[[], bool]]]:
             # Quix Streams needs a main thread of its own.
             workers = [scorer]
             running.enter_context(_child(settings, "fedgauge.cli", "process"))
-        running.enter_context(in_background(workers))
-        yield Scoreboard(pipeline.series, pipeline.scorer), lambda: pipeline.settled(scores=True)
+        try:
+            listener = running.enter_context(listen(_LOOPBACK, DEFAULT_PORT))
+        except InputError:
+            listener = running.enter_context(listen(_LOOPBACK, 0))
+        # A demo must not page anyone.
+        quiet = settings.model_copy(update={"alert_webhook": None})
+        running.enter_context(in_background(with_server(workers, pipeline, quiet, Access(quiet, _LOOPBACK), listener)))
+        address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+        yield Scoreboard(pipeline.series, pipeline.scorer), lambda: pipeline.settled(scores=True), address
 
 
 @contextmanager

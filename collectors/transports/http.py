@@ -14,7 +14,7 @@ from fedgauge.settings import Settings
 _TIMEOUT_SECONDS = 30
 
 
-class _NoRedirects(HTTPRedirectHandler):
+class NoRedirects(HTTPRedirectHandler):
     """A redirect would carry the token to a host that nobody configured, and turn a POST into a GET."""
 
     def redirect_request(self, *arguments: Any, **named: Any) -> None:
@@ -25,7 +25,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.url = settings.url or ""
         self._headers = {"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else {}
-        self._opener = build_opener(_NoRedirects)
+        self._opener = build_opener(NoRedirects)
 
     def request(self, route: str, body: bytes | None = None) -> tuple[int, Any]:
         """The status and JSON of the reply, whatever the status. Raises UnavailableError without them."""

@@ -15,8 +15,12 @@ from filelock import FileLock
 
 from fedgauge.database import private_folder
 from fedgauge.errors import UnavailableError
-from fedgauge.infra.services import wait_until
-from fedgauge.infra.stack.servers import KAFKA, SERVERS, Progress, Server, kafka_cluster_ids
+from fedgauge.infra.services import DEFAULT_PORT, wait_until
+from fedgauge.infra.stack.observers import OBSERVERS
+from fedgauge.infra.stack.servers import KAFKA, STORES, Launch, Progress, Server, kafka_cluster_ids
+from fedgauge.settings import Settings
+
+SERVERS = (*STORES, *OBSERVERS)
 
 _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
@@ -43,7 +47,13 @@ class LocalStack:
             statuses[server.name] = Status(process is not None, url, process.pid if process else None)
         return statuses
 
-    def up(self, progress: Progress, servers: Sequence[Server] = SERVERS) -> list[Server]:
+    def up(
+        self,
+        settings: Settings,
+        progress: Progress,
+        servers: Sequence[Server] = STORES,
+        service_port: int = DEFAULT_PORT,
+    ) -> list[Server]:
         """Start what is not running, and return those. If one fails, the others started here are stopped."""
         private_folder(self.folder)
         with self._lock, ExitStack() as undo:
@@ -52,7 +62,7 @@ class LocalStack:
                 server.check()
             for server in stopped:
                 undo.callback(self._stop, server)
-                self._start(server, progress)
+                self._start(server, settings, service_port, progress)
             for server in stopped:
                 self._await(server)
             undo.pop_all()
@@ -70,15 +80,14 @@ class LocalStack:
                     shutil.rmtree(self.folder.with_name("state") / cluster_id, ignore_errors=True)
                 shutil.rmtree(self.folder)
 
-    def _start(self, server: Server, progress: Progress) -> None:
+    def _start(self, server: Server, settings: Settings, service_port: int, progress: Progress) -> None:
         folder = private_folder(self.folder / server.name)
         before = self._record(server)
         port, second_port = _free_ports(before.get("port", server.default_port), before.get("second_port", 0))
-        server.write_config(folder, port, second_port)
-        command = server.command(folder, progress)
+        command = server.command(Launch(folder, port, second_port, settings, service_port, progress))
         progress(f"Starting {server.name} on {_LOOPBACK}:{port}.")
-        # InfluxDB lets such variables overrule its file, and with it the loopback address.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("INFLUXDB_")}
+        # InfluxDB and Grafana let such variables overrule their files, and with it the loopback address.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("INFLUXDB_", "GF_"))}
         with (folder / "server.log").open("wb") as log:
             process = psutil.Popen(
                 command,

@@ -1,4 +1,4 @@
-"""How to obtain, configure and start each server."""
+"""How to obtain, configure and start Kafka and InfluxDB."""
 
 import base64
 import hashlib
@@ -16,12 +16,29 @@ from string import Template
 from platformdirs import user_cache_path
 
 from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.settings import Settings
 
 _HERE = Path(__file__).parent
 _OLDEST_JAVA = 17
 _MAVEN_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a server needs to know to start. `service_port` is where `fedgauge serve` or `up` will listen."""
+
+    folder: Path
+    port: int
+    second_port: int
+    settings: Settings
+    service_port: int
+    progress: Progress
+
+    def write_template(self, name: str, **values: object) -> None:
+        template = Template((_HERE / name).read_text())
+        (self.folder / name).write_text(template.substitute(values, port=self.port, second_port=self.second_port))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +50,17 @@ class Server:
     default_port: int
     config: str
     check: Callable[[], object]
-    command: Callable[[Path, Progress], list[str]]
+    command: Callable[[Launch], list[str]]
 
-    def write_config(self, folder: Path, port: int, second_port: int) -> None:
-        template = Template((_HERE / self.config).read_text())
-        (folder / self.config).write_text(template.substitute(port=port, second_port=second_port))
+    def is_installed(self) -> bool:
+        try:
+            self.check()
+        except SettingsError:
+            return False
+        return True
 
 
-def _program(name: str, package: str) -> str:
+def program(name: str, package: str) -> str:
     if (path := shutil.which(name)) is None:
         raise SettingsError(f"`{name}` is not on PATH. On Debian or Ubuntu: sudo apt-get install {package}")
     return path
@@ -59,12 +79,12 @@ def _jars_folder() -> Path:
 
 
 def _java() -> str:
-    java = _program("java", "default-jre-headless")
+    java = program("java", "default-jre-headless")
     version = re.search(r'version "(\d+)', _output([java, "-version"], "Java does not start"))
     if version and int(version[1]) < _OLDEST_JAVA:
         raise SettingsError(f"Kafka needs Java {_OLDEST_JAVA} or later, and {java} is older.")
     if not _jars_folder().is_dir():
-        _program("mvn", "maven")
+        program("mvn", "maven")
     return java
 
 
@@ -77,14 +97,16 @@ def _kafka_jars(progress: Progress) -> Path:
         with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
             shutil.copy(_HERE / "pom.xml", scratch)
             options = ["--quiet", "--batch-mode", "--strict-checksums", "-DincludeScope=runtime"]
-            command = [_program("mvn", "maven"), *options, "-DoutputDirectory=jars", _MAVEN_GOAL]
+            command = [program("mvn", "maven"), *options, "-DoutputDirectory=jars", _MAVEN_GOAL]
             _output(command, "Maven could not fetch Kafka", Path(scratch))
             if not jars.is_dir():
                 (Path(scratch) / "jars").rename(jars)
     return jars
 
 
-def _kafka(folder: Path, progress: Progress) -> list[str]:
+def _kafka(launch: Launch) -> list[str]:
+    folder = launch.folder
+    launch.write_template("kafka.properties")
     (folder / "tmp").mkdir(exist_ok=True)
     java = [
         _java(),
@@ -93,7 +115,7 @@ def _kafka(folder: Path, progress: Progress) -> list[str]:
         "-Djava.io.tmpdir=tmp",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
-        f"{_kafka_jars(progress)}{os.sep}*",
+        f"{_kafka_jars(launch.progress)}{os.sep}*",
     ]
     if not kafka_cluster_ids(folder):
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
@@ -109,7 +131,7 @@ def kafka_cluster_ids(folder: Path) -> list[str]:
 
 
 def _influxd() -> str:
-    influxd = _program("influxd", "influxdb")
+    influxd = program("influxd", "influxdb")
     version = _output([influxd, "version"], "InfluxDB does not start")
     if not re.search(r"InfluxDB v?1\.", version):
         raise SettingsError(
@@ -119,11 +141,12 @@ def _influxd() -> str:
     return influxd
 
 
-def _influxdb(folder: Path, progress: Progress) -> list[str]:
+def _influxdb(launch: Launch) -> list[str]:
+    launch.write_template("influxdb.conf")
     return [_influxd(), "run", "-config", "influxdb.conf"]
 
 
 # Not the usual ports, which a system-wide Kafka or InfluxDB may hold.
 KAFKA = Server("kafka", "kafka", 19092, "kafka.properties", _java, _kafka)
 INFLUXDB = Server("influxdb", "http", 18086, "influxdb.conf", _influxd, _influxdb)
-SERVERS = (KAFKA, INFLUXDB)
+STORES = (KAFKA, INFLUXDB)

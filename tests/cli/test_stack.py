@@ -5,22 +5,31 @@ import sys
 
 import psutil
 
-from support.environment import http, run, run_json
+from support.environment import eventually, free_port, http, program, run, run_json
+from support.prometheus import HOW
+
+
+def rules_of(prometheus):
+    status, reply = http(f"{prometheus}/api/v1/rules")
+    return status == 200 and reply["data"]["groups"]
 
 
 def test_the_stack_listens_on_loopback_keeps_its_data_and_cleans_up(stack, data_dir):
+    program("prometheus", HOW)
+    up = ("stack", "up", "--service-port", free_port())
     try:
-        servers = run_json("stack", "up")
-        assert run_json("stack", "up") == run_json("stack", "status") == servers
+        servers = run_json(*up)
+        assert run_json(*up) == run_json("stack", "status") == servers
         assert f"FEDGAUGE_URL={servers['kafka']['url']}" in run("stack", "status").stdout
-        processes = [psutil.Process(server["pid"]) for server in servers.values()]
+        processes = [psutil.Process(server["pid"]) for server in servers.values() if server["running"]]
+        assert "sustainability_low" in json.dumps(eventually(lambda: rules_of(servers["prometheus"]["url"])))
         listening = [c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"]
         assert {ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in listening} == {True}
         assert http(f"{servers['influxdb']['url']}/write?db=fedgauge", b"kept value=1")[0] == 204
 
         assert not any(server["running"] for server in run_json("stack", "down").values())
         assert not [process for process in processes if process.is_running() and process.status() != "zombie"]
-        again = run_json("stack", "up")
+        again = run_json(*up)
         assert "kept" in json.dumps(http(f"{again['influxdb']['url']}/query?db=fedgauge&q=SHOW+MEASUREMENTS")[1])
     finally:
         run("stack", "down", "--purge")

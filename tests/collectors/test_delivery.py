@@ -1,36 +1,9 @@
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 
 from fedgauge import Collector
 from fedgauge.collectors.spool import Spool
 from support.environment import free_port, http, run, run_json, service
-
-
-@contextmanager
-def answering(status, body=b"", headers=()):
-    """A server that is not ours, and the requests that it has had."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
-            self.send_response(status)
-            for header in headers:
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-        do_GET = do_POST  # noqa: N815
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
+from support.mock_server import answering
 
 
 @pytest.mark.parametrize(("status", "body"), [(200, b"<html>Log in</html>"), (200, b"{}"), (401, b"{}"), (503, b"")])

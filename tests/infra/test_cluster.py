@@ -125,7 +125,7 @@ def test_totals_are_exact_after_a_kill_a_lost_state_folder_and_an_influxdb_outag
                 deployment.send(third)
                 eventually(lambda: "processor is waiting" in (tmp_path / "up.log").read_text())
             finally:
-                stack.up(print)
+                stack.up(settings_from({}), print)
             deployment.settle()
 
             expected = Memory().feed(batches)

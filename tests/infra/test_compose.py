@@ -32,6 +32,7 @@ def test_every_service_is_pinned_checked_and_on_loopback(monkeypatch):
     assert result.returncode == 0, result.stderr
     services = json.loads(result.stdout)["services"]
 
+    assert services.pop("provisioning")["command"][:2] == ["grafana", "export"]
     assert services.keys() == {"kafka", "influxdb", "grafana", "processor", "scorer"}
     for service in services.values():
         assert "build" in service or re.search(r":\d+\.\d+\.\d+$", service["image"])

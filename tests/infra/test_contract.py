@@ -126,6 +126,24 @@ def test_collectors_reach_it_directly_and_by_http(deployment, federation, monkey
     assert deployment.get(federation, "report")["bytes"]["uplink"] == 111
 
 
+def test_the_trend_keeps_the_worst_round_of_a_long_run(deployment, federation):
+    run = Run(federation)
+    for number in [*range(1, 31), *range(99_971, 100_001)]:
+        run.round(number, clients=1, g_per_kwh=795 if 11 <= number <= 20 else 20)
+    for batches, points in ((run.batches[:60], 30), (run.batches[60:], 3)):
+        deployment.feed(batches)
+        trend, rounds = deployment.get(federation, "trend"), deployment.get(federation, "rounds")
+
+        assert (len(trend["round"]), trend["round"][-1], sum(trend["rounds"])) == (
+            points,
+            rounds[-1]["round"],
+            len(rounds),
+        )
+        assert min(trend["window_sustainability"]) == rounds[19]["window"]["pillars"]["sustainability"]
+        uplink = sum(grams * count for grams, count in zip(trend["uplink_g"], trend["rounds"], strict=True))
+        assert uplink == pytest.approx(rounds[-1]["cumulative"]["emissions_g"]["uplink"])
+
+
 def test_export_gives_each_counted_batch_once(deployment, federation):
     batches = scenario_zero(federation)
     deployment.feed([*batches, *batches[:5], batches[0] | {"seq": 0}, *Run("neighbour").round(1)])

@@ -29,12 +29,12 @@ class Memory:
         self.scored = {}
         self.scorer = Scorer(self, profile, window)
 
-    def feed(self, batches):
+    def feed(self, batches, received_at=0):
         """One commit. Nothing but the stores outlives it, as after a restart."""
         commit = Commit(2.24e-10)
         for batch in batches:
             record = parse_batch(payload(batch))
-            commit.add(record, 0, self.stores[record.federation])
+            commit.add(record, received_at, self.stores[record.federation])
         rows = commit.finish()
         for row in rows:
             key = tuple(getattr(row, name, None) for name in ("federation", "dimension", "round", "key", "digest"))

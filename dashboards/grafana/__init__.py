@@ -1,0 +1,1 @@
+"""Grafana dashboards and rules, built with the Foundation SDK. They need the `grafana` extra."""

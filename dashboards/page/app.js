@@ -1,0 +1,116 @@
+// Fetches the JSON and keeps the page current; or shows the snapshot of a saved report.
+
+const POLL_MS = 1500;
+const part = (id) => document.getElementById(id);
+const snapshot = JSON.parse(part("snapshot").textContent);
+
+// Leaves alone what has not changed, so that a selection, the focus and a scroll position stay.
+function fill(id, ...content) {
+  const [host, next] = [part(id), el("div", content)];
+  if (host.innerHTML === next.innerHTML) return;
+  const { scrollTop = 0, scrollLeft = 0 } = host.querySelector(".scroll") ?? {};
+  host.replaceChildren(...next.childNodes);
+  host.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
+}
+
+function notice(...content) {
+  part("notice").hidden = !content.length;
+  part("federation").hidden = content.length > 0;
+  fill("notice", content);
+}
+
+let shown = null;
+
+function show({ report, trend, forecast = null, alerts = null, listed = null }) {
+  const opened = new Set([...document.querySelectorAll("details[open]")].map((node) => node.dataset.pillar));
+  notice();
+  document.title = `${report.federation} · fedgauge`;
+  fill("heading", headingView(report, listed));
+  fill("alerts", alertsView(report, alerts));
+  fill("tiles", tilesView(report, forecast));
+  fill("pillars", pillarsView(report, (name) => Boolean(snapshot) || opened.has(name)));
+  fill("phases", phasesView(report));
+  fill("advice", adviceView(report));
+  fill("sites", sitesView(report, snapshot ? Infinity : undefined));
+  if (trend !== shown?.trend) drawCharts(trend, shown?.report.federation === report.federation);
+  shown = { report, trend };
+}
+
+class NeedsToken extends Error {}
+
+async function get(route) {
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const reply = await fetch(`v1/${route}`, { headers, signal: AbortSignal.timeout(60_000) });
+  if (reply.status === 401) throw new NeedsToken();
+  if (!reply.ok) throw new Error((await reply.json()).detail);
+  return reply.json();
+}
+
+function askForToken() {
+  const input = Object.assign(el("input"), { type: "password", ariaLabel: "Read token", pattern: "[ -~]+" });
+  const form = el("form", input, el("button", "Open"));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    sessionStorage.setItem("token", input.value);
+    refresh();
+  });
+  const wrong = sessionStorage.getItem("token") && el("p.poor", "That token was not accepted.");
+  notice(el("h2", "This service needs its read token"), wrong, form);
+}
+
+function wanted() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1);
+  }
+}
+
+let loaded = {};
+let turn = 0;
+let timer;
+
+async function update(ours) {
+  const [federations, alerts] = await Promise.all([get("federations"), get("alerts")]);
+  const newest = federations.toSorted((a, b) => (b.last_event_at ?? "").localeCompare(a.last_event_at ?? ""))[0];
+  const name = wanted() || shown?.report.federation || newest?.federation;
+  const listed = federations.find((row) => row.federation === name);
+  let next = loaded;
+  // The report and the charts cost the service most, so they are fetched only when something has arrived.
+  if (listed && JSON.stringify(listed) !== JSON.stringify(loaded.listed)) {
+    const routes = ["report", "trend", "forecast"].map((what) => `federations/${encodeURIComponent(name)}/${what}`);
+    const [report, trend, forecast] = await Promise.all(routes.map(get));
+    next = { listed, report, trend, forecast };
+  }
+  if (ours !== turn) return;
+  loaded = next;
+  fill("federations", federationsView(federations, alerts, name));
+  if (listed) show({ ...loaded, alerts: alerts.filter((alert) => alert.federation === name) });
+  else if (name) notice(el("h2", "Waiting for ", name), el("p.soft", "No event has arrived under this name yet."));
+  else notice(el("h2", "No federations yet"), el("p.soft", "Add a Collector to your training loop, or run ", el("code", "fedgauge demo"), "."));
+}
+
+async function refresh() {
+  const ours = ++turn;
+  let trouble = "";
+  clearTimeout(timer);
+  try {
+    if (!document.hidden || !shown) await update(ours);
+  } catch (error) {
+    if (error instanceof NeedsToken) askForToken();
+    else trouble = error instanceof TypeError ? "no connection" : error.message;
+  }
+  if (ours !== turn) return;
+  part("connection").className = trouble && "poor";
+  part("connection").textContent = trouble ? `Not live: ${trouble}` : "live";
+  timer = setTimeout(refresh, POLL_MS);
+}
+
+if (snapshot) {
+  part("connection").textContent = `Saved ${when(snapshot.made_at)} by ${snapshot.made_by}`;
+  show(snapshot);
+} else {
+  addEventListener("hashchange", refresh);
+  refresh();
+}

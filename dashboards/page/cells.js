@@ -1,0 +1,52 @@
+// Elements and figures. Every string becomes a text node, so nothing that a user wrote is ever markup.
+"use strict";
+
+const NONE = "–";
+const GRAMS = [["t", 1e6], ["kg", 1e3], ["g", 1], ["mg", 1e-3], ["µg", 1e-6]];
+const KWH = [["MWh", 1e3], ["kWh", 1], ["Wh", 1e-3], ["mWh", 1e-6], ["µWh", 1e-9]];
+
+function el(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const node = document.createElement(tag);
+  node.className = classes.join(" ");
+  node.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return node;
+}
+
+function scaled(value, units) {
+  if (!value) return value === 0 ? "0" : NONE;
+  const [unit, size] = units.find(([, size]) => value >= size) ?? units.at(-1);
+  return `${Number((value / size).toPrecision(4))} ${unit}`;
+}
+
+const grams = (value) => scaled(value, GRAMS);
+const kwh = (value) => scaled(value, KWH);
+const whole = (value) => value.toLocaleString("en");
+const percent = (share) => `${Math.round(100 * share)}%`;
+const words = (name) => name.split("/").at(-1).replaceAll("_", " ");
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const when = (iso) => iso.replace("T", " ").replace(/:\d\dZ$/, " UTC");
+const decimals = (value) => (value === null ? NONE : value.toFixed(2));
+const tone = (value) => (value === null ? "soft" : value >= 0.7 ? "good" : value >= 0.4 ? "fair" : "poor");
+const score = (value) => el(`span.${tone(value)}`, decimals(value));
+const soft = (...text) => el("span.soft", ...text);
+
+function raw(value) {
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (typeof value !== "number") return value === null ? NONE : String(value);
+  return Math.abs(value) >= 1000 ? whole(Math.round(value)) : String(Number(value.toPrecision(4)));
+}
+
+function bar(share, colour = tone(share)) {
+  const filled = el("div");
+  filled.style.width = `${100 * Math.min(1, share ?? 0)}%`;
+  return el(`div.bar.${colour}`, filled);
+}
+
+// A column whose name ends in ">" is aligned right.
+function table(columns, rows) {
+  const cell = (tag, index, content) => el(columns[index].endsWith(">") ? `${tag}.right` : tag, content);
+  const head = el("tr", columns.map((name, index) => cell("th", index, name.replace(/>$/, ""))));
+  const body = rows.map((row) => el("tr", row.map((content, index) => cell("td", index, content))));
+  return el("table.data", el("thead", head), el("tbody", body));
+}

@@ -1,0 +1,128 @@
+// Each part of a federation's page, from the JSON that the routes give.
+
+const SITES_SHOWN = 200;
+const RESOLVED_SHOWN = 2;
+
+function headingView(report, listed) {
+  const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
+  const facts = [
+    `${report.finished ? "Finished after" : "In"} round ${whole(report.last_round)}${planned}`,
+    counted(report.clients, "client"),
+    counted(report.dropouts, "dropout"),
+    report.last_event_at && `last event ${when(report.last_event_at)}`,
+    `profile ${report.profile} (${report.profile_version})`,
+  ];
+  return [el("h1", report.federation), el("p.soft", facts.filter(Boolean).join(" · "))];
+}
+
+// `alerts` is null in a saved report, where nothing is watching.
+function alertsView(report, alerts) {
+  const summary = (alert) => alert.summary.slice(alert.federation.length + 2);
+  const of = (state) => (alerts ?? []).filter((alert) => alert.state === state);
+  const resolved = of("resolved").slice(0, RESOLVED_SHOWN).map((a) => `${words(a.name)} resolved ${when(a.since)}`);
+  return [
+    of("firing").map((alert) =>
+      el("p.alert.firing", el("b.poor", words(alert.name)), summary(alert), " ", soft(`since ${when(alert.since)}`)),
+    ),
+    alerts && !of("firing").length && el("p.alert.calm", el("b.good", "No alerts"), soft(resolved.join(" · "))),
+    report.warnings.map((warning) => el("p.alert", warning)),
+  ];
+}
+
+function tilesView(report, forecast) {
+  const tile = (title, figure, meter, note) =>
+    el("div.card.tile", el("h2", title), el("div.figure", figure), meter, el("p.soft", note));
+  const scoreTile = (title, now, overall) =>
+    tile(`${title}, last ${counted(report.window.rounds, "round")}`, score(now), bar(now), `${decimals(overall)} over all rounds`);
+  const green = (scope) => scope.pillars.sustainability?.score ?? null;
+
+  const [emitted, budget, ahead] = [report.emissions_g.total, forecast?.budget_g, forecast?.forecast_g];
+  const outlook = [
+    budget ? `${percent(emitted / budget)} of ${grams(budget)}` : kwh(report.energy_kwh.total),
+    !report.finished && ahead && `forecast ${grams(ahead)}`,
+  ];
+  const spending = emitted > budget ? "poor" : ahead > budget ? "fair" : "good";
+  const [low, high] = report.bounds.map(decimals);
+  const doubt = `${report.provisional ? "provisional: " : ""}trust lies from ${low} to ${high}`;
+  return [
+    scoreTile("Trust", report.window.trust_score, report.trust_score),
+    scoreTile("Sustainability", green(report.window), green(report)),
+    tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
+    tile("Evidence coverage", percent(report.coverage), bar(report.coverage), report.coverage < 1 ? doubt : "nothing is missing"),
+  ];
+}
+
+function pillarsView(report, isOpen) {
+  const line = (kind, label, meter, all, recent) => el(kind, el("span", label), el("div", meter), score(all.score), score(recent.score));
+  const pillars = Object.entries(report.pillars).map(([name, pillar]) => {
+    const recent = report.window.pillars[name];
+    const notions = Object.entries(pillar.notions).map(([notionName, notion]) => [
+      line("div.line.notion", words(notionName), null, notion, recent.notions[notionName]),
+      Object.entries(notion.metrics).map(([metricName, metric]) => {
+        const evidence = metric.source ? `${raw(metric.value)}, ${metric.source}` : "no evidence";
+        const label = [words(metricName), " ", soft(evidence)];
+        return line("div.line.metric", label, null, metric, recent.notions[notionName].metrics[metricName]);
+      }),
+    ]);
+    const details = el("details", line("summary.line", words(name), bar(pillar.score), pillar, recent), notions);
+    details.dataset.pillar = name;
+    details.open = isOpen(name);
+    return details;
+  });
+  return [el("div.line", el("h2", "Pillars"), el("span"), soft("all"), soft(`last ${report.window.rounds}`)), pillars];
+}
+
+function phasesView(report) {
+  const rows = Object.keys(report.emissions_g).map((phase) => [phase, kwh(report.energy_kwh[phase]), grams(report.emissions_g[phase])]);
+  const shares = (sources) => Object.entries(sources).map(([source, share]) => `${percent(share)} ${source}`).join(", ") || NONE;
+  return [
+    el("h2", "Energy and emissions"),
+    table(["Phase", "Energy>", "CO₂e>"], rows),
+    el("p.soft", `Energy of computing: ${shares(report.energy_sources)}. Grid figures: ${shares(report.intensity_sources)}.`),
+  ];
+}
+
+function adviceView(report) {
+  const changes = report.improvements.map((change) => [
+    change.site ? `${change.site} on the cleanest grid in use` : Object.keys(change.set).map(words).join(", "),
+    change.site ? `mean ${raw(change.to)} g/kWh` : `${raw(change.from)} → ${Object.values(change.set).map(raw).join(", ")}`,
+    `+${change.gain.toFixed(3)}`,
+  ]);
+  const gaps = new Map();
+  for (const gap of report.missing) {
+    const remedy = gap.reason ?? gap.call?.replace(/^(server\.(describe|configure))\(.*/, "$1(...)") ?? NONE;
+    gaps.set(remedy, [...(gaps.get(remedy) ?? []), words(gap.field)]);
+  }
+  const missing = [...gaps].map(([remedy, fields]) => [fields.join(", "), el("code", remedy)]);
+  return [
+    changes.length > 0 && [el("h2", "What would raise the score most"), table(["Change", "To", "Trust>"], changes)],
+    missing.length > 0 && [el("h2", "Missing evidence"), table(["For", "It comes from"], missing)],
+  ];
+}
+
+function sitesView(report, most = SITES_SHOWN) {
+  const labelled = (value, source) => (value ? [value, " ", soft(source)] : NONE);
+  const rows = report.sites.slice(0, most).map((site) => [
+    site.name ?? [el("code", site.node), " ", soft(site.role)],
+    labelled(site.region, site.place_source),
+    labelled(site.processors.map((processor) => processor.name).join(", "), site.hardware_source),
+    whole(site.rounds),
+    kwh(site.energy_kwh.total),
+    grams(site.emissions_g.total),
+  ]);
+  const title = rows.length < report.site_count ? `The ${rows.length} heaviest of ${whole(report.site_count)} sites` : "Sites";
+  const columns = ["Site", "Place", "Hardware", "Rounds>", "Energy>", "CO₂e>"];
+  return rows.length > 0 && [el("h2", title), el("div.scroll", table(columns, rows))];
+}
+
+function federationsView(federations, alerts, current) {
+  return federations.map((row) => {
+    const firing = alerts.some((alert) => alert.federation === row.federation && alert.state === "firing");
+    const mark = firing ? el("span.poor", "▲ ") : row.finished ? soft("✓ ") : el("span.good", "● ");
+    const link = el("a", mark, row.federation);
+    link.href = `#${encodeURIComponent(row.federation)}`;
+    link.title = firing ? "An alert is firing" : row.finished ? "Finished" : "Running";
+    if (row.federation === current) link.setAttribute("aria-current", "page");
+    return link;
+  });
+}

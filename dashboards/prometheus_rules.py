@@ -1,0 +1,27 @@
+"""The alerts as Prometheus rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fedgauge.scoring.alert_rules import Rule
+
+
+def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
+    return {"groups": [{"name": "fedgauge", "rules": [_rule(rule) for rule in rules]}]}
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    signal = f'max by (federation) (fedgauge_alert_signal{{alert="{rule.name}"}})'
+    beyond = "<" if rule.beyond == "below" else ">"
+    expression = f"{signal} {beyond} {rule.threshold}"
+    if rule.recovery != rule.threshold:
+        # Prometheus has no recovery threshold, so a firing alert keeps itself going until it is reached.
+        firing = f'ALERTS{{alertname="{rule.name}", alertstate="firing"}}'
+        expression += f" or ({signal} {beyond} {rule.recovery} and on (federation) {firing})"
+    return {
+        "alert": rule.name,
+        "expr": expression,
+        "for": f"{rule.for_seconds}s",
+        "labels": {"severity": rule.severity},
+        "annotations": {"summary": "{{ $labels.federation }} " + rule.text.format(value='{{ printf "%.3g" $value }}')},
+    }

@@ -1,0 +1,69 @@
+"""The alerts, defined once. The built-in evaluator, Prometheus and Grafana each get them from here.
+
+A rule compares one signal with a threshold. scoring/signals.py computes the signals, so the three agree.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedgauge.alert_settings import AlertSettings
+from fedgauge.errors import SettingsError, suggestion
+
+# A score must come back this far past its threshold before its alert resolves.
+_SCORE_MARGIN = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """It fires once its signal has been `beyond` `threshold` for `for_seconds`, and resolves at `recovery`.
+
+    `text` follows the federation's name, with `{value}` for the signal, and is for the tools that have no more.
+    """
+
+    name: str
+    beyond: Literal["below", "above"]
+    threshold: float
+    recovery: float
+    severity: Literal["warning", "critical"]
+    text: str
+    for_seconds: int = 0
+
+    def holds(self, value: float | None, *, firing: bool) -> bool:
+        limit = self.recovery if firing else self.threshold
+        return value is not None and (value < limit if self.beyond == "below" else value > limit)
+
+    @property
+    def quiet_value(self) -> float:
+        """For a store that cannot take a signal away: a value that never fires, and always resolves."""
+        return 2.0 if self.beyond == "below" else 0.0
+
+
+def alert_rules(settings: AlertSettings) -> list[Rule]:
+    """The rules that are switched on."""
+
+    def low(name: str, threshold: float, what: str) -> Rule:
+        text = f"has a window {what} score of {{value}}, below {threshold:g}"
+        return Rule(name, "below", threshold, round(threshold + _SCORE_MARGIN, 9), "warning", text)
+
+    def drop(name: str, threshold: float, what: str) -> Rule:
+        text = f"has lost {{value}} of its {what} against its recent rounds"
+        return Rule(name, "above", threshold, round(0.8 * threshold, 9), "warning", text)
+
+    silent = settings.alert_silent_seconds
+    rules = [
+        low("sustainability_low", settings.alert_sustainability_below, "sustainability"),
+        drop("sustainability_dropped", settings.alert_sustainability_drop, "sustainability score"),
+        low("trust_low", settings.alert_trust_below, "trust"),
+        Rule("budget_spent", "above", 1, 1, "critical", "has emitted {value} times its carbon budget"),
+        Rule("budget_forecast", "above", 1, 0.95, "warning", "is forecast to emit {value} times its carbon budget"),
+        Rule("federation_silent", "above", silent, silent, "critical", "has sent nothing for {value} seconds"),
+        Rule("site_silent", "above", 0.5, 0.5, "warning", "has {value} sites that have stopped reporting"),
+        # A gap is usually filled within seconds.
+        Rule("telemetry_lost", "above", 0.5, 0.5, "warning", "has {value} missing or rejected batches", 60),
+        drop("coverage_dropped", settings.alert_coverage_drop, "coverage"),
+    ]
+    names = [rule.name for rule in rules]
+    for name in settings.alerts_off:
+        if name not in names:
+            raise SettingsError(f"alerts_off: {name!r} is none of {', '.join(names)}.{suggestion(name, names)}")
+    return [rule for rule in rules if rule.name not in settings.alerts_off]

@@ -1,0 +1,45 @@
+"""A run of any length as a few hundred points, without losing its worst hour."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from fedgauge.series import ScoreRow, TrendPoint
+
+_MOST_POINTS = 400
+
+
+def rounds_per_point(last_round: int) -> int:
+    widths = (digit * 10**power for power in range(9) for digit in (1, 2, 5))
+    return int(next(width for width in widths if last_round <= width * _MOST_POINTS))
+
+
+def trend_point(row: ScoreRow) -> TrendPoint:
+    whole, window, grams = row.cumulative, row.window, row.emissions_g
+    return TrendPoint(
+        row.round,
+        1,
+        whole.trust_score,
+        window.trust_score,
+        whole.pillars.get("sustainability"),
+        window.pillars.get("sustainability"),
+        grams["training"] + grams["aggregation"] + grams["evaluation"],
+        grams["uplink"],
+        grams["downlink"],
+    )
+
+
+def trend_document(points: Iterable[TrendPoint], width: int) -> dict[str, Any]:
+    """By column. A score is the lowest of its point's rounds, and emissions are per round."""
+    columns: dict[str, list[Any]] = {name: [] for name in TrendPoint._fields}
+    for _, grouped in groupby(points, lambda point: point.round // width):
+        values = dict(zip(TrendPoint._fields, zip(*grouped, strict=True), strict=True))
+        rounds = sum(values["rounds"])
+        for name, column in values.items():
+            if name.endswith("_g"):
+                columns[name].append(sum(column) / rounds)
+            elif name.startswith("round"):
+                columns[name].append(rounds if name == "rounds" else max(column))
+            else:
+                columns[name].append(min((value for value in column if value is not None), default=None))
+    return columns

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+from support import grafana
+from support.batches import Run, lines
+from support.deployment import stores
+from support.environment import eventually, http, run, run_json, service
+from support.mock_server import answering
+from support.prometheus import scraping
+
+BOTH = {"sustainability_low", "sustainability_dropped"}
+
+
+def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
+    env, federation = cluster_env(), Run()
+    run("grafana", "export", "out", env=env)
+    rules = json.loads(Path("out/alerting/fedgauge.yaml").read_text())["groups"][0]["rules"]
+
+    with (
+        answering(200) as (hook, notices),
+        stores(env) as deployment,
+        service("up", "--port", 0, env=env | {"FEDGAUGE_ALERT_WEBHOOK": hook}, log=tmp_path / "log") as up,
+        scraping(up.url, tmp_path, rule_files=["out/prometheus/rules.yaml"]) as promql,
+    ):
+
+        def firing():
+            return [
+                {alert["name"] for alert in http(f"{up.url}/v1/alerts")[1] if alert["state"] == "firing"},
+                {
+                    sample["metric"]["alertname"]
+                    for sample in promql('ALERTS{alertstate="firing", federation="mnist"}') or []
+                },
+                {rule["title"] for rule in rules if grafana.firing(env, rule) == {"mnist"}},
+            ]
+
+        def train(rounds, g_per_kwh):
+            deployment.feed([batch for number in rounds for batch in federation.round(number, g_per_kwh=g_per_kwh)])
+            eventually(lambda: promql(f"fedgauge_round == {rounds[-1]}"))
+
+        train(range(1, 201), 33)
+        assert firing() == [set()] * 3
+        train(range(201, 211), 709)
+        eventually(lambda: firing() == [BOTH] * 3)
+        sustainability = promql('fedgauge_pillar_score{scope="cumulative", pillar="sustainability"}')
+        assert float(sustainability[0]["value"][1]) > 0.74
+
+        # Six dirty rounds in ten score 0.506: above the threshold, and short of recovery.
+        train(range(211, 216), 33)
+        eventually(lambda: promql('fedgauge_alert_signal{alert="sustainability_low"} > 0.5 < 0.52'))
+        eventually(lambda: promql("timestamp(ALERTS) > on (federation) group_left timestamp(fedgauge_round)"))
+        assert firing()[:2] == [BOTH] * 2
+
+        train(range(216, 221), 33)
+        eventually(lambda: firing() == [set()] * 3)
+        eventually(lambda: len(notices) == 4)
+    assert [json.loads(notice.body)["state"] for notice in notices] == ["firing"] * 2 + ["resolved"] * 2
+
+
+def test_an_alert_survives_a_kill_and_ends_when_the_federation_is_marked_finished(tmp_path):
+    federation = Run()
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        http(f"{up.url}/v1/batches", lines(federation.round(1, g_per_kwh=709) + federation.round(2, g_per_kwh=709)))
+        before = eventually(lambda: http(f"{up.url}/v1/alerts")[1])
+        up.kill()
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        assert http(f"{up.url}/v1/alerts")[1] == before
+        last_event_at = run_json("report", "mnist")["last_event_at"]
+        run("finish", "mnist", env={"FEDGAUGE_URL": up.url})
+        eventually(lambda: [alert["state"] for alert in http(f"{up.url}/v1/alerts")[1]] == ["resolved"])
+    assert run_json("report", "mnist")["last_event_at"] == last_event_at

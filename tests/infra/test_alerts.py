@@ -1,0 +1,173 @@
+"""The built-in evaluator and its webhook, on a clock that the tests turn."""
+
+import json
+
+import pytest
+from pydantic import SecretStr
+
+from fedgauge import SettingsError
+from fedgauge.infra import webhook
+from fedgauge.infra.alerts import AlertBook
+from fedgauge.scoring.alert_rules import alert_rules
+from fedgauge.scoring.health import HealthCheck
+from fedgauge.settings import load_settings
+from support.batches import Run, energy, event, grid
+from support.memory import Memory
+from support.mock_server import answering, serving
+
+
+class Watched:
+    """Every step makes its evaluator anew, as after a restart."""
+
+    def __init__(self, federation="mnist", **settings):
+        self.run, self.memory, self.settings = Run(federation), Memory(), load_settings(**settings)
+        self.now, self.number, self._fed = 10_000.0, 0, 0
+
+    @property
+    def book(self):
+        return AlertBook(self.settings.data_dir, "default", alert_rules(self.settings), notify=True)
+
+    def step(self, seconds=1):
+        """Take in what has been added to the run, and return the summary of each firing alert."""
+        self.memory.feed(self.run.batches[self._fed :], self.now)
+        self._fed, self.now = len(self.run.batches), self.now + seconds
+        self.book.evaluate(HealthCheck(self.memory, "default", self.settings).of_all(self.now), self.now)
+        return {alert["name"]: alert["summary"] for alert in self.book.alerts() if alert["state"] == "firing"}
+
+    def rounds(self, count, selected=(), **how):
+        for self.number in range(self.number + 1, self.number + 1 + count):  # noqa: B020
+            self.run.add("server", event("round_start", self.number, selected=list(selected)))
+            self.run.round(self.number, **how)
+            self.run.add("server", event("round_end", self.number))
+        return self.step()
+
+    def notices(self):
+        rows = self.book.database.query("SELECT alert FROM notices ORDER BY id")
+        return [(alert["name"], alert["state"]) for (row,) in rows for alert in [json.loads(row)]]
+
+
+def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_back():
+    watched = Watched()
+    assert watched.rounds(200, g_per_kwh=33) == {}
+    before = watched.memory.last_score().cumulative.pillars["sustainability"]
+
+    firing = [watched.rounds(1, g_per_kwh=709) for _ in range(10)]
+    assert [len(alerts) for alerts in firing] == [0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
+    assert firing[-1]["sustainability_dropped"] == (
+        "mnist: sustainability fell from 0.77 to 0.33 by round 210, mostly in energy_source; "
+        "the clients' grids average 709 g/kWh."
+    )
+    assert watched.memory.last_score().cumulative.pillars["sustainability"] > before - 0.03
+
+    assert [watched.rounds(1, g_per_kwh=33) for _ in range(10)][-1] == {}
+    assert sorted(watched.notices()) == [
+        (name, state) for name in ("sustainability_dropped", "sustainability_low") for state in ("firing", "resolved")
+    ]
+
+
+def test_a_score_that_hovers_at_its_threshold_does_not_flap():
+    watched, scores = Watched(), []
+    for g_per_kwh in (460, 440) * 3:
+        watched.rounds(10, g_per_kwh=g_per_kwh)
+        scores.append(watched.memory.last_score().window.pillars["sustainability"])
+    assert [score < 0.5 for score in scores] == [True, False] * 3
+    assert watched.notices() == [("sustainability_low", "firing")]
+
+
+def test_thresholds_are_settings_and_an_alert_can_be_switched_off():
+    firing = Watched(alert_trust_below=0.9, alerts_off=["sustainability_low"]).rounds(2, g_per_kwh=709)
+    assert list(firing) == ["trust_low"]
+    assert "weakest in" in firing["trust_low"]
+    with pytest.raises(SettingsError, match="Did you mean 'trust_low'"):
+        Watched(alerts_off=["trust_lo"]).step()
+
+
+def test_a_budget_is_forecast_to_be_spent_before_it_is():
+    watched = Watched(budget_g=1e9, budgets_g={"mnist": 10})
+    watched.run.add("server", event("config", 1, rounds=100))
+    assert watched.rounds(2) == {"budget_forecast": "mnist: 67.52 g forecast by round 100, of a budget of 10 g."}
+    assert watched.rounds(13).keys() == {"budget_forecast", "budget_spent"}
+
+
+def test_silence_fires_and_resolves():
+    watched = Watched()
+    watched.rounds(2)
+    assert watched.step(800) == {}
+    assert watched.step(400) == {"federation_silent": "mnist: nothing has arrived for 20 minutes."}
+    assert watched.rounds(1) == {}
+
+
+@pytest.mark.parametrize("ending", ["finish", "last planned round"])
+def test_a_finished_federation_raises_nothing(ending):
+    watched = Watched(budget_g=0.001)
+    assert watched.rounds(3, g_per_kwh=709).keys() == {"sustainability_low", "budget_spent"}
+    watched.run.add("server", event("finish", 3) if ending == "finish" else event("config", 3, rounds=3))
+    assert watched.step(10**6) == {}
+
+
+@pytest.mark.parametrize("selected", [("client-0", "client-1"), ()])
+def test_a_site_is_silent_after_three_rounds_that_expected_it(selected):
+    watched = Watched()
+    watched.rounds(5, selected, clients=2)
+    assert watched.rounds(2, selected, clients=1) == {}
+    assert watched.rounds(1, selected, clients=1) == {
+        "site_silent": "mnist: 1 site stopped reporting: client-1 (last in round 5)."
+    }
+    assert watched.rounds(1, selected, clients=2) == {}
+
+
+def test_a_site_that_is_not_selected_is_not_silent():
+    watched = Watched()
+    watched.rounds(5, ("client-0", "client-1"), clients=2)
+    assert watched.rounds(20, ("client-0",), clients=1) == {}
+
+
+def test_lost_telemetry_fires_unless_the_gap_is_soon_filled_and_is_forgotten_in_time():
+    watched = Watched(alert_silent_seconds=10**6)
+
+    def lose_one():
+        lost = watched.run.add("a", grid(1), energy(1))
+        watched.run.batches.pop()
+        watched.run.add("a", grid(1), energy(1))
+        assert watched.step() == watched.step(30) == {}
+        return lost
+
+    watched.run.batches.append(lose_one())
+    assert watched.step(100) == {}
+    lose_one()
+    assert "1 missing" in watched.step(40)["telemetry_lost"]
+    assert watched.step(3600) == {}
+
+
+def test_evidence_that_stops_coming_is_a_fall_in_coverage():
+    watched = Watched(alerts_off=["sustainability_low"])
+    watched.rounds(20)
+    for number in range(21, 33):
+        watched.run.add("client-0", energy(number, samples=100, local_steps=1))
+    assert "coverage fell from" in watched.step()["coverage_dropped"]
+
+
+def test_notices_are_retried_in_order_and_sent_once(caplog):
+    watched = Watched("<!channel> & co")
+    watched.rounds(1, g_per_kwh=709)
+    watched.rounds(9, g_per_kwh=20)
+    statuses = iter([503, 429, 200, 200])
+
+    with serving(lambda request: (next(statuses), b"ok", ())) as (url, requests):
+        for later in (0, 1, 2, 6, 1000):
+            webhook.deliver(watched.book.database, SecretStr(f"{url}/secret-path"), watched.now + later)
+
+    bodies = [json.loads(request.body) for request in requests]
+    assert [body["state"] for body in bodies] == ["firing"] * 3 + ["resolved"]
+    assert bodies[0]["text"].startswith("[FIRING] sustainability_low: &lt;!channel&gt; &amp; co: sustainability is")
+    assert bodies[0]["federation"] == "<!channel> & co"
+    assert ("503" in caplog.text, "secret-path" in caplog.text) == (True, False)
+
+
+def test_a_notice_that_the_receiver_will_never_take_does_not_block_the_next():
+    watched = Watched()
+    watched.rounds(1, g_per_kwh=709)
+    watched.rounds(9, g_per_kwh=20)
+    with answering(400) as (url, requests):
+        webhook.deliver(watched.book.database, SecretStr(url), watched.now)
+    assert (len(requests), watched.notices()) == (2, [])
