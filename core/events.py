@@ -36,6 +36,7 @@ NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
 
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
 Label = Annotated[str, Field(min_length=1, max_length=32)]
+Hash = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,32}$")]
 Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[int, Field(ge=1, le=10**15)]
@@ -143,7 +144,7 @@ class Dataset(_Event):
     """A client's samples per class, from this round on. Classes are hashed, under the key that `key_id` stands for."""
 
     type: Literal["dataset"]
-    counts: Annotated[dict[Label, Count], Field(min_length=1, max_length=MAX_CLASSES)]
+    counts: Annotated[dict[Hash, Count], Field(min_length=1, max_length=MAX_CLASSES)]
     key_id: Label | None = None
 
 
@@ -242,7 +243,7 @@ def is_name(value: object) -> bool:
 def parse_batch(payload: bytes) -> Batch | Invalid:
     """Decode one record. No input makes this raise."""
     if len(payload) > MAX_BATCH_BYTES:
-        reason = f"the batch is {len(payload):,} bytes and the limit is {MAX_BATCH_BYTES:,}: split its events"
+        reason = f"the batch is over {MAX_BATCH_BYTES:,} bytes: split its events"
     else:
         try:
             return Batch.model_validate_json(payload)
@@ -255,11 +256,11 @@ def _reason(problems: list[ErrorDetails]) -> str:
     shown = []
     for problem in problems:
         place = problem["loc"]
-        if place == ("v",) and problem["type"] == "literal_error":
+        if place == ("v",) and isinstance(problem["input"], int):
             return f"v: wire version {problem['input']!r:.20} is unknown; this release reads {WIRE_VERSION}"
         if "UnknownEvent" in place:
             continue
-        if problem["type"] == "string_pattern_mismatch":
+        if problem["type"] == "string_pattern_mismatch" and "counts" not in place:
             problem["msg"] = f"A name is {NAME_RULE}"
         if problem["type"] == "union_tag_not_found":
             problem["msg"] = "An event needs a type"

@@ -56,6 +56,9 @@ def create_app(
 
     @app.post("/v1/batches")
     async def ingest(request: Request, authorization: Annotated[str, Header()] = "") -> JSONResponse:
+        if "origin" in request.headers:
+            # Without tokens, any web page that the user has open could post to loopback.
+            raise HTTPException(403, "Batches are not taken from a browser.")
         if not (writable := access.writable(authorization)):
             raise _unauthorised("write")
         body = bytearray()

@@ -39,7 +39,7 @@ class Pipeline(Protocol):
         """The federation's records in the log, with any repeats and invalid ones."""
 
     def run_processor(self, stop: threading.Event) -> None:
-        """Until `stop` is set. Call it on the main thread. After UnavailableError it may be called again."""
+        """Until `stop` is set. After UnavailableError it may be called again."""
 
     def run_scorer(self, stop: threading.Event) -> None:
         """Until `stop` is set. After UnavailableError it may be called again."""

@@ -19,7 +19,7 @@ from fedgauge.collectors.transports.kafka import KafkaTransport, routing_key
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.database import private_folder
 from fedgauge.errors import FedgaugeError, UnavailableError
-from fedgauge.events import Batch, Invalid, parse_batch
+from fedgauge.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
 from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_series import InfluxSeries
 from fedgauge.series import AggregateRow, RejectedRow
@@ -56,6 +56,12 @@ def _without_bars(key: str) -> str:
 class _Arrival:
     payload: bytes
     record: Batch | Invalid
+
+
+def _arrival(value: bytes | None) -> _Arrival:
+    """A record too large to be sent on would stop the stream. Cut short it is still too large to count."""
+    payload = (value or b"")[: MAX_BATCH_BYTES + 1]
+    return _Arrival(payload, parse_batch(payload))
 
 
 class _Checkpoint(BaseSink):
@@ -141,7 +147,7 @@ def _repartitioned(settings: Settings) -> FedgaugeError:
 
 
 def run_processor(settings: Settings, series: InfluxSeries, stop: threading.Event) -> None:
-    """Until `stop` is set or a signal arrives. Quix handles signals itself, so this needs the main thread."""
+    """Until `stop` is set."""
     with closing(_Checkpoint(settings, series)) as checkpoint:
         done = threading.Event()
         try:
@@ -162,12 +168,17 @@ def run_processor(settings: Settings, series: InfluxSeries, stop: threading.Even
             done.set()
 
 
+class _Application(Application):
+    def _setup_signal_handlers(self) -> None:
+        """Ours stay. Quix's lose a signal that comes while it starts, and outlive an application that has failed."""
+
+
 def _application(settings: Settings, checkpoint: _Checkpoint) -> Application:
     # Local state is a cache of one changelog. With a topic made anew, it would make new batches look like repeats.
     state_dir = settings.data_dir.joinpath(
         "state", *(quote(id, safe="") for id in kafka_topics.events_identity(settings))
     )
-    app = Application(
+    app = _Application(
         broker_address=settings.brokers,
         consumer_group=f"{settings.topic_prefix}.{kafka_topics.PROCESSOR_GROUP}",
         auto_offset_reset="earliest",
@@ -182,7 +193,7 @@ def _application(settings: Settings, checkpoint: _Checkpoint) -> Application:
     )
     events = app.dataframe(app.topic(settings.topic("events"), value_deserializer="bytes"))
     (
-        events.apply(lambda payload: _Arrival(payload or b"", parse_batch(payload or b"")))
+        events.apply(_arrival)
         .filter(checkpoint.is_at_home, metadata=True)
         .update(checkpoint.count, stateful=True, metadata=True)
         .sink(checkpoint)

@@ -1,10 +1,12 @@
 """Each federation's present state, read from the series no more often than it changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.scoring.signals import BASELINE_ROUNDS, Outlook, Signal, is_over, outlook, signals
 from fedgauge.series import FederationRow, PartRow, ScoreRow, Series
+
+_SITES_SECONDS = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,11 +17,13 @@ class Health:
     signals: dict[str, Signal]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Read:
-    batches: int
-    recent: list[ScoreRow]
-    sites: list[PartRow]
+    batches: int = -1
+    recent: list[ScoreRow] = field(default_factory=list)
+    sites: list[PartRow] = field(default_factory=list)
+    sites_version: tuple[int, bool, int] | None = None
+    sites_at: float = 0.0
 
 
 class HealthCheck:
@@ -32,17 +36,23 @@ class HealthCheck:
 
     def _of(self, totals: FederationRow, now: float) -> Health:
         name = totals.federation
-        read = self._reads.get(name)
-        # Scores follow the count of batches by a moment, so that count alone does not say they are current.
+        read = self._reads.setdefault(name, _Read())
         last = self._series.last_score(name, self._profile)
-        if read is None or read.batches != totals.batches or read.recent[-1:] != ([last] if last else []):
-            read = self._reads[name] = self._read(totals, last)
+        if last is None or is_over(last):
+            read.recent, read.sites, read.sites_version = [last] if last else [], [], None
+        else:
+            self._refresh(read, totals, last, now)
         ahead = outlook(read.recent, self._settings.budget_of(name)) if read.recent else None
         return Health(totals, last, ahead, signals(totals, read.recent, read.sites, self._settings, now))
 
-    def _read(self, totals: FederationRow, last: ScoreRow | None) -> _Read:
-        if last is None or is_over(last):
-            return _Read(totals.batches, [last] if last else [], [])
-        first = max(1, last.round - last.window_rounds - BASELINE_ROUNDS - 1)
-        recent = list(self._series.scores(totals.federation, self._profile, first))
-        return _Read(totals.batches, recent, self._series.parts(totals.federation, "site"))
+    def _refresh(self, read: _Read, totals: FederationRow, last: ScoreRow, now: float) -> None:
+        # Scores follow the count of batches by a moment, so that count alone does not say they are current.
+        if read.batches != totals.batches or read.recent[-1:] != [last]:
+            first = max(1, last.round - last.window_rounds - BASELINE_ROUNDS - 1)
+            read.recent = list(self._series.scores(totals.federation, self._profile, first))
+            read.batches = totals.batches
+        # There may be 100,000 sites, so within a round they are read only now and then.
+        version, known = (last.round, last.open, totals.batches), read.sites_version
+        if known is None or known[:2] != version[:2] or (known != version and now - read.sites_at > _SITES_SECONDS):
+            read.sites = self._series.parts(totals.federation, "site")
+            read.sites_version, read.sites_at = version, now

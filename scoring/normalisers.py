@@ -1,6 +1,7 @@
 """The six ways in which a raw value becomes a score from 0 to 1."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
@@ -33,4 +34,4 @@ def property_check(filled: Sequence[bool]) -> float:
 
 def name_key(name: object) -> str:
     """Names are looked up without regard to case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", str(name).casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())

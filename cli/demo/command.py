@@ -75,7 +75,7 @@ def demo(
         watched = console.is_terminal and not as_json
         pace = min(0.5, _WATCHED_SECONDS / rounds) if watched else 0
         arguments = map(str, (name, rounds, clients, pace, probes))
-        trainer = running.enter_context(_child(settings, "fedgauge.cli.demo.training", *arguments))
+        trainer = running.enter_context(_trainer(settings, *arguments))
         follow(board, name, console, _ends(trainer, settled))
         accuracy = float(trainer.communicate()[0])
         show(board.report(name), report_view, as_json)
@@ -137,12 +137,7 @@ def _pipeline(settings: Settings) -> Iterator[tuple[Board, Callable[[], bool], s
     with closing(open_pipeline(settings)) as pipeline, ExitStack() as running:
         pipeline.prepare()
         pipeline.catch_up(scores=True)
-        processor, scorer = Worker.both(pipeline)
-        workers = [processor, scorer]
-        if settings.destination == "kafka":
-            # Quix Streams needs a main thread of its own.
-            workers = [scorer]
-            running.enter_context(_child(settings, "fedgauge.cli", "process"))
+        workers = Worker.both(pipeline)
         try:
             listener = running.enter_context(listen(_LOOPBACK, DEFAULT_PORT))
         except InputError:
@@ -155,11 +150,10 @@ def _pipeline(settings: Settings) -> Iterator[tuple[Board, Callable[[], bool], s
 
 
 @contextmanager
-def _child(settings: Settings, module: str, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-    addresses = {"FEDGAUGE_URL": settings.url or "", "FEDGAUGE_INFLUX_URL": settings.influx_url or ""}
+def _trainer(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
     # Threads that spin while they wait would be measured as work.
-    environment = os.environ | addresses | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-P", "-m", module, *arguments]
+    environment = os.environ | {"FEDGAUGE_URL": settings.url or "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-P", "-m", "fedgauge.cli.demo.training", *arguments]
     # In a session of its own, so that Ctrl-C reaches this process alone and the order of stopping is ours.
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, start_new_session=True) as child:
         try:

@@ -79,9 +79,9 @@ def lines_panel(spec: Spec, *, stacked: bool = False) -> Any:
 
 
 def table_panel(spec: Spec) -> Any:
-    hidden = [model.DynamicConfigValue(id_val="custom.hidden", value=True)]
+    no_time = model.DataTransformerConfig(id_val="organize", options={"excludeByName": {"Time": True}})
     largest_first = common.TableSortByFieldState().display_name(next(iter(spec.queries))).desc(True)
-    return _common(table.Panel(), spec, "table").height(9).override_by_name("Time", hidden).sort_by([largest_first])
+    return _common(table.Panel(), spec, "table").height(9).with_transformation(no_time).sort_by([largest_first])
 
 
 def _last() -> common.ReduceDataOptions:

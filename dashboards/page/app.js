@@ -32,7 +32,8 @@ function show({ report, trend, forecast = null, alerts = null, listed = null }) 
   fill("phases", phasesView(report));
   fill("advice", adviceView(report));
   fill("sites", sitesView(report, snapshot ? Infinity : undefined));
-  if (trend !== shown?.trend) drawCharts(trend, shown?.report.federation === report.federation);
+  const closedRound = snapshot ? Infinity : report.last_round - report.round_open;
+  if (trend !== shown?.trend) drawCharts(trend, closedRound, shown?.report.federation === report.federation);
   shown = { report, trend };
 }
 

@@ -59,7 +59,7 @@ def test_the_page_shows_a_federation_live(tab, tmp_path):
         assert_names_are_text(page)
         report = http(f"{up.url}/v1/federations/{quote(NAME, safe='')}/report")[1]
         assert page.inner_text(".figure >> nth=0") == f"{report['window']['trust_score']:.2f}"
-        assert "of 500 g · forecast 67.5" in page.inner_text(".tile >> nth=2")
+        assert "of 500 g · forecast 67.8 g" in page.inner_text(".tile >> nth=2")
         assert page.locator("summary").count() == 7
         metric = page.locator(".metric", has_text="carbon intensity clients")
         assert not metric.is_visible()
@@ -71,6 +71,7 @@ def test_the_page_shows_a_federation_live(tab, tmp_path):
         page.locator(".alert.firing", has_text="sustainability dropped").wait_for()
         assert metric.is_visible()
         assert page.evaluate("charts.scores.data[0].length") == 31
+        assert page.evaluate("charts.emissions.data[2].at(-1)") is None  # the open round is not yet a fall
 
         http(f"{up.url}/v1/batches", lines(Run("second").round(1)))
         page.click("nav a:has-text('second')")

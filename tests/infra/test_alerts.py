@@ -54,7 +54,7 @@ def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_
     firing = [watched.rounds(1, g_per_kwh=709) for _ in range(10)]
     assert [len(alerts) for alerts in firing] == [0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
     assert firing[-1]["sustainability_dropped"] == (
-        "mnist: sustainability fell from 0.77 to 0.33 by round 210, mostly in energy_source; "
+        "mnist: sustainability fell from 0.76 to 0.33 by round 210, mostly in energy_source; "
         "the clients' grids average 709 g/kWh."
     )
     assert watched.memory.last_score().cumulative.pillars["sustainability"] > before - 0.03

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from dataclasses import replace
 from random import Random
 
@@ -60,6 +61,18 @@ def test_records_with_the_wrong_key_or_partition_count_once(cluster, federation)
     assert cluster.get(federation, "report") == Memory().feed(batches).report(federation)
 
 
+def test_a_huge_record_does_not_stop_the_stream(cluster, federation):
+    settings, run = settings_from(cluster.env), Run(federation)
+    config = {"bootstrap.servers": settings.brokers, "compression.type": "gzip", "message.max.bytes": 10**7}
+    producer = confluent_kafka.Producer(config)
+    producer.produce(settings.topic("events"), payload(run.add("a", energy(1), padding="x" * 3_000_000)))
+    assert producer.flush(30) == 0
+    eventually(lambda: any(row.federation == federation for row in cluster.series.rejected(100)))
+
+    cluster.feed(run.round(1))
+    assert cluster.get(federation, "report")["rounds"] == 1
+
+
 def test_dashboards_can_query_plain_fields(cluster, federation):
     cluster.feed([batch for run in [Run(federation)] for number in (1, 2) for batch in run.round(number)])
     report, influx = cluster.get(federation, "report"), Influx(settings_from(cluster.env))
@@ -95,6 +108,13 @@ def test_rows_from_a_newer_release_are_refused(cluster_env):
 def test_a_query_error_inside_a_200_is_raised(cluster_env):
     with pytest.raises(UnavailableError, match="database not found"):
         Influx(settings_from(cluster_env())).query('SELECT * FROM "round"')
+
+
+@pytest.mark.parametrize("moment", ["at once", "as Quix starts"])
+def test_a_signal_during_start_up_stops_the_processor(cluster_env, data_dir, tmp_path, moment):
+    with service("process", env=cluster_env(), log=tmp_path / "log") as processor:
+        eventually(lambda: moment == "at once" or (data_dir / "state").exists())
+    assert processor.returncode in (0, -signal.SIGTERM)
 
 
 def test_a_missing_server_or_setting_is_named():

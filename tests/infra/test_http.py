@@ -1,6 +1,9 @@
 import codecs
 import json
-from urllib.request import urlopen
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
 
 from support.batches import Run, energy, lines, payload
 from support.environment import http, run, service
@@ -64,6 +67,12 @@ def test_tokens_are_per_federation_and_reading_has_its_own(tmp_path):
         assert [row["federation"] for row in http(f"{up.url}/v1/federations", token=READ)[1]] == ["mnist"]
         assert "read token" in run("list", env={"FEDGAUGE_URL": up.url}, expect=2).stderr
         assert "mnist" in run("list", env={"FEDGAUGE_URL": up.url, "FEDGAUGE_TOKEN": READ}).stdout
+
+
+def test_a_web_page_cannot_post_batches(embedded, federation):
+    request = Request(f"{embedded.url}/v1/batches", lines(Run(federation).round(1)), {"Origin": "http://127.0.0.1:1"})
+    with pytest.raises(HTTPError, match="403"):
+        urlopen(request)
 
 
 def test_listening_beyond_loopback_needs_tokens():
