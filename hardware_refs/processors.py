@@ -1,9 +1,14 @@
 """Processor efficiency: PassMark mark per watt of thermal design power."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
-from fedgauge.events import ProcessorKind
-from fedgauge.hardware_refs.names import part_key
+from fedgauge.events import Processor, ProcessorKind
+from fedgauge.hardware_refs.estimates import estimate
+from fedgauge.hardware_refs.names import part_key, same_part
+from fedgauge.hardware_refs.passmark import Benchmark
+from fedgauge.hardware_refs.specs import tdp_watts
 
 # The figures printed in the FederatedTrust thesis (Zumtaugwald 2023, chapter 6), which has them from PassMark.
 _THESIS_CPUS = {
@@ -21,15 +26,57 @@ _THESIS_CPUS = {
 
 @dataclass(frozen=True, slots=True)
 class Efficiency:
+    """`match` is the table row that names the part, even where the row lacks a TDP."""
+
     match: str | None
     mark_per_watt: float | None
     source: str
 
 
-UNKNOWN = Efficiency(None, None, "unknown")
-_BUILT_IN = {("cpu", part_key(name)): Efficiency(name, mark, "table") for name, mark in _THESIS_CPUS.items()}
+class Catalogue:
+    """Rates processors by the given overrides and rows, and by what is built in. A name's rating never changes."""
+
+    def __init__(self, rows: Iterable[Benchmark] = (), overrides: Mapping[str, float] | None = None) -> None:
+        self._rows: dict[str, dict[str, Benchmark]] = {"cpu": {}, "gpu": {}}
+        for row in rows:
+            self._rows[row.kind][row.name] = row
+        self._overrides = {part_key(name): figure for name, figure in (overrides or {}).items()}
+        self.efficiency = lru_cache(maxsize=4096)(self._efficiency)
+
+    def local(self, kind: ProcessorKind, name: str) -> Efficiency | None:
+        """The figure, if it rests on an override or a row, which another machine may lack."""
+        if part_key(name) in self._overrides or same_part(name, self._rows[kind]):
+            found = self.efficiency(kind, name)
+            return found if found.mark_per_watt else None
+        return None
+
+    def reconciled(self, processor: Processor) -> Efficiency:
+        """The better of a site's own figure and ours. Between two tables ours wins, so sites compare fairly."""
+        figure, source = processor.mark_per_watt, processor.mark_source
+        if figure is not None and source not in ("table", "estimated"):
+            return Efficiency(None, figure, "override")
+        ours = self.efficiency(processor.kind, processor.name)
+        if figure is None or source is None or ours.source in ("override", "table"):
+            return ours
+        return ours if source == ours.source and ours.match else Efficiency(None, figure, source)
+
+    def _efficiency(self, kind: ProcessorKind, name: str) -> Efficiency:
+        match = same_part(name, self._rows[kind])
+        row = self._rows[kind][match] if match else None
+        if figure := self._overrides.get(part_key(name)):
+            return Efficiency(match, figure, "override")
+        if row and row.tdp_watts:
+            return Efficiency(match, row.mark / row.tdp_watts, "table")
+        if kind == "cpu" and (printed := same_part(name, _THESIS_CPUS)):
+            return Efficiency(match or printed, _THESIS_CPUS[printed], "table")
+        watts = row and tdp_watts(kind, name)
+        figure = row.mark / watts if row and watts else estimate(kind, name)
+        return Efficiency(match, figure, "estimated" if figure else "unknown")
+
+
+BUILT_IN = Catalogue()
 
 
 def efficiency(kind: ProcessorKind, name: str) -> Efficiency:
-    """The figure for exactly this part. A near miss is unknown."""
-    return _BUILT_IN.get((kind, part_key(name)), UNKNOWN)
+    """The figure without any imported table."""
+    return BUILT_IN.efficiency(kind, name)
