@@ -1,52 +1,73 @@
-"""From a place, as a user writes it, to the carbon intensity of its grid."""
+"""The yearly carbon intensity of a place's grid, with the origin of the figure and of the place."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 
 from fedgauge.errors import SettingsError, suggestion
 from fedgauge.events import NAME_RULE, is_name
-from fedgauge.hardware_refs.codecarbon_data import country_g_per_kwh
+from fedgauge.hardware_refs.places import find_place, spellings
+from fedgauge.hardware_refs.time_zones import system_zone, zone_country
 from fedgauge.units import WORLD_G_PER_KWH, WORLD_REGION
 
 
 @dataclass(frozen=True, slots=True)
 class GridFigure:
+    """`basis` says what a series or service counts. `note` is for the user, and never leaves the machine."""
+
     region: str
     g_per_kwh: float
     source: str
     place_source: str | None
+    basis: str | None = None
+    note: str | None = field(default=None, compare=False)
+
+
+WORLD = GridFigure(WORLD_REGION, WORLD_G_PER_KWH, "fallback", None)
 
 
 def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFigure:
     """Raises SettingsError for a place without a figure, which must never pass as the world average."""
     if location is None:
-        if g_per_kwh is None:
-            return GridFigure(WORLD_REGION, WORLD_G_PER_KWH, "fallback", None)
-        return GridFigure("unnamed", g_per_kwh, "declared", None)
-
-    place = location.strip()
-    two_letters, three_letters = _countries().get(place.casefold(), (place, ""))
+        return WORLD if g_per_kwh is None else GridFigure("unnamed", g_per_kwh, "declared", None)
     if g_per_kwh is not None:
-        if not is_name(two_letters):
-            raise SettingsError(f"location: a place name is {NAME_RULE} (got {location!r}).")
-        return GridFigure(two_letters, g_per_kwh, "declared", "declared")
-    if three_letters in country_g_per_kwh():
-        return GridFigure(two_letters, country_g_per_kwh()[three_letters], "table", "declared")
-    if three_letters:
+        return GridFigure(_label(location), g_per_kwh, "declared", "declared")
+
+    place = find_place(location)
+    if place is None:
+        raise SettingsError(
+            f"location: {location!r} is not a country, state or cloud region.{suggestion(location, spellings())} "
+            "For any other place, state g_per_kwh too."
+        )
+    if place.g_per_kwh is None:
         raise SettingsError(f"location: there is no grid figure for {location!r}. State g_per_kwh beside it.")
-    hint = suggestion(place, (name.title() for name in _countries() if len(name) > 3))
-    raise SettingsError(
-        f"location: {location!r} is not a country name or code.{hint} For any other place, state g_per_kwh too."
-    )
+    note = None
+    if place.grid != place.region:
+        note = f"{place.name} has no figure of its own, so {place.grid}'s is used."
+    elif location.strip().casefold() == "georgia":
+        note = "This is the country. For the US state, write US-GA."
+    return GridFigure(place.region, place.g_per_kwh, "table", "declared", note=note)
 
 
-@cache
-def _countries() -> dict[str, tuple[str, str]]:
-    import pycountry
+def inferred_figure(country: str | None, clue: str) -> GridFigure | None:
+    """The figure of a country that was guessed from `clue`, if it has one."""
+    place = find_place(country) if country else None
+    if place is None or place.g_per_kwh is None:
+        return None
+    note = f"No place is declared, so {place.name} is inferred from {clue}."
+    return GridFigure(place.region, place.g_per_kwh, "inferred", "inferred", note=note)
 
-    return {
-        spelling.casefold(): (country.alpha_2, country.alpha_3)
-        for country in pycountry.countries
-        for field in ("alpha_2", "alpha_3", "name", "common_name", "official_name")
-        if (spelling := dict(country).get(field))
-    }
+
+def local_figure() -> GridFigure:
+    """For a machine that declares nothing."""
+    zone = system_zone()
+    return inferred_figure(zone_country(zone), f"the time zone {zone}") or WORLD
+
+
+def _label(location: str) -> str:
+    try:
+        place = find_place(location)
+    except SettingsError:
+        place = None
+    label = place.region if place else location.strip()
+    if not is_name(label):
+        raise SettingsError(f"location: a place name is {NAME_RULE} (got {location!r}).")
+    return label

@@ -1,0 +1,132 @@
+"""From a place, as a user writes it, to its code and its yearly grid intensity."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from fedgauge.errors import SettingsError
+from fedgauge.hardware_refs import codecarbon_data
+from fedgauge.hardware_refs.cloud_regions import CLOUD_PLACES
+
+# Names in everyday use that ISO 3166 does not list.
+_ALIASES = {
+    "GB": ("UK", "Great Britain", "Britain"),
+    "RU": ("Russia",),
+    "TR": ("Turkey",),
+    "KR": ("Korea", "Republic of Korea"),
+    "CI": ("Ivory Coast",),
+    "CD": ("Democratic Republic of the Congo", "DR Congo", "DRC"),
+    "NL": ("Holland",),
+    "AE": ("UAE",),
+    "CV": ("Cape Verde",),
+    "SZ": ("Swaziland",),
+    "MO": ("Macau",),
+    "BN": ("Brunei",),
+    "PS": ("Palestine",),
+    "TL": ("East Timor",),
+    "MM": ("Burma",),
+}
+_PROVIDERS = {"aws": "aws", "amazon": "aws", "gcp": "gcp", "google": "gcp", "azure": "azure"}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """`grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`."""
+
+    region: str
+    name: str
+    country: str
+    grid: str
+    g_per_kwh: float | None
+
+
+# Kosovo has no ISO code and no row in CodeCarbon's table. The figure is the FederatedTrust thesis's.
+_KOSOVO = Place("XK", "Kosovo", "XK", "XK", 769.0)
+
+
+def find_place(text: str) -> Place | None:
+    """A country wins over a state of the same name or code. Raises SettingsError for a name that is ambiguous."""
+    if place := _countries().get(_fold(text)) or _cloud_region(text):
+        return place
+    found = _subdivisions().get(_fold(text), []) or list(_within_country(text))
+    # "Florida" is also in Uruguay, where nobody would name it to get the country's figure.
+    found = [place for place in found if place.grid == place.region] or found
+    if len({place.country for place in found}) > 1:
+        codes = " or ".join(sorted(place.region for place in found))
+        raise SettingsError(f"location: {text!r} is in more than one country. Write {codes}.")
+    return found[0] if found else None
+
+
+def spellings() -> Iterator[str]:
+    """What a misspelt place may have meant."""
+    yield from (place.name for place in _countries().values())
+    yield from (name for names in _ALIASES.values() for name in names)
+    yield from (place.name for places in _subdivisions().values() for place in places if place.grid == place.region)
+    yield from codecarbon_data.subdivision_g_per_kwh()
+    yield from (region.partition(":")[2] for region in CLOUD_PLACES)
+    yield from codecarbon_data.google_cloud_regions()
+
+
+def _fold(text: str) -> str:
+    letters = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W_]+", letters.replace(".", "").replace("&", " and "))).removeprefix("the ")
+
+
+def _within_country(text: str) -> Iterator[Place]:
+    """Reads "Georgia, USA", "TX, US" and "Canada/Ontario"."""
+    parts = [_fold(part) for part in re.split(r"[,/:]", text)]
+    for inner, outer in (parts, parts[::-1]) if len(parts) == 2 else ():
+        if country := _countries().get(outer):
+            named = _subdivisions().get(inner, []) + _subdivisions().get(_fold(f"{country.region}-{inner}"), [])
+            yield from (place for place in named if place.country == country.region)
+
+
+def _cloud_region(text: str) -> Place | None:
+    first, *rest = re.split(r"[\s:/_-]+", text.strip().lower(), maxsplit=1)
+    provider = _PROVIDERS.get(first) if rest else None
+    written = rest[0] if provider else text.strip().lower()
+    # A zone, such as us-east-1a or europe-west4-b, lies in its region.
+    region = re.sub(r"(?<=\d)-?[a-f]$", "", written.replace(" ", ""))
+    for name in (f"{each}:{region}" for each in ([provider] if provider else ("aws", "azure", "gcp"))):
+        if name in CLOUD_PLACES and (around := find_place(CLOUD_PLACES[name])):
+            return replace(around, region=name, name=name)
+        if name.startswith("gcp:") and region in codecarbon_data.google_cloud_regions():
+            country, g_per_kwh = codecarbon_data.google_cloud_regions()[region]
+            return Place(name, name, _countries()[country.lower()].region, name, g_per_kwh)
+    return None
+
+
+@cache
+def _countries() -> dict[str, Place]:
+    import pycountry
+
+    found = dict.fromkeys(("xk", "xkx", "kosovo"), _KOSOVO)
+    for country in pycountry.countries:
+        fields, code = dict(country), country.alpha_2
+        g_per_kwh = codecarbon_data.country_g_per_kwh().get(country.alpha_3)
+        place = Place(code, fields.get("common_name", country.name), code, code, g_per_kwh)
+        names = (code, country.alpha_3, country.name, place.name, fields.get("official_name", code))
+        found |= {_fold(name): place for name in (*names, *_ALIASES.get(code, ()))}
+    return found
+
+
+@cache
+def _subdivisions() -> dict[str, list[Place]]:
+    import pycountry
+
+    figures = codecarbon_data.subdivision_g_per_kwh()
+    listed: Any = pycountry.subdivisions
+    names = {code: code[3:] for code in figures} | {area.code: area.name for area in listed}
+    found: dict[str, list[Place]] = {}
+    for code, name in names.items():
+        # ISO gives "Wales [Cymru GB-CYM]", and "Guangdong Sheng" for Guangdong province.
+        short = re.sub(r" \[.*| (Sheng|Shi|(\w+zu |Uygur )?Zizhiqu)$", "", name)
+        place = replace(_countries()[code[:2].lower()], region=code, name=short)
+        if code in figures:
+            place = replace(place, grid=code, g_per_kwh=figures[code])
+        for spelling in {_fold(code), _fold(name), _fold(short)}:
+            found.setdefault(spelling, []).append(place)
+    return found
