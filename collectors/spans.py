@@ -63,6 +63,6 @@ class Span:
                 if time.monotonic() - self._since >= self._slice_seconds:
                     self.cut()
                 else:
-                    self._ledger.poll()
+                    self._ledger.keep_up()
             except Exception as error:
                 self._on_error(error)

@@ -1,41 +1,11 @@
-"""The meter that works everywhere: CPU time at a share of the thermal design power."""
+"""CPU time: the meter that works everywhere, and the key by which a host's sensor is shared out."""
 
-import os
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.collectors.meters.processes import process_tree_seconds
 from fedgauge.units import JOULES_PER_KWH
-
-if TYPE_CHECKING:
-    import psutil
-
-
-def descendants() -> list["psutil.Process"]:
-    """Live children at any depth, such as a data loader's workers."""
-    if hasattr(os, "waitid"):
-        try:
-            # Reaps nothing. It spares a childless process the scan of every process on the host.
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return []
-    import psutil
-
-    return psutil.Process().children(recursive=True)
-
-
-def process_tree_seconds() -> float:
-    """CPU time of this process and its children, living or ended."""
-    ended = os.times()
-    seconds = time.process_time() + ended.children_user + ended.children_system
-    for child in descendants():
-        with suppress(Exception):  # it ended, or belongs to another user
-            times = child.cpu_times()
-            seconds += times.user + times.system + times.children_user + times.children_system
-    return seconds
 
 
 class CpuClock:
@@ -51,13 +21,22 @@ class CpuClock:
         return max(0.0, self._last - before)
 
 
+def host_share(own: CpuClock, host: CpuClock) -> float:
+    """Our share of the host's busy time since the previous call."""
+    ours, everyones = own.lap(), host.lap()
+    # The host's figure moves in ticks of 10 ms, so over a short span it can fall below ours.
+    return ours / max(ours, everyones) if ours else 0.0
+
+
 class CpuTimeMeter:
+    """Each busy thread draws its share of the thermal design power."""
+
     poll_seconds = 30.0
 
     def __init__(self, cpu: HostCpu, clock: CpuClock) -> None:
-        self._device = Device("cpu", cpu.name, "cpu_time", "estimated")
+        self.devices = [Device("cpu", cpu.name, "cpu_time", "estimated")]
         self._watts = cpu.watts_per_thread
         self._clock = clock
 
     def read(self) -> list[Draw]:
-        return [Draw(self._device, self._clock.lap() * self._watts / JOULES_PER_KWH)]
+        return [Draw(self.devices[0], self._clock.lap() * self._watts / JOULES_PER_KWH)]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedgauge.database import private_folder
 from fedgauge.hardware_refs import codecarbon_data
-from fedgauge.hardware_refs.names import part_key
+from fedgauge.hardware_refs.specs import cpu_cores, tdp_watts
 
 _CACHE_VERSION = 1
 
@@ -21,16 +21,16 @@ _CACHE_VERSION = 1
 class HostCpu:
     name: str
     watts_per_thread: float
+    codecarbon_sensor: bool = False
 
 
 def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> float:
     """One busy thread's share of the thermal design power."""
-    key = part_key(name)
-    tdp = next((watts for row, watts in codecarbon_data.cpu_tdp_watts().items() if part_key(row) == key), None)
+    tdp = tdp_watts("cpu", name)
     if virtual:
-        # A guest sees a few threads of a large part. Only a name such as "64-Core" says how large.
-        cores = re.search(r"(\d+)-core", name, re.IGNORECASE)
-        threads_per_socket = max(threads_per_socket, 2 * int(cores[1])) if cores else 0
+        # A guest sees a few threads of a large part, and only the part's name can say how large.
+        cores = cpu_cores(name)
+        threads_per_socket = max(threads_per_socket, 2 * cores) if cores else 0
     if not tdp or not threads_per_socket:
         return codecarbon_data.DEFAULT_WATTS_PER_THREAD
     return tdp / threads_per_socket
@@ -46,18 +46,27 @@ def host_cpu(data_dir: Path) -> HostCpu:
     with suppress(OSError, ValueError, TypeError):
         return HostCpu(**json.loads(path.read_bytes()))
 
-    name, sockets = codecarbon_data.detect_cpu()
-    threads = (os.cpu_count() or 1) / sockets
-    cpu = HostCpu(name[:200], watts_per_thread(name, threads, virtual="hypervisor" in description))
+    name, threads = _detect(description)
+    watts = watts_per_thread(name, threads, virtual="hypervisor" in description)
+    cpu = HostCpu(name[:200], watts, codecarbon_data.has_cpu_sensor())
     with suppress(OSError):
         private_folder(path.parent)
         path.write_text(json.dumps(asdict(cpu)))
     return cpu
 
 
+def _detect(description: str) -> tuple[str, float]:
+    """The CPU's name and threads per socket. Linux on x86 states both, which spares importing CodeCarbon."""
+    fields = dict(re.findall(r"^(model name|siblings)\s*: (.+)", description, re.MULTILINE))
+    if len(fields) == 2:
+        return fields["model name"].strip(), float(fields["siblings"])
+    name, sockets = codecarbon_data.detect_cpu()
+    return name, (os.cpu_count() or 1) / sockets
+
+
 def _first_processor() -> str:
     try:
         with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as file:
-            return file.read(4096).partition("\n\n")[0]
+            return file.read(16_384).partition("\n\n")[0]
     except OSError:
         return ""

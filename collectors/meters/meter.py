@@ -26,6 +26,10 @@ class Draw:
 
 class Meter(Protocol):
     @property
+    def devices(self) -> list[Device]:
+        """What it can meter, whether or not this process uses it."""
+
+    @property
     def poll_seconds(self) -> float:
         """The longest gap between reads that still gives a right figure."""
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgauge.collectors.meters.cpu_time import descendants
 from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.collectors.meters.processes import has_open, tree_pids
+from fedgauge.collectors.notices import warn_once
 from fedgauge.units import JOULES_PER_KWH
 
 # The inode that Linux reserves for the host's own PID namespace.
@@ -18,20 +19,11 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 def own_pids() -> set[int] | None:
     """This process tree as NVML names it, or None if it uses CUDA from where host PIDs cannot be known."""
-    pids = {os.getpid(), *(child.pid for child in descendants())}
+    pids = tree_pids()
     with suppress(OSError):
         if str(Path("/proc/self/ns/pid").readlink()) != _HOST_PID_NAMESPACE:
-            return None if any(map(_uses_cuda, pids)) else set()
+            return None if any(has_open(pid, "nvidia-uvm", "dxg") for pid in pids) else set()
     return pids
-
-
-def _uses_cuda(pid: int) -> bool:
-    with suppress(OSError):
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                if descriptor.readlink().name == "nvidia-uvm":
-                    return True
-    return False
 
 
 def visible_indices(uuids: list[str], setting: str | None) -> list[int]:
@@ -70,16 +62,21 @@ class NvmlMeter:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._nvml, self._pids, self._clock = nvml, pids, clock
-        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+        # A scheduler may deny a job the GPUs of other jobs. CUDA does not count those either.
+        asked = (self._ask("HandleByIndex", index) for index in range(nvml.nvmlDeviceGetCount()))
+        handles = [handle for handle in asked if handle is not None]
         self._uuids = [_text(nvml.nvmlDeviceGetUUID(handle)) for handle in handles]
         self._gpus = [self._open(index, handle) for index, handle in enumerate(handles)]
         self._last_read = clock()
 
+    @property
+    def devices(self) -> list[Device]:
+        return [self._gpus[index].device for index in self._visible()]
+
     def read(self) -> list[Draw]:
         before, self._last_read = self._last_read, self._clock()
         pids = self._pids()
-        # Scripts often set the variable after their imports, so it is read each time.
-        visible = visible_indices(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        visible = self._visible()
         draws = []
         for index, gpu in enumerate(self._gpus):
             joules = self._lap_joules(gpu, self._last_read - before)
@@ -88,14 +85,22 @@ class NvmlMeter:
                 share, worked = self._share(gpu, pids)
                 if share:
                     draws.append(Draw(gpu.device, joules * share / JOULES_PER_KWH, worked))
+                if worked and share and gpu.device.method == "none":
+                    warn_once("gpu", f"{gpu.device.name} reports no power, so its energy is missing. Set `watts`.")
         return draws
+
+    def _visible(self) -> list[int]:
+        # Scripts often set the variable after their imports, so it is read each time.
+        return visible_indices(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
     def _open(self, index: int, handle: Any) -> _Gpu:
         name = _text(self._nvml.nvmlDeviceGetName(handle))
         millijoules = self._ask("TotalEnergyConsumption", handle)
         if millijoules:
             return _Gpu(handle, Device("gpu", name, "nvml", "measured", index), millijoules / 1000)
-        milliwatts = self._ask("PowerUsage", handle) or 0
+        milliwatts = self._ask("PowerUsage", handle)
+        if milliwatts is None:
+            return _Gpu(handle, Device("gpu", name, "none", "fallback", index), 0.0)
         return _Gpu(handle, Device("gpu", name, "nvml_power", "measured", index), milliwatts / 1000)
 
     def _lap_joules(self, gpu: _Gpu, seconds: float) -> float:

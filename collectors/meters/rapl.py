@@ -1,15 +1,18 @@
 """CPU and memory energy from the RAPL counters that Linux shows under /sys/class/powercap."""
 
 import os
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedgauge.collectors.meters.cpu_time import CpuClock
+from fedgauge.collectors.meters.cpu_time import CpuClock, host_share
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.units import JOULES_PER_KWH
 
 # Two reads of one counter, microseconds apart, differ by far less than this.
 _MIRROR_MICROJOULES = 1_000_000
+# No package draws this much, so a fall that would need it is a reset, as after a suspend, and not a wrap.
+_IMPOSSIBLE_WATTS = 1000
 
 
 @dataclass(slots=True)
@@ -17,10 +20,15 @@ class _Counter:
     path: Path
     range_microjoules: int
     last: int
+    read_at: float = field(default_factory=time.monotonic)
 
     def lap_joules(self) -> float:
         before, self.last = self.last, int(self.path.read_text())
-        return (self.last - before) % (self.range_microjoules + 1) / 1e6
+        since, self.read_at = self.read_at, time.monotonic()
+        joules = (self.last - before) % (self.range_microjoules + 1) / 1e6
+        if self.last < before and joules > _IMPOSSIBLE_WATTS * max(1.0, self.read_at - since):
+            raise OSError(f"{self.path} was reset")
+        return joules
 
 
 class RaplMeter:
@@ -33,17 +41,14 @@ class RaplMeter:
     poll_seconds = 30.0
 
     def __init__(self, cpu_name: str, clock: CpuClock, root: Path = Path("/")) -> None:
-        self._device = Device("cpu", cpu_name, "rapl", "measured")
+        self.devices = [Device("cpu", cpu_name, "rapl", "measured")]
         self._counters = _counters(root / "sys/class/powercap")
         self._own = clock
         self._host = CpuClock(lambda: _busy_seconds(root / "proc/stat"))
 
     def read(self) -> list[Draw]:
         joules = sum(counter.lap_joules() for counter in self._counters)
-        own, host = self._own.lap(), self._host.lap()
-        # The host's figure moves in ticks of 10 ms, so over a short span it can fall below ours.
-        share = own / max(own, host) if own else 0.0
-        return [Draw(self._device, joules * share / JOULES_PER_KWH)]
+        return [Draw(self.devices[0], joules * host_share(self._own, self._host) / JOULES_PER_KWH)]
 
 
 def _counters(powercap: Path) -> list[_Counter]:

@@ -1,16 +1,21 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from fedgauge.collectors.meters import host
+from fedgauge import SettingsError
+from fedgauge.collectors.meters import choice, host
+from fedgauge.collectors.meters.choice import choose_meters
 from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter
 from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.nvml import NvmlMeter, visible_indices
 from fedgauge.collectors.meters.rapl import RaplMeter
+from fedgauge.collectors.meters.turns import Turns
+from fedgauge.settings import load_settings
 
 
 class Dial:
@@ -49,6 +54,8 @@ def test_a_childs_cpu_time_counts_once_whether_it_lives_or_has_ended():
     [
         ("Intel(R) Core(TM) i7-8650U CPU @ 1.90GHz", 8, False, 15 / 8),
         ("AMD EPYC 7742 64-Core Processor", 2, True, 225 / 128),
+        ("Intel(R) Xeon(R) Platinum 8259CL CPU @ 2.50GHz", 2, True, 210 / 48),
+        ("Intel(R) Xeon(R) CPU @ 2.20GHz", 2, False, 4),
         ("Intel(R) Xeon(R) CPU E5-2650 v2 @ 2.60GHz", 2, True, 4),
         ("Unheard-of 9000", 8, False, 4),
     ],
@@ -58,10 +65,16 @@ def test_a_small_guest_is_not_charged_for_its_whole_host(name, threads, virtual,
 
 
 def test_detection_is_cached_and_a_damaged_cache_is_made_again(data_dir, monkeypatch):
-    monkeypatch.setattr(host.codecarbon_data, "detect_cpu", lambda: ("Detected anew", 1))
+    monkeypatch.setattr(host, "_detect", lambda _: ("Detected anew", 1))
     assert host.host_cpu.__wrapped__(data_dir).name != "Detected anew"
     next((data_dir / "hosts").iterdir()).write_text("{")
     assert host.host_cpu.__wrapped__(data_dir).name == "Detected anew"
+
+
+def test_a_cpu_is_named_by_linux_where_it_can_be_and_else_by_codecarbon(monkeypatch):
+    monkeypatch.setattr(host.codecarbon_data, "detect_cpu", lambda: ("Neoverse-N1", 1))
+    assert host._detect("model\t\t: 85\nmodel name\t: Acme 9\nsiblings\t: 48") == ("Acme 9", 48)
+    assert host._detect("processor\t: 0\nBogoMIPS\t: 50.00") == ("Neoverse-N1", os.cpu_count())
 
 
 def test_overlapping_spans_share_the_energy_and_gaps_belong_to_nobody():
@@ -120,6 +133,14 @@ def test_rapl_adds_sockets_and_memory_once_and_survives_a_wrap(tmp_path):
     assert (joules([draw]), draw.device.source) == (160, "measured")
 
 
+def test_a_rapl_counter_that_is_reset_is_not_taken_for_one_that_wrapped(tmp_path):
+    sysfs = Sysfs(tmp_path, {"intel-rapl:0": ("package-0", 10**9)})
+    ledger = choose_meters(load_settings(), root=tmp_path).ledger
+    account = ledger.open()
+    sysfs.advance(1, {"intel-rapl:0": -900})
+    assert [draw.device.method for draw in ledger.take(account, close=True)] == ["cpu_time"]
+
+
 @pytest.mark.parametrize(("second_die", "expected"), [(10**9 + 40, 100), (5 * 10**9, 200)])
 def test_rapl_counts_a_mirrored_die_once(tmp_path, second_die, expected):
     zones = {"intel-rapl:0": ("package-0-die-0", 10**9), "intel-rapl:1": ("package-0-die-1", second_die)}
@@ -157,15 +178,18 @@ class FakeNvml:
     def __init__(self, *gpus):
         self.gpus = [SimpleNamespace(joules=1, watts=0, load={}, sampled=True, **gpu) for gpu in gpus]
 
+    def nvmlInit(self):  # noqa: N802
+        pass
+
     def __getattr__(self, call):
         def answer(gpu=None, *_):
             value = {
                 "Count": lambda: len(self.gpus),
-                "HandleByIndex": lambda: self.gpus[gpu],
+                "HandleByIndex": lambda: None if self.gpus[gpu].name == "denied" else self.gpus[gpu],
                 "UUID": lambda: f"GPU-{self.gpus.index(gpu)}abc",
                 "Name": lambda: gpu.name,
                 "TotalEnergyConsumption": lambda: gpu.joules * 1000 if gpu.counter else None,
-                "PowerUsage": lambda: gpu.watts * 1000,
+                "PowerUsage": lambda: gpu.watts and gpu.watts * 1000,
                 "ComputeRunningProcesses": lambda: [SimpleNamespace(pid=pid) for pid in gpu.load],
                 "UtilizationRates": lambda: SimpleNamespace(gpu=sum(gpu.load.values())),
                 "ProcessUtilization": lambda: (
@@ -222,3 +246,148 @@ def test_in_a_container_the_visible_gpus_are_shared_evenly(monkeypatch):
 )
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(setting, expected):
     assert visible_indices(["GPU-aa", "GPU-bb", "GPU-cc"], setting) == expected
+
+
+def test_a_gpu_that_is_denied_does_not_hide_the_others(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    meter = NvmlMeter(FakeNvml({"name": "denied", "counter": True}, {"name": "ours", "counter": True}))
+    assert [device.name for device in meter.devices] == ["ours"]
+
+
+def test_a_gpu_that_reports_no_power_is_not_passed_off_as_measured(caplog):
+    nvml = FakeNvml({"name": "vGPU", "counter": False})
+    vars(nvml.gpus[0]).update(watts=None, load={7: 50})
+    (draw,) = NvmlMeter(nvml, lambda: {7}).read()
+    assert (draw.device.method, draw.worked) == ("none", True)
+    assert "its energy is missing" in caplog.text
+
+
+def test_a_meter_that_fails_does_not_cost_the_others_their_reading(caplog):
+    cpu = Dial()
+    ledger = Ledger([SimpleNamespace(poll_seconds=1, read=lambda: 1 / 0), CpuTimeMeter(HostCpu("x", 1), CpuClock(cpu))])
+    account = ledger.open()
+    cpu.value = 3
+    assert joules(ledger.take(account, close=True)) == 3
+    assert "some energy is missing" in caplog.text
+
+
+def test_between_slices_only_the_meters_that_need_it_are_read():
+    reads = []
+    ledger = Ledger([SimpleNamespace(poll_seconds=s, read=lambda s=s: reads.append(s) or []) for s in (0, 3600)])
+    ledger.poll()
+    ledger.keep_up()
+    assert reads == [0, 3600, 0]
+
+
+def methods(root, own=None, **settings):
+    metering = choose_meters(load_settings(**settings), own, root)
+    return [device.method for meter in metering.ledger.meters for device in meter.devices]
+
+
+@pytest.fixture
+def with_gpu(tmp_path, monkeypatch):
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/nvidiactl").touch()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setitem(sys.modules, "pynvml", nvml := FakeNvml({"name": "A100", "counter": True}))
+    return nvml
+
+
+def test_meters_are_chosen_in_order(tmp_path, with_gpu, monkeypatch):
+    assert methods(tmp_path) == ["cpu_time", "nvml"]
+    monkeypatch.setattr(choice, "host_cpu", lambda _: HostCpu("x", 1, codecarbon_sensor=True))
+    tracker = SimpleNamespace(has_cpu_sensor=True, totals=lambda: SimpleNamespace(cpu_energy=0))
+    monkeypatch.setattr(choice, "_tracker", lambda _: tracker)
+    assert methods(tmp_path) == ["codecarbon", "nvml"]
+    Sysfs(tmp_path, {"intel-rapl:0": ("package-0", 1)})
+    assert methods(tmp_path) == ["rapl", "nvml"]
+    assert methods(tmp_path, meter="codecarbon") == ["codecarbon", "nvml"]
+    assert methods(tmp_path, meter="cpu_time") == ["cpu_time", "nvml"]
+    assert methods(tmp_path, watts=100) == ["watts", "watts"]
+    assert methods(tmp_path, Dial(), watts=100) == ["own_meter", "own_meter"]
+
+
+def test_denied_counters_give_way_to_cpu_time_with_the_fix_unless_they_were_demanded(tmp_path, monkeypatch):
+    Sysfs(tmp_path, {"intel-rapl:0": ("package-0", 1)})
+    read_text = Path.read_text
+
+    def as_a_user(path, **named):  # root reads any file, whatever its mode
+        if path.name == "energy_uj":
+            raise PermissionError(13, "Permission denied")
+        return read_text(path, **named)
+
+    monkeypatch.setattr(Path, "read_text", as_a_user)
+    assert methods(tmp_path) == ["cpu_time"]
+    assert "sudo chmod a+r" in choose_meters(load_settings(), root=tmp_path).advice[0]
+    with pytest.raises(SettingsError, match="closed to this user"):
+        methods(tmp_path, meter="rapl")
+
+
+def test_a_driver_without_working_nvml_is_reported(tmp_path, with_gpu, caplog):
+    with_gpu.nvmlInit = lambda: 1 / 0
+    assert methods(tmp_path) == ["cpu_time"]
+    assert "GPU energy is missing" in caplog.text
+
+
+def test_cpu_time_stands_in_while_a_meter_fails_and_nothing_counts_twice(tmp_path):
+    total = Dial()
+    ledger = choose_meters(load_settings(), total, tmp_path).ledger
+    account = ledger.open()
+    taken = []
+    for total.value in (10, "offline", 50, 57, 3, 4, 9):
+        (draw,) = ledger.take(account, close=False)
+        taken.append(joules([draw]) if draw.device.method == "own_meter" else draw.device.method)
+    assert taken == [10, "cpu_time", "cpu_time", 7, "cpu_time", "cpu_time", 5]
+
+
+def test_a_whole_machine_figure_includes_the_gpu_and_still_names_it(tmp_path, with_gpu, monkeypatch):
+    monkeypatch.setattr(choice, "NvmlMeter", lambda nvml: NvmlMeter(nvml, lambda: {7}))
+    total = Dial()
+    ledger = choose_meters(load_settings(), total, tmp_path).ledger
+    account = ledger.open()
+    total.value, with_gpu.gpus[0].load, with_gpu.gpus[0].joules = 500, {7: 90}, 301
+    draws = ledger.take(account, close=True)
+    assert (joules(draws), [draw.device.kind for draw in draws if draw.worked]) == (500, ["cpu", "gpu"])
+
+
+def test_processes_share_a_machine_for_as_long_as_they_overlap(data_dir):
+    now = Dial()
+    first, second = Turns(data_dir, now), Turns(data_dir, now)
+    first.set_working(True)
+    now.value = 6
+    second.set_working(True)
+    now.value = 10
+    assert first.lap() == pytest.approx((6 + 4 / 2) / 10)
+    first.set_working(False)
+    now.value = 14
+    assert (first.lap(), second.lap()) == (0, pytest.approx((4 / 2 + 4) / 8))
+
+
+def test_a_killed_process_gives_up_its_share(data_dir):
+    code = f"from fedgauge.collectors.meters.turns import *; Turns(Path({str(data_dir)!r})).set_working(True)"
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)
+    survivor = Turns(data_dir)
+    survivor.set_working(True)
+    assert survivor.lap() == pytest.approx(1)
+
+
+def test_a_sensor_that_codecarbon_reads_is_shared_by_cpu_time():
+    from fedgauge.collectors.meters.tracker import TrackerCpuMeter
+
+    totals, own, busy = SimpleNamespace(cpu_energy=5.0), Dial(), Dial()
+    meter = TrackerCpuMeter("x", SimpleNamespace(has_cpu_sensor=True, totals=lambda: totals), CpuClock(own), busy)
+    totals.cpu_energy, own.value, busy.value = 13.0, 1, 4
+    (draw,) = meter.read()
+    assert (draw.kwh, draw.device.source) == (2, "measured")
+
+
+def test_amd_gpus_count_only_once_rocm_is_in_use(data_dir):
+    from fedgauge.collectors.meters.tracker import TrackerGpuMeter
+
+    totals, in_use, turns = SimpleNamespace(gpu_energy=1.0, gpu_model="2 x AMD Instinct MI210"), Dial(), Turns(data_dir)
+    meter = TrackerGpuMeter(SimpleNamespace(totals=lambda: totals), turns, in_use)
+    turns.set_working(True)
+    totals.gpu_energy = 2.0
+    assert meter.read() == []
+    totals.gpu_energy, in_use.value = 5.0, True
+    assert [(draw.device.name, draw.kwh) for draw in meter.read()] == [("AMD Instinct MI210", pytest.approx(3))]

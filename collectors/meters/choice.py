@@ -1,0 +1,161 @@
+"""Which meters a process uses: the user's own, else hardware counters, else CodeCarbon's sensors, else CPU time."""
+
+import os
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter
+from fedgauge.collectors.meters.host import HostCpu, host_cpu
+from fedgauge.collectors.meters.ledger import Ledger
+from fedgauge.collectors.meters.machine import MachineMeter, constant_draw
+from fedgauge.collectors.meters.meter import Device, Draw, Meter
+from fedgauge.collectors.meters.nvml import NvmlMeter
+from fedgauge.collectors.meters.rapl import RaplMeter
+from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.notices import warn_once
+from fedgauge.errors import SettingsError
+from fedgauge.settings import Settings
+
+if TYPE_CHECKING:
+    from fedgauge.collectors.meters.tracker import Tracker
+
+OwnMeter = Callable[[], float]
+
+_ALLOW_RAPL = "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
+
+
+@dataclass(frozen=True, slots=True)
+class Metering:
+    """`advice` holds what would make the figures better."""
+
+    ledger: Ledger
+    advice: list[str]
+
+
+class Backed:
+    """A meter with a spare, which stands in under its own name for the readings that the first one misses."""
+
+    def __init__(self, meter: Meter, spare: Meter) -> None:
+        self._meter, self._spare = meter, spare
+        self._failed = False
+        self.poll_seconds = meter.poll_seconds
+
+    @property
+    def devices(self) -> list[Device]:
+        return self._meter.devices
+
+    def read(self) -> list[Draw]:
+        spare, failed_before, self._failed = self._spare.read(), self._failed, False
+        try:
+            draws = self._meter.read()
+        except Exception as error:
+            self._failed = True
+            warn_once("meter", f"the {self.devices[0].method} meter failed ({error}), so CPU time stands in.")
+            return spare
+        # The first reading after a failure reaches back over time that the spare has already counted.
+        return spare if failed_before else draws
+
+
+def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = Path("/")) -> Metering:
+    """Raises SettingsError if a meter that was asked for by name cannot be used."""
+    cpu, turns = host_cpu(settings.data_dir), Turns(settings.data_dir)
+    estimate = CpuTimeMeter(cpu, CpuClock())
+    advice: list[str] = []
+    if own or settings.watts is not None:
+        device = Device("cpu", cpu.name, *(("own_meter", "measured") if own else ("watts", "declared")))
+        try:
+            machine = MachineMeter(device, own or constant_draw(settings.watts or 0), turns, _nvidia(root, []))
+        except Exception as error:
+            raise SettingsError(f"meter: the function must return the joules used so far, but: {error}") from error
+        return Metering(Ledger([Backed(machine, estimate)], turns), advice)
+
+    sensor = _cpu_sensor(settings.meter, cpu, root, advice)
+    meters: list[Meter] = [Backed(sensor, estimate) if sensor else estimate]
+    missing: list[str] = []
+    nvidia = _nvidia(root, missing)
+    amd = None if nvidia else _amd(root, turns, missing)
+    for problem in missing:
+        warn_once("gpu", problem)
+    meters += filter(None, (nvidia, amd))
+    return Metering(Ledger(meters, turns if amd else None), advice + missing)
+
+
+def _cpu_sensor(choice: str, cpu: HostCpu, root: Path, advice: list[str]) -> Meter | None:
+    if choice in ("auto", "rapl"):
+        try:
+            return RaplMeter(cpu.name, CpuClock(), root)
+        except PermissionError:
+            problem = f"The RAPL counters are closed to this user. Until the next boot, {_ALLOW_RAPL} opens them."
+        except (OSError, ValueError):
+            problem = "This machine shows no RAPL counters. If you know its draw under load, set FEDGAUGE_WATTS."
+        if choice == "rapl":
+            raise SettingsError(f"meter: {problem}")
+        if not cpu.codecarbon_sensor:
+            advice.append(problem)
+            return None
+    if choice == "cpu_time":
+        return None
+    try:
+        from fedgauge.collectors.meters.tracker import TrackerCpuMeter
+
+        return TrackerCpuMeter(cpu.name, _tracker(os.getpid()), CpuClock())
+    except Exception as error:
+        if choice == "codecarbon":
+            raise SettingsError(f"meter: CodeCarbon's tracker did not start ({error}). Use 'auto'.") from error
+        advice.append(f"CodeCarbon's tracker did not start ({error}). If you know the draw, set FEDGAUGE_WATTS.")
+        return None
+
+
+def _nvidia(root: Path, missing: list[str]) -> Meter | None:
+    has_driver = (root / "dev/nvidiactl").exists()
+    if not (has_driver or sys.platform == "win32" or (root / "dev/dxg").exists()):
+        return None
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+        return NvmlMeter(pynvml)
+    except Exception as error:
+        if has_driver:
+            missing.append(f"NVML did not start ({error}), so GPU energy is missing. Check that `nvidia-smi` runs.")
+        return None
+
+
+def _amd(root: Path, turns: Turns, missing: list[str]) -> Meter | None:
+    # Built-in Radeon graphics have /dev/kfd too, so it alone does not mean that anyone computes on them.
+    if not (root / "dev/kfd").exists() or not ((root / "opt/rocm").exists() or find_spec("amdsmi")):
+        return None
+    try:
+        from fedgauge.collectors.meters.tracker import TrackerGpuMeter
+
+        return TrackerGpuMeter(_tracker(os.getpid()), turns)
+    except Exception as error:
+        missing.append(f"AMD GPU energy is missing ({error}). Run `pip install amdsmi`, or set FEDGAUGE_WATTS.")
+        return None
+
+
+@cache
+def _tracker(_pid: int) -> "Tracker":
+    from fedgauge.collectors.meters.tracker import Tracker
+
+    return Tracker()
+
+
+_LEDGERS: dict[object, Ledger] = {}
+
+
+def process_ledger(settings: Settings, own: OwnMeter | None = None) -> Ledger:
+    """Collectors with the same meter settings share one. A forked child has clocks, and so a ledger, of its own."""
+    shares_by_folder = own or settings.watts is not None
+    key = (os.getpid(), settings.meter, settings.watts, shares_by_folder and (settings.data_dir, _identity(own)))
+    return _LEDGERS.get(key) or _LEDGERS.setdefault(key, choose_meters(settings, own).ledger)
+
+
+def _identity(own: OwnMeter | None) -> object:
+    # The ledger keeps the function alive, so its id is never used again.
+    return own if isinstance(own, Hashable) else id(own)

@@ -1,0 +1,45 @@
+"""The user's own figure for the whole machine: a wattage, or a meter such as a smart plug or a PDU."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedgauge.collectors.meters.meter import Device, Draw, Meter
+from fedgauge.collectors.meters.turns import Turns
+from fedgauge.units import JOULES_PER_KWH
+
+
+def constant_draw(watts: float) -> Callable[[], float]:
+    return lambda: watts * time.monotonic()
+
+
+class MachineMeter:
+    """`joules` gives a running total. `gpus` only says which GPUs worked, since the total includes them."""
+
+    def __init__(self, device: Device, joules: Callable[[], float], turns: Turns, gpus: Meter | None = None) -> None:
+        self._device, self._joules, self._turns, self._gpus = device, joules, turns, gpus
+        self._last = self._total()
+        self.poll_seconds = 10.0
+
+    @property
+    def devices(self) -> list[Device]:
+        return [self._device, *map(self._relabelled, self._gpus.devices if self._gpus else [])]
+
+    def read(self) -> list[Draw]:
+        share = self._turns.lap()
+        before, self._last = self._last, self._total()
+        if self._last < before:
+            raise ValueError(f"its total fell from {before:g} to {self._last:g} joules")
+        used = [
+            Draw(self._relabelled(gpu.device), 0.0, gpu.worked) for gpu in (self._gpus.read() if self._gpus else [])
+        ]
+        return [Draw(self._device, (self._last - before) * share / JOULES_PER_KWH), *used]
+
+    def _total(self) -> float:
+        if not math.isfinite(total := float(self._joules())):
+            raise ValueError(f"it gave {total} joules")
+        return total
+
+    def _relabelled(self, gpu: Device) -> Device:
+        return replace(gpu, method=self._device.method, source=self._device.source)
