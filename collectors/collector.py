@@ -1,22 +1,24 @@
 """The object that goes into a training job."""
 
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Literal, Self, get_args
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
-from fedgauge.collectors.meters.ledger import process_ledger
+from fedgauge.collectors.meters.choice import process_ledger
 from fedgauge.collectors.models import describe_model
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.probes.run import run_probes
 from fedgauge.collectors.publisher import Publisher
+from fedgauge.collectors.site_grid import SiteGrid
 from fedgauge.collectors.spans import Span
 from fedgauge.errors import SettingsError
 from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
-from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.hardware_refs.grid import WORLD, grid_figure
 from fedgauge.settings import load_settings
 
 
@@ -34,8 +36,14 @@ class Collector:
         role: "client", "server", or "peer" in a federation without a server.
         node: This site's name, by default the host's. It leaves the machine only as a keyed hash.
         show_name: Send `node` in the clear too, so that reports can show it.
-        location: A country, by name or code. With `g_per_kwh`, any label.
-        g_per_kwh: The grid's intensity, in place of the country's yearly average.
+        location: A country, state or cloud region, by name or code. With `g_per_kwh`, any label.
+            Without one, the country of the system's time zone.
+        g_per_kwh: The grid's intensity, in place of the place's yearly average.
+        grid_series: A CSV file of the grid's intensity over time.
+        meter: "auto", "rapl", "codecarbon" or "cpu_time"; or a function that gives at once the joules that
+            the whole machine has used so far.
+        watts: The whole machine's draw while it works, in place of a meter.
+        pue: The data centre's power usage effectiveness, which multiplies compute energy.
         cpu: A processor to score in place of the detected one. Energy is still the real machine's.
         url: "http(s)://..." or "kafka://host:port". Without one, events go to the data folder.
         data_dir: The data folder, which also holds the spool.
@@ -52,6 +60,10 @@ class Collector:
         show_name: bool | None = None,
         location: str | None = None,
         g_per_kwh: float | None = None,
+        grid_series: str | os.PathLike[str] | None = None,
+        meter: Literal["auto", "rapl", "codecarbon", "cpu_time"] | Callable[[], float] | None = None,
+        watts: float | None = None,
+        pue: float | None = None,
         cpu: str | None = None,
         url: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
@@ -66,6 +78,10 @@ class Collector:
             show_name=show_name,
             location=location,
             g_per_kwh=g_per_kwh,
+            grid_series=grid_series,
+            meter=None if callable(meter) else meter,
+            watts=watts,
+            pue=pue,
             cpu=cpu,
             url=url,
             data_dir=data_dir,
@@ -76,10 +92,16 @@ class Collector:
         self._spans: list[Span] = []
         self._last_round: int | None = None
         self._pid = os.getpid()
-        if self._publisher.grid.source == "fallback":
-            warn_once("place", "no location is set, so emissions are priced at the world average.")
+        self._own_meter = meter if callable(meter) else None
+        try:
+            process_ledger(self._settings, self._own_meter)
+        except SettingsError:
+            raise
+        except Exception as error:
+            _complain("start", error)
         with _contained("start"):
-            process_ledger(self._settings.data_dir)
+            self._publisher.grid.announce()
+            self._publisher.grid.refresh()
             self._publisher.outbox.wake()  # for what an earlier process left in the spool
 
     def training(
@@ -189,22 +211,26 @@ class Collector:
             self._publisher.with_nodes(self._seen(round), "round_end", "failed", failed)
 
     def move(self, location: str | None = None, *, g_per_kwh: float | None = None) -> None:
-        """Price all further work on another grid. A place that is not known becomes the world average."""
+        """Price all further work at another grid's fixed figure. An unknown place becomes the world average."""
         with _contained("move"):
             for span in self._open_spans():
                 span.cut()
-            before, self._publisher.grid = self._publisher.grid, grid_figure(None)
+            before, self._publisher.grid = self._publisher.grid.yearly, SiteGrid(WORLD)
             intensity = number(g_per_kwh)
             if g_per_kwh is not None and (intensity is None or not 0 <= intensity <= MAX_G_PER_KWH):
                 raise SettingsError(f"g_per_kwh must be from 0 to {MAX_G_PER_KWH} (got {g_per_kwh!r}).")
             if location is None and before.place_source is not None:
                 location = before.region
-            self._publisher.grid = grid_figure(location, intensity)
+            self._publisher.grid = SiteGrid(grid_figure(location, intensity))
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
         with _contained("flush"):
-            return self._publisher.outbox.flush(self._settings.flush_seconds if seconds is None else seconds)
+            limit, started = self._settings.flush_seconds if seconds is None else seconds, time.monotonic()
+            delivered = self._publisher.outbox.flush(limit)
+            # Or a process that lives for one message would never leave a grid service's answer to the next.
+            self._publisher.grid.settle(limit - (time.monotonic() - started))
+            return delivered
         return False
 
     def close(self) -> None:
@@ -230,8 +256,9 @@ class Collector:
         span, pid, failed = None, os.getpid(), True
         with _contained(phase):
             plain_round = self._seen(round)
+            self._publisher.grid.refresh()
             span = Span(
-                process_ledger(self._settings.data_dir),
+                process_ledger(self._settings, self._own_meter),
                 self._settings.slice_seconds,
                 lambda piece: self._publisher.energy(plain_round, phase, piece, once),
                 lambda error: _complain(phase, error),

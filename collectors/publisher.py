@@ -5,6 +5,7 @@ import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from time import time
 from typing import Any
 
 from fedgauge.collectors.arguments import Fields, number
@@ -12,10 +13,21 @@ from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.outbox import Outbox, process_outbox
+from fedgauge.collectors.site_grid import site_grid
 from fedgauge.collectors.spans import Slice
-from fedgauge.errors import SettingsError
-from fedgauge.events import MAX_NODES_PER_EVENT, NAME_RULE, WIRE_VERSION, Invalid, Role, is_name, parse_batch
-from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.errors import FedgaugeError, SettingsError
+from fedgauge.events import (
+    MAX_NODES_PER_EVENT,
+    NAME_RULE,
+    WIRE_VERSION,
+    Invalid,
+    ProcessorKind,
+    Role,
+    is_name,
+    parse_batch,
+)
+from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.settings import Settings
 
 
@@ -24,7 +36,8 @@ class Publisher:
         node = settings.node or ("server" if role == "server" else platform.node())
         if settings.show_name and not is_name(settings.node):
             raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
-        self.grid = grid_figure(settings.location, settings.g_per_kwh)
+        self.grid = site_grid(settings)
+        self._ratings: dict[tuple[ProcessorKind, str], Fields] = {}
         self.pseudonyms = Pseudonyms(federation, settings)
         self._federation, self._settings = federation, settings
         self._header = {"v": WIRE_VERSION, "federation": federation, "node": self.pseudonyms.node(node)}
@@ -54,14 +67,16 @@ class Publisher:
         for draw in piece.draws:
             meter = (draw.device.method, draw.device.source)
             by_meter[meter] = by_meter.get(meter, 0.0) + draw.kwh
+        pue = self._settings.pue
+        common = {"type": "energy", "phase": phase} | ({} if pue == 1 else {"pue": pue})
         events: list[Fields] = [
-            {"type": "energy", "phase": phase, "kwh": kwh, "method": method, "source": source}
+            common | {"kwh": kwh * pue, "method": method, "source": source}
             for (method, source), kwh in by_meter.items()
         ]
         events[0] |= {"seconds": piece.seconds} | (once if piece.first else {})
         if piece.failed:
             events[0]["failed"] = True
-        self.publish(round, self._hardware(piece.draws), self._grid(), *events)
+        self.publish(round, self._hardware(piece.draws), self._grid(piece.seconds), *events)
 
     def transfer(self, round: Any, size: Any) -> None:
         direction = "downlink" if self._header["role"] == "server" else "uplink"
@@ -78,15 +93,29 @@ class Publisher:
         hashed = dict(sorted((self.pseudonyms.label(label), count) for label, count in counts.items()))
         self.publish(round, {"type": "dataset", "counts": hashed, "key_id": self.pseudonyms.key_id})
 
-    def _grid(self) -> Fields:
-        grid = self.grid
+    def _grid(self, past_seconds: float = 0.0) -> Fields:
+        now = time()
+        grid = self.grid.over(now - past_seconds, now)
         return {
             "type": "grid",
             "region": grid.region,
             "g_per_kwh": grid.g_per_kwh,
             "source": grid.source,
             "place_source": grid.place_source,
-        }
+        } | ({"basis": grid.basis} if grid.basis else {})
+
+    def _rating(self, kind: ProcessorKind, name: str) -> Fields:
+        """A figure that rests on this machine's table or overrides, which the server may not have."""
+        if (kind, name) not in self._ratings:
+            try:
+                catalogue = load_catalogue(self._settings)
+            except (FedgaugeError, OSError) as error:
+                warn_once("table", f"the hardware table is not used: {error}")
+                catalogue = Catalogue((), self._settings.mark_per_watt)
+            found = catalogue.local(kind, name)
+            rating = {"mark_per_watt": found.mark_per_watt, "mark_source": found.source} if found else {}
+            self._ratings[kind, name] = rating
+        return self._ratings[kind, name]
 
     def _hardware(self, draws: list[Draw]) -> Fields:
         declared = self._settings.cpu
@@ -96,7 +125,8 @@ class Publisher:
             for device in [draw.device]
         )
         processors = [
-            {"kind": kind, "name": name, "count": count, "used": used} for (kind, name, used), count in models.items()
+            {"kind": kind, "name": name, "count": count, "used": used} | self._rating(kind, name)
+            for (kind, name, used), count in models.items()
         ]
         return {
             "type": "hardware",

@@ -41,6 +41,16 @@ class Settings(BaseSettings, AlertSettings):
     location: str | None = None
     g_per_kwh: Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)] | None = None
     cpu: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    mark_per_watt: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = {}
+    meter: Literal["auto", "rapl", "codecarbon", "cpu_time"] = "auto"
+    watts: Annotated[float, Field(gt=0, le=1e7)] | None = None
+    pue: Annotated[float, Field(ge=1, le=10)] = 1.0
+    grid_series: Path | None = None
+    grid_service: Literal["electricitymaps", "gb"] | None = None
+    grid_zone: Annotated[str, Field(pattern=r"^[A-Za-z0-9 -]{1,32}$")] | None = None
+    grid_token: SecretStr | None = None
+    grid_url: str | None = None
+    ip_location_url: str = "https://get.geojs.io/v1/ip/geo.json"
     slice_seconds: Annotated[float, Field(gt=0, le=3600)] = 30.0
     flush_seconds: Annotated[float, Field(ge=0, le=86_400)] = 3.0
 
@@ -62,11 +72,11 @@ class Settings(BaseSettings, AlertSettings):
         # load_settings merges the sources itself, so that an error can say which one is at fault.
         return (named["init_settings"],)
 
-    @field_validator("data_dir")
+    @field_validator("data_dir", "grid_series")
     @classmethod
-    def _absolute(cls, path: Path) -> Path:
+    def _absolute(cls, path: Path | None) -> Path | None:
         # Training code may change its working folder after the collector is made.
-        return path.expanduser().absolute()
+        return path and path.expanduser().absolute()
 
     @field_validator("url")
     @classmethod
@@ -77,14 +87,19 @@ class Settings(BaseSettings, AlertSettings):
             if not re.fullmatch(rf"kafka://{_BROKER}(,{_BROKER})*/?", url):
                 raise ValueError("write Kafka brokers as kafka://host:port[,host:port]")
             return url.rstrip("/")
-        return _http_url(url, "http://host:port, https://host or kafka://host:port")
+        return http_url(url, "http://host:port, https://host or kafka://host:port")
 
     @field_validator("influx_url")
     @classmethod
     def _influx(cls, url: str | None) -> str | None:
-        return _http_url(url, "http://host:8086") if url else None
+        return http_url(url, "http://host:8086") if url else None
 
-    @field_validator("token", "read_token", "influx_token", "grafana_token")
+    @field_validator("grid_url", "ip_location_url")
+    @classmethod
+    def _web_service(cls, url: str | None) -> str | None:
+        return None if url is None else http_url(url, "https://host/path")
+
+    @field_validator("token", "grid_token", "read_token", "influx_token", "grafana_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token is not None and not _HEADER_TEXT.fullmatch(token.get_secret_value()):
@@ -105,7 +120,7 @@ class Settings(BaseSettings, AlertSettings):
         return f"{self.topic_prefix}.{name}"
 
 
-def _http_url(url: str, form: str) -> str:
+def http_url(url: str, form: str) -> str:
     parts = urlsplit(url)
     if parts.username or parts.password:
         raise ValueError("leave credentials out of the address, and use the token setting")
@@ -132,6 +147,8 @@ def load_settings(**arguments: Any) -> Settings:
         if "location" in source:
             # An intensity from a weaker source describes some other place.
             merged.pop("g_per_kwh", None)
+        if "meter" in source:
+            merged.pop("watts", None)
         merged |= source
     try:
         return Settings(**merged)

@@ -25,7 +25,14 @@ def caveats(totals: FederationRow, moment: Moment, sites: Sequence[PartRow]) -> 
             f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
             f"is {WORLD_G_PER_KWH:.0f} g/kWh), and left out of the score. Set `location` on each collector."
         )
+    if share := source_shares(sums, "priced_kwh").get("inferred"):
+        yield (
+            f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. "
+            "Set `location` on each collector."
+        )
     for side in ("client", "server"):
+        if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
+            yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."
         if unrated := sums.get(f"{side}_unrated"):
             rated = sums.get(f"{side}_cpu.n", 0.0) + sums.get(f"{side}_gpu.n", 0.0)
             yield (

@@ -6,7 +6,7 @@ Every update is a sum, a maximum or a union, so the order of events cannot matte
 from dataclasses import dataclass, field
 
 from fedgauge.events import Energy, Grid, Hardware, Role, Transfer
-from fedgauge.hardware_refs.processors import efficiency
+from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
 from fedgauge.series import UsedProcessor
 from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, exact
 from fedgauge.sums import known_source
@@ -75,15 +75,13 @@ class SiteRound:
         seen.sources = sorted({*seen.sources, known_source(grid.source)})
         return seen
 
-    def see_hardware(self, hardware: Hardware) -> None:
+    def see_hardware(self, hardware: Hardware, catalogue: Catalogue = BUILT_IN) -> None:
         mark = (hardware.at.timestamp(), hardware.source)
         self.hardware = max(mark, self.hardware or mark)
         used = set(self.processors)
         for processor in hardware.processors:
-            if processor.used and processor.mark_per_watt is not None:
-                used.add(UsedProcessor(processor.kind, processor.name, "override", processor.mark_per_watt))
-            elif processor.used:
-                found = efficiency(processor.kind, processor.name)
+            if processor.used:
+                found = catalogue.reconciled(processor)
                 used.add(UsedProcessor(processor.kind, processor.name, found.source, found.mark_per_watt or 0.0))
         self.processors = sorted(used)[:_MAX_PROCESSORS]
 
