@@ -2,22 +2,15 @@
 
 from collections.abc import Mapping
 from http.client import HTTPException
-from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import Request, build_opener
 
+from fedgauge.collectors.transports.http import NoRedirects
 from fedgauge.errors import UnavailableError
 
 _TIMEOUT_SECONDS = 20
 _MAX_BYTES = 10_000_000
-
-
-class NoRedirects(HTTPRedirectHandler):
-    """A redirect would carry the token to a host that nobody configured, and turn a POST into a GET."""
-
-    def redirect_request(self, *arguments: Any, **named: Any) -> None:
-        return None
 
 
 def get(url: str, headers: Mapping[str, str] | None = None) -> tuple[int, bytes]:

@@ -22,6 +22,10 @@ class GridFigure:
 
 
 WORLD = GridFigure(WORLD_REGION, WORLD_G_PER_KWH, "fallback", None)
+_NAMESAKES = {
+    "georgia": "Georgia is taken as the country. For the US state, write US-GA.",
+    "congo": "Congo is taken as the Republic of the Congo. For the Democratic Republic, write CD.",
+}
 
 
 def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFigure:
@@ -39,11 +43,9 @@ def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFig
         )
     if place.g_per_kwh is None:
         raise SettingsError(f"location: there is no grid figure for {location!r}. State g_per_kwh beside it.")
-    note = None
+    note = _NAMESAKES.get(location.strip().casefold())
     if place.grid != place.region:
         note = f"{place.name} has no figure of its own, so {place.grid}'s is used."
-    elif location.strip().casefold() == "georgia":
-        note = "This is the country. For the US state, write US-GA."
     return GridFigure(place.region, place.g_per_kwh, "table", "declared", note=note)
 
 

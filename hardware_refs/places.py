@@ -65,7 +65,6 @@ def spellings() -> Iterator[str]:
     yield from (place.name for place in _countries().values())
     yield from (name for names in _ALIASES.values() for name in names)
     yield from (place.name for places in _subdivisions().values() for place in places if place.grid == place.region)
-    yield from codecarbon_data.subdivision_g_per_kwh()
     yield from (region.partition(":")[2] for region in CLOUD_PLACES)
     yield from codecarbon_data.google_cloud_regions()
 

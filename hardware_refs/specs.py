@@ -33,7 +33,7 @@ _GENERATIONS: list[tuple[str, str, Mapping[str, int]]] = [
         {"1": 2017, "2": 2019, "3": 2021, "4": 2023, "5": 2023},
     ),
     (r"xeon e 2(?P<gen>\d)\d\d[a-z]*", "xeon", {"1": 2018, "2": 2019, "3": 2021, "4": 2023}),
-    (r"xeon (?P<gen>6)[3579]\d\d[pe]( b)?", "xeon", {"6": 2024}),
+    (r"xeon (?P<gen>6)[3579]\d\d[pe]( [bc])?", "xeon", {"6": 2024}),
     (r"apple m(?P<gen>\d)( pro| max| ultra)?", "apple", {"1": 2021, "2": 2022, "3": 2023, "4": 2024, "5": 2025}),
 ]
 # The power class that a desktop or laptop part's suffix stands for.
