@@ -5,6 +5,7 @@ import pytest
 
 from fedgauge import Collector
 from fedgauge.hardware_refs.passmark import PINNED_SHA256
+from fedgauge.settings import Settings
 from support.environment import eventually, free_port, reference, run, run_json, service
 from support.memory import metrics
 from support.web import mock_server
@@ -138,8 +139,10 @@ def test_doctor_finds_a_folder_that_cannot_be_made_and_a_broker_that_is_down():
     assert "Cannot reach Kafka" in destination(url=f"kafka://127.0.0.1:{free_port()}")[1]
 
 
-def test_doctor_finds_whether_kafka_has_the_topic(cluster_env, tmp_path):
+def test_doctor_finds_whether_kafka_has_the_topic(cluster_env):
+    from fedgauge.infra.kafka_topics import create_topics
+
     env = cluster_env()
     assert "has no topic" in run("doctor", env=env).stdout
-    with service("process", log=tmp_path / "log", env=env):
-        assert eventually(lambda: run_json("doctor", env=env)["destination"]["answers"])
+    create_topics(Settings(url=env["FEDGAUGE_URL"], topic_prefix=env["FEDGAUGE_TOPIC_PREFIX"]))
+    assert eventually(lambda: run_json("doctor", env=env)["destination"]["answers"])
