@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from fedgauge.cli import batches, grafana, reading, serving, stack
+from fedgauge.cli import batches, grafana, lookups, reading, serving, stack
 from fedgauge.cli.console import say
 from fedgauge.cli.demo.command import demo
+from fedgauge.cli.doctor import doctor
 from fedgauge.errors import FedgaugeError, FormatError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -28,6 +29,9 @@ app.command()(batches.export)
 app.command()(batches.send)
 app.command()(batches.finish)
 app.add_typer(grafana.app, name="grafana")
+app.command()(doctor)
+app.add_typer(lookups.hardware, name="hardware")
+app.add_typer(lookups.grid, name="grid")
 app.add_typer(stack.app, name="stack")
 
 

@@ -57,13 +57,17 @@ class _Event(_Model):
 
 
 class Processor(_Model):
-    """One processor model. `mark_per_watt` is given only when the site states the figure itself."""
+    """One processor model.
+
+    `mark_per_watt` is the site's own figure: an override, unless `mark_source` says `table` or `estimated`.
+    """
 
     kind: ProcessorKind
     name: Annotated[str, Field(max_length=200)]
     count: Positive = 1
     used: bool = True
     mark_per_watt: Annotated[float, Field(gt=0, le=1e6, strict=True)] | None = None
+    mark_source: Label | None = None
 
 
 class Hardware(_Event):
@@ -82,6 +86,7 @@ class Grid(_Event):
     g_per_kwh: Intensity
     source: Label = "declared"
     place_source: Label | None = None
+    basis: Label | None = None
 
 
 class Energy(_Event):
@@ -91,6 +96,7 @@ class Energy(_Event):
     phase: Phase
     kwh: Annotated[float, Field(ge=0, le=1e7, strict=True)]
     seconds: Annotated[float, Field(ge=0, le=1e9, strict=True)] = 0.0
+    pue: Annotated[float, Field(ge=1, strict=True, description="A factor that `kwh` already includes.")] = 1.0
     method: Label = "declared"
     source: Label | None = None
     samples: Count | None = None

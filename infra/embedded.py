@@ -10,6 +10,7 @@ from fedgauge.collectors.spool import Spool
 from fedgauge.collectors.transports.folder import FolderLog
 from fedgauge.errors import FedgaugeError
 from fedgauge.events import parse_batch
+from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.infra.sqlite_series import SqliteSeries, SqliteStore
 from fedgauge.scoring.alert_rules import Rule
 from fedgauge.scoring.health import Health
@@ -105,7 +106,7 @@ class Embedded:
             return False
         with self._writer.database.transaction() as sql:
             if self._writer.cursor(cursor) == position:  # or else another process has just done these
-                commit = Commit(self._settings.kwh_per_byte)
+                commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
                 for _, received_at, payload in records:
                     record = parse_batch(payload)
                     commit.add(record, received_at, SqliteStore(sql, record.federation))

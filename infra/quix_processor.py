@@ -20,6 +20,7 @@ from fedgauge.collectors.transports.transport import Record
 from fedgauge.database import private_folder
 from fedgauge.errors import FedgaugeError, UnavailableError
 from fedgauge.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
+from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_series import InfluxSeries
 from fedgauge.series import AggregateRow, RejectedRow
@@ -79,7 +80,7 @@ class _Checkpoint(BaseSink):
         self._rejected = KafkaTransport(settings.brokers, settings.topic("rejected"))
         self._partitions = self._count_partitions()
         self._homes: dict[bytes, int] = {}
-        self._commit = Commit(settings.kwh_per_byte)
+        self._commit = Commit(settings.kwh_per_byte, lambda: load_catalogue(settings))
         self._strays: list[Record] = []
 
     def is_at_home(self, arrival: _Arrival, key: bytes | None, timestamp: int, headers: Any) -> bool:
@@ -111,7 +112,7 @@ class _Checkpoint(BaseSink):
             raise SinkBackpressureError(retry_after=_RETRY_SECONDS) from error
 
     def on_paused(self) -> None:
-        self._commit, self._strays = Commit(self._settings.kwh_per_byte), []
+        self._commit, self._strays = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings)), []
 
     def close(self) -> None:
         for transport in (self._events, self._changes, self._rejected):

@@ -20,6 +20,7 @@ from fedgauge.events import (
     Transfer,
     UnknownEvent,
 )
+from fedgauge.hardware_refs.processors import Catalogue
 from fedgauge.series import AggregateRow, RejectedRow
 from fedgauge.stream_processor.evidence import record_evidence, record_selection
 from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, difference
@@ -60,7 +61,10 @@ class Aggregator:
     It dates only what has no time of its own, and is the same on a replay.
     """
 
-    def __init__(self, federation: str | None, store: Store, kwh_per_byte: float, received_at: float) -> None:
+    def __init__(
+        self, federation: str | None, store: Store, kwh_per_byte: float, received_at: float, catalogue: Catalogue
+    ) -> None:
+        self._catalogue = catalogue
         self._name = federation
         self._state = State(store)
         self._kwh_per_byte = kwh_per_byte
@@ -117,7 +121,7 @@ class Aggregator:
                 case Energy():
                     work = self._own(batch, event, round)
                     if used := hardware.at(event.round, event.at, position):
-                        work.see_hardware(used)
+                        work.see_hardware(used, self._catalogue)
                     self._to_region(round, work.see_energy(event, grids.at(event.round, event.at, position)))
                 case Transfer():
                     grid = grids.at(event.round, event.at, position)
@@ -125,7 +129,7 @@ class Aggregator:
                 case Grid():
                     self._own(batch, event, round).see_grid(event)
                 case Hardware():
-                    self._own(batch, event, round).see_hardware(event)
+                    self._own(batch, event, round).see_hardware(event, self._catalogue)
                 case RoundStart():
                     round.active = True
                     for node in event.selected:

@@ -1,8 +1,9 @@
 """The records between two commits of a runtime, across federations."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from fedgauge.events import Batch, Invalid
+from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
 from fedgauge.series import AggregateRow, RoundRow
 from fedgauge.stream_processor.aggregator import Aggregator
 from fedgauge.stream_processor.state import Store
@@ -11,7 +12,8 @@ from fedgauge.stream_processor.state import Store
 class Commit:
     """Dropping one before `finish` leaves every store as it was."""
 
-    def __init__(self, kwh_per_byte: float) -> None:
+    def __init__(self, kwh_per_byte: float, catalogue: Callable[[], Catalogue] = lambda: BUILT_IN) -> None:
+        self._catalogue = catalogue
         self._kwh_per_byte = kwh_per_byte
         self._aggregators: dict[str | None, Aggregator] = {}
 
@@ -19,7 +21,7 @@ class Commit:
         """`store` holds the state of the record's federation."""
         name = record.federation
         if name not in self._aggregators:
-            self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at)
+            self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at, self._catalogue())
         self._aggregators[name].add(record, received_at)
 
     def finish(self) -> list[AggregateRow]:

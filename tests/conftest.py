@@ -21,6 +21,8 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("FEDGAUGE_")]:
     del os.environ[name]
+# Or a collector without a location would infer the developer's country.
+os.environ["TZ"] = "UTC"
 # Where scripts/get-servers puts what the machine lacks.
 os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
 
