@@ -14,9 +14,11 @@ demo: $(VENV)/base $(LINKED)
 	$(BIN)/fedgauge demo --keep $(ARGS)
 
 # TORCH=1 also installs PyTorch, which is large, for the tests of PyTorch models.
+# FRAMEWORKS=1 also makes, or brings up to date, the environments of the tests of Flower and NVIDIA FLARE.
 test: $(VENV)/dev $(LINKED)
 	$(if $(TORCH),$(PIP) --no-compile torch)
 	scripts/get-servers
+	$(if $(FRAMEWORKS),scripts/get-frameworks)
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/dev $(LINKED)

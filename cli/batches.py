@@ -104,14 +104,11 @@ def send(
 ) -> None:
     """Deliver what ended training jobs left in this machine's spool, to FEDGAUGE_URL."""
     settings = load_settings()
-    with (
-        closing(Spool.of(settings.data_dir, federation)) as spool,
-        closing(open_transport(settings)) as transport,
-    ):
-        if not spool.exists():
-            raise InputError(f"{settings.data_dir} has no spool for a federation named {federation!r}.")
-        waiting = spool.waiting()
-        if not wait_until(lambda: spool.drain(transport.send) is not None, 60):
+    if not (spools := Spool.all_of(settings.data_dir, federation)):
+        raise InputError(f"{settings.data_dir} has no spool for a federation named {federation!r}.")
+    with closing(open_transport(settings)) as transport, ExitStack() as opened:
+        waiting = sum(opened.enter_context(closing(spool)).waiting() for spool in spools)
+        if not wait_until(lambda: all(spool.drain(transport.send) is not None for spool in spools), 60):
             raise UnavailableError("A running collector is sending this spool, and has not finished.")
     show({"batches": waiting}, lambda _: f"Sent {counted(waiting, 'batch', 'batches')}.", as_json)
 

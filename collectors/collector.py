@@ -88,7 +88,7 @@ class Collector:
             key=key,
         )
         self._role = role
-        self._publisher = Publisher(federation, role, self._settings)
+        self._publisher = self._open_publisher(federation)
         self._spans: list[Span] = []
         self._last_round: int | None = None
         self._pid = os.getpid()
@@ -234,7 +234,7 @@ class Collector:
         return False
 
     def close(self) -> None:
-        """Flush. On a server, first mark the federation as finished."""
+        """Flush. A server first marks the federation as finished, and a peer its own part in it."""
         self._close(finished=True)
 
     def __enter__(self) -> Self:
@@ -243,9 +243,12 @@ class Collector:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._close(finished=error_type is None)
 
+    def _open_publisher(self, federation: str) -> Publisher:
+        return Publisher(federation, self._role, self._settings)
+
     def _close(self, *, finished: bool) -> None:
         with _contained("close"):
-            if finished and self._role == "server" and self._last_round and os.getpid() == self._pid:
+            if finished and self._role != "client" and self._last_round and os.getpid() == self._pid:
                 last_round, self._last_round = self._last_round, None
                 self._publisher.publish(last_round, {"type": "finish"})
         if not self.flush() and self._settings.flush_seconds:

@@ -6,15 +6,14 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from fedgauge.collectors.backlog import Backlog
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.spool import Spool
 from fedgauge.collectors.transports import open_transport
-from fedgauge.errors import FedgaugeError
 from fedgauge.settings import Settings
 
-_MEMORY_BATCHES = 20_000
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
 _BUSY_RETRY_SECONDS = 0.02
@@ -26,10 +25,9 @@ class Outbox:
     """Only `flush` ever waits for the destination."""
 
     def __init__(self, federation: str, settings: Settings) -> None:
-        self._federation, self._settings = federation, settings
+        self._settings = settings
         self._transport = open_transport(settings)
-        self._disk = Spool.of(settings.data_dir, federation)
-        self._memory: Spool | None = None
+        self._backlog = Backlog(federation, Spool.of(settings.data_dir, federation), local=settings.url is None)
         # A destination that was not sent a stream's first batches would report them missing.
         self._destination = hashlib.sha256(f"{settings.url} {settings.topic_prefix}".encode()).hexdigest()[:8]
         self._pid = os.getpid()
@@ -47,19 +45,14 @@ class Outbox:
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         """Spool the next batch of `owner`, and return it."""
-        owner, local = f"{owner}/{self._destination}", self._settings.url is None
-        try:
-            payload = self._disk.append(self._federation, owner, encode, local=local)
-        except FedgaugeError as error:
-            warn_once("spool", f"{error} Events wait in memory, and are lost if this process ends first.")
-            self._memory = self._memory or Spool(None)
-            if self._memory.waiting() >= _MEMORY_BATCHES:
-                # Taking a number and storing nothing lets the report count the batch as missing.
-                self._memory.skip(owner)
-                raise FedgaugeError("the queue in memory is full, so events are being dropped") from error
-            payload = self._memory.append(self._federation, owner, encode, local=local)
+        payload = self._backlog.append(f"{owner}/{self._destination}", encode)
         self.wake()
         return payload
+
+    def forward(self, payloads: Sequence[bytes]) -> None:
+        """Spool batches that another node has numbered."""
+        self._backlog.extend(payloads)
+        self.wake()
 
     def wake(self, *, hurry: bool = False) -> int:
         """Have the sender look at the spool. `hurry` cuts short its wait after a failure."""
@@ -102,7 +95,7 @@ class Outbox:
                     self._changed.notify_all()
                 pause = _FIRST_RETRY_SECONDS
         self._transport.close()
-        self._disk.close()
+        self._backlog.disk.close()
 
     def _next_request(self) -> int | None:
         with self._changed:
@@ -111,12 +104,9 @@ class Outbox:
             return self._requests if self._running else None
 
     def _deliver(self) -> None:
-        if self._memory is not None:
-            self._memory.drain(self._transport.send)
-            if not self._disk.opens():
-                return
-        while self._disk.drain(self._transport.send) is None:
-            time.sleep(_BUSY_RETRY_SECONDS)
+        for spool in self._backlog.spools():
+            while spool.drain(self._transport.send) is None:
+                time.sleep(_BUSY_RETRY_SECONDS)
 
 
 _OUTBOXES: dict[tuple[object, ...], Outbox] = {}

@@ -82,11 +82,11 @@ class Publisher:
         direction = "downlink" if self._header["role"] == "server" else "uplink"
         self.publish(round, self._grid(), {"type": "transfer", "direction": direction, "bytes": number(size)})
 
-    def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object]) -> None:
+    def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object], **more: Any) -> None:
         """An event that lists nodes, in as many batches as the list needs."""
         ids = [self.pseudonyms.node(node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
         for start in range(0, max(1, len(ids)), MAX_NODES_PER_EVENT):
-            self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]})
+            self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]} | more)
 
     def dataset(self, round: Any, counts: Mapping[str, int]) -> None:
         # In the order of the hashes, since the order of the labels would tell which is which.

@@ -32,7 +32,18 @@ class Spool:
 
     @classmethod
     def of(cls, data_dir: Path, federation: str) -> "Spool":
-        return cls(data_dir / "spool" / f"{hashlib.sha256(federation.encode()).hexdigest()[:16]}.db")
+        return cls(data_dir / "spool" / f"{_digest(federation)}.db")
+
+    @classmethod
+    def for_relay(cls, data_dir: Path, federation: str, node: str) -> "Spool":
+        """One per node, since nodes that share a data folder each answer for their own batches."""
+        return cls(data_dir / "relay" / f"{_digest(federation)}-{_digest(node)}.db")
+
+    @classmethod
+    def all_of(cls, data_dir: Path, federation: str) -> list["Spool"]:
+        """Every spool of a federation that exists, those that wait for a relay included."""
+        relayed = map(cls, sorted((data_dir / "relay").glob(f"{_digest(federation)}-*.db")))
+        return [spool for spool in (cls.of(data_dir, federation), *relayed) if spool.exists()]
 
     @classmethod
     def all_in(cls, data_dir: Path) -> list["Spool"]:
@@ -45,8 +56,13 @@ class Spool:
             stream, seq = row or (secrets.token_hex(8), 1)
             payload = encode(stream, seq)
             sql.execute("REPLACE INTO streams VALUES (?, ?, ?)", (owner, stream, seq))
-            sql.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?)", (federation, local, payload))
+            self.extend(federation, [payload], local=local)
         return payload
+
+    def extend(self, federation: str, payloads: Sequence[bytes], *, local: bool) -> None:
+        """Store batches that already have their numbers."""
+        with self._database.transaction() as sql:
+            sql.executemany("INSERT INTO batches VALUES (NULL, ?, ?, ?)", [(federation, local, p) for p in payloads])
 
     def skip(self, owner: str) -> None:
         """Use up the owner's next number without storing a batch."""
@@ -76,24 +92,28 @@ class Spool:
             with self._sole_sender() as ours:
                 if not ours:
                     return None
-                if not (rows := self._oldest(only_local)):
+                if not (rows := self.oldest(only_local=only_local)):
                     break
-                # A number that was sent and then lost to a power cut would be used again, and the
-                # new batch dropped as a repeat.
-                self._database.sync()
                 send([Record(federation, payload) for _, federation, payload in rows])
-                with self._database.transaction() as sql:
-                    sql.executemany("DELETE FROM batches WHERE id = ?", [(row[0],) for row in rows])
+                self.forget([row[0] for row in rows])
                 sent += len(rows)
         return sent
 
-    def close(self) -> None:
-        self._database.close()
-
-    def _oldest(self, only_local: bool) -> list[tuple[int, str, bytes]]:
+    def oldest(self, *, only_local: bool = False) -> list[tuple[int, str, bytes]]:
+        """The (id, federation, payload) of as many batches as one send may carry. They stay in the spool."""
         query = "SELECT id, federation, payload FROM batches WHERE local >= ? ORDER BY id LIMIT ?"
         rows = self._database.query(query, only_local, _BATCHES_PER_SEND)
+        # A number that was sent and then lost to a power cut would be used again, and the
+        # new batch dropped as a repeat.
+        self._database.sync()
         return next(in_pieces(rows, lambda row: len(row[2]), _BYTES_PER_SEND), [])
+
+    def forget(self, ids: Sequence[int]) -> None:
+        with self._database.transaction() as sql:
+            sql.executemany("DELETE FROM batches WHERE id = ?", [(one,) for one in ids])
+
+    def close(self) -> None:
+        self._database.close()
 
     @contextmanager
     def _sole_sender(self) -> Iterator[bool]:
@@ -110,3 +130,7 @@ class Spool:
             yield True
         finally:
             lock.release()
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """Live carbon emissions and trust scores for federated learning.
 
-The names in ``__all__`` are the whole Python API. Every submodule is internal and may change.
+The names in ``__all__`` are the whole Python API, along with the component paths fedgauge.FlareServer and
+fedgauge.FlareClient, which exist only where NVIDIA FLARE is installed. Every submodule is internal and may change.
 """
 
 from importlib import import_module
@@ -8,15 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedgauge.collectors.collector import Collector
+    from fedgauge.collectors.frameworks.flare_job import flare_job
+    from fedgauge.collectors.frameworks.flower_mod import FlowerMod
+    from fedgauge.collectors.frameworks.flower_strategy import flower_strategy
     from fedgauge.errors import FedgaugeError, SettingsError
 
-__all__ = ["Collector", "FedgaugeError", "SettingsError"]
+__all__ = ["Collector", "FedgaugeError", "FlowerMod", "SettingsError", "flare_job", "flower_strategy"]
 
 # Loaded on first use, so that a training process pays only for what it names.
 _HOMES = {
     "Collector": "fedgauge.collectors.collector",
     "FedgaugeError": "fedgauge.errors",
+    "FlareClient": "fedgauge.collectors.frameworks.flare_components",
+    "FlareServer": "fedgauge.collectors.frameworks.flare_components",
+    "FlowerMod": "fedgauge.collectors.frameworks.flower_mod",
     "SettingsError": "fedgauge.errors",
+    "flare_job": "fedgauge.collectors.frameworks.flare_job",
+    "flower_strategy": "fedgauge.collectors.frameworks.flower_strategy",
 }
 
 

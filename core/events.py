@@ -130,6 +130,8 @@ class Config(_Event):
     personalization: bool | None = None
     differential_privacy: bool | None = None
     dp_epsilon: Amount | None = None
+    dp_noise_multiplier: Amount | None = None
+    dp_clipping_norm: Amount | None = None
     overview: Text | None = None
     purpose: Text | None = None
     background: Text | None = None
@@ -179,14 +181,15 @@ class RoundStart(_Event):
 
 
 class RoundEnd(_Event):
-    """The server closed a round. `failed` lists the clients whose update it did not get."""
+    """The server closed a round. `failed` lists the clients whose update it did not get: all of them, if `complete`."""
 
     type: Literal["round_end"]
     failed: Nodes = []
+    complete: bool = False
 
 
 class Finish(_Event):
-    """Training ended in this round."""
+    """Training ended in this round. From a peer: its own training did."""
 
     type: Literal["finish"]
 

@@ -76,6 +76,11 @@ def _amounts(report: Report) -> Iterator[RenderableType]:
         for what, key in (("Energy of computing", "energy_sources"), ("Grid figures", "intensity_sources"))
         if report.get(key)
     ]
+    if report.get("dropouts"):
+        wasted = f"{kwh(report['wasted']['energy_kwh'])} and {grams(report['wasted']['emissions_g'])}"
+        notes.append(
+            plain(f"{counted(report['dropouts'], 'dropout')}; of the training reported, {wasted} went to waste")
+        )
     yield Group(grid, *notes)
 
 

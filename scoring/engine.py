@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedgauge.scoring.factsheet import FactSheet
-from fedgauge.scoring.metrics import Reading, read_metric
+from fedgauge.scoring.metrics import NOT_APPLICABLE, Reading, read_metric
 from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
 
@@ -17,6 +17,10 @@ class Score(NamedTuple):
     low: float
     high: float
     coverage: float
+
+
+# Unlike a missing part, it costs no coverage, does not widen the bounds, and never scores 0.
+_LEFT_OUT = Score(None, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,7 @@ def combine(readings: Mapping[MetricKey, Reading], profile: Profile) -> Scores:
         key: missing if reading.score is None else Score(reading.score, reading.score, reading.score, 1.0)
         for key, reading in readings.items()
     }
+    metrics |= {key: _LEFT_OUT for key, reading in readings.items() if reading.source == NOT_APPLICABLE}
     pillars, notions = {}, {}
     for pillar_name, pillar in profile.pillars.items():
         for notion_name, notion in pillar.notions.items():
@@ -66,6 +71,13 @@ def combine(readings: Mapping[MetricKey, Reading], profile: Profile) -> Scores:
 
 
 def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool) -> Score:
+    if any(child is _LEFT_OUT for _, child in children):
+        kept = [(weight, child) for weight, child in children if child is not _LEFT_OUT]
+        if not kept:
+            return _LEFT_OUT
+        # The others take over the weight, which matters where weights apply as given.
+        scale = sum(weight for weight, _ in children) / sum(weight for weight, _ in kept)
+        children = [(weight * scale, child) for weight, child in kept]
     value = _mean(((weight, child.value) for weight, child in children), mean, as_given=as_given)
     if value is not None and all(child.coverage == 1 for _, child in children):
         return Score(value, value, value, 1.0)

@@ -2,6 +2,7 @@
 
 from fedgauge.facts import Scalar
 from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet, overridden
+from fedgauge.scoring.metrics import NOT_APPLICABLE
 from fedgauge.scoring.observed import findings
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Moment
@@ -29,6 +30,16 @@ _DECLARED = {
     "local_steps": "configuration/local_update_steps",
     "model_parameters": "system/avg_model_size",
 }
+
+# What only a server does: it has a place and hardware, it selects, and it sends the downlink.
+_SERVER_ONLY = (
+    "participants/client_selector",
+    "fairness/selection_cv",
+    "system/avg_download_bytes",
+    "system/total_download_bytes",
+    "sustainability/avg_carbon_intensity_server",
+    "sustainability/avg_power_performance_server",
+)
 
 
 def observed_clients(sums: Sums) -> int:
@@ -72,6 +83,8 @@ def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
             observe(path, span.get(f"{phase}_g", 0.0) / grams_per_unit, "derived")
     for side, suffix in (("client", "clients"), ("server", "server")):
         sheet |= _site_means(span, side, suffix)
+    if whole.get("peer_rounds") and not whole.get("server_rounds"):
+        sheet = dict.fromkeys(_SERVER_ONLY, Evidence(None, NOT_APPLICABLE)) | sheet
     return overridden(sheet, profile.overrides) if profile.values else sheet
 
 

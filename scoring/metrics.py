@@ -20,6 +20,9 @@ class Reading:
     sources: Mapping[str, float] = field(default_factory=dict)
 
 
+# The source of a field that this kind of federation cannot have. Its value is None.
+NOT_APPLICABLE = "not_applicable"
+
 _NOTHING = Reading()
 
 
@@ -27,6 +30,8 @@ def read_metric(metric: Metric, sheet: FactSheet) -> Reading:
     evidence = _evidence(metric, sheet)
     if evidence is None:
         return _NOTHING
+    if evidence.source == NOT_APPLICABLE:
+        return Reading(source=NOT_APPLICABLE)
     score = _normalised(metric, evidence.value)
     if score is not None and metric.direction == "desc":
         score = 1 - score
@@ -45,13 +50,19 @@ def unfilled(metric: Metric, sheet: FactSheet) -> list[str]:
 def _evidence(metric: Metric, sheet: FactSheet) -> Evidence | None:
     if metric.type == "property_check":
         lacking = unfilled(metric, sheet)
-        return Evidence(normalisers.property_check([path not in lacking for path in metric.inputs]), "derived")
-    first, *others = (sheet.get(path) for path in metric.inputs)
-    if first is None or metric.operation == "value":
+        filled = [path not in lacking for path in metric.inputs if _applies(sheet.get(path))]
+        return Evidence(normalisers.property_check(filled), "derived") if filled else Evidence(None, NOT_APPLICABLE)
+    first, *rest = (sheet.get(path) for path in metric.inputs)
+    if first is None or not _applies(first) or metric.operation == "value":
         return first
+    others = [evidence if _applies(evidence) else None for evidence in rest]
     if metric.operation == "privacy_risk":
         return _privacy_risk(first, *others)
     return _gpu_equivalent(metric, first, *others)
+
+
+def _applies(evidence: Evidence | None) -> bool:
+    return evidence is None or evidence.source != NOT_APPLICABLE
 
 
 def _privacy_risk(enabled: Evidence, epsilon: Evidence | None, clients: Evidence | None) -> Evidence | None:

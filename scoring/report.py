@@ -74,6 +74,8 @@ def federation_report(
         "intensity_sources": source_shares(whole, "priced_kwh"),
         "clients": observed_clients(whole),
         "dropouts": round(whole.get("dropouts", 0)),
+        "wasted": _wasted(whole),
+        "dp_settings": {name: moment.facts.get(f"dp_{name}") for name in ("noise_multiplier", "clipping_norm")},
         "window": {
             "rounds": round(moment.window.get("rounds", 0)),
             **_scores(window),
@@ -105,6 +107,11 @@ def _heading(name: str, profile: Profile) -> Report:
 
 def _amounts(sums: Sums) -> Report:
     return {"energy_kwh": by_phase(sums, "kwh"), "emissions_g": by_phase(sums, "g")}
+
+
+def _wasted(sums: Sums) -> Report:
+    """The part of training whose update never arrived."""
+    return {"energy_kwh": sums.get("wasted_kwh", 0.0), "emissions_g": sums.get("wasted_g", 0.0)}
 
 
 def _scores(scores: Scores) -> Report:
@@ -145,5 +152,6 @@ def _site(site: Site, sums: Sums) -> Report:
         "selected": round(sums.get("selected", 0)),
         "completed": round(sums.get("participants", 0)),
         "failed": round(sums.get("failed", 0)),
+        "wasted": _wasted(sums),
         **_amounts(sums),
     }

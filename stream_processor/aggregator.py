@@ -136,8 +136,11 @@ class Aggregator:
                         self._touch("client", node, round).work.selected = True
                 case RoundEnd():
                     round.active = round.ended = True
+                    round.roll_called |= event.complete
                     for node in event.failed:
                         self._touch("client", node, round).work.failed = True
+                case Finish() if batch.role == "peer":
+                    self._own(batch, event, round).finished = True
                 case Finish():
                     round.finished = True
                 case _:

@@ -58,6 +58,7 @@ class RoundState:
     active: bool = False
     ended: bool = False
     finished: bool = False
+    roll_called: bool = False  # the server has named every dropout
     sums: ExactSums = field(default_factory=dict)
     facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
     classes: dict[str, int] | None = field(default_factory=dict)
@@ -84,7 +85,7 @@ class RoundState:
         sums = dict(self.sums)
         add(sums, "rounds", self.active * ONE)
         # By count and not by name, which stays right where the nodes do not share a hashing key.
-        silent = sums.get("selected", 0) - sums.get("participants", 0) if self.ended else 0
+        silent = sums.get("selected", 0) - sums.get("participants", 0) if self.ended and not self.roll_called else 0
         add(sums, "dropouts", max(sums.get("failed", 0), silent))
         if engaged := sums.get("selected") or sums.get("trained"):
             sums |= {"engaged.sum": engaged, "engaged.n": ONE}
@@ -98,7 +99,7 @@ class RoundState:
             first_at,
             last_at,
             self.ended,
-            self.finished,
+            self.finished or 0 < sums.get("peer_rounds", 0) == sums.get("peers_finished"),
             rounded(sums),
             dict(sorted(facts.items())),
             None if self.classes is None else dict(sorted(self.classes.items())),

@@ -63,6 +63,7 @@ class SiteRound:
     selected: bool = False
     trained: bool = False
     failed: bool = False
+    finished: bool = False
 
     def see_grid(self, grid: Grid) -> Intensity | None:
         """Returns the intensity that the grid is evidence for. A fallback is evidence for none."""
@@ -128,6 +129,8 @@ class SiteRound:
         sums = dict(self.amounts)
         for key, holds in (
             (f"{side}_rounds", self.reported),
+            ("peer_rounds", self.reported and self.role == "peer"),
+            ("peers_finished", self.finished),
             ("selected", self.selected),
             ("trained", self.trained),
             ("failed", self.failed),
@@ -135,6 +138,8 @@ class SiteRound:
         ):
             if holds:
                 sums[key] = ONE
+        for unit in ("kwh", "g") if self.failed else ():
+            add(sums, f"wasted_{unit}", sums.get(f"training_{unit}", 0))
         for name, value in (
             ("samples", self.samples),
             ("local_steps", self.local_steps),

@@ -1,0 +1,103 @@
+"""The server's side of any framework: who was asked, who answered, and the events that they sent along."""
+
+import threading
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal
+
+from fedgauge.collectors import arguments
+from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.relay.formats import Note
+from fedgauge.collectors.relay.receiving import open_parcel
+from fedgauge.errors import SettingsError
+
+Task = Literal["training", "evaluation"]
+
+
+class Coordinator:
+    """A client is whatever the framework calls it. Only its keyed hash is published or put in a note."""
+
+    def __init__(self, federation: str | Collector) -> None:
+        self.collector = federation if isinstance(federation, Collector) else Collector(federation, role="server")
+        if self.collector._role != "server":
+            raise SettingsError("federation: give a name, or a Collector with role='server'.")
+        self._publisher = self.collector._publisher
+        self._lock = threading.RLock()
+        self.round = 1
+        self._highest_round = 1
+        self._selected: set[Hashable] = set()
+        self._awaited: set[Hashable] = set()
+        self._turns: Counter[Hashable] = Counter()
+        self._received: dict[Hashable, dict[str, int]] = {}
+        self._stated: dict[str, Any] = {}
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a round has begun and not ended."""
+        return bool(self._selected)
+
+    def select(self, round: int, clients: Iterable[Hashable]) -> None:
+        """Add clients to those who train in a round. The round before ends here, if it has not yet."""
+        with self._lock:
+            if round != self.round:
+                self.end_round()
+            self.round = round
+            if new := [client for client in dict.fromkeys(clients) if client not in self._selected]:
+                self._selected.update(new)
+                self._awaited.update(new)
+                self._turns.update(new)
+                self.collector.start_round(round, selected=map(str, new))
+
+    def note(self, client: Hashable, round: int, task: Task) -> str:
+        with self._lock:
+            self._highest_round = max(round, self._highest_round)
+            return Note(
+                federation=self._publisher._federation,
+                node=self._publisher.pseudonyms.node(client),
+                round=round,
+                phase=task,
+                turn=self._turns[client],
+                received=self._received.setdefault(client, {}),
+            ).model_dump_json()
+
+    def receive(self, client: Hashable, parcel: object) -> None:
+        """Publish what came with a reply. If that fails, the client is not told, and sends it again."""
+        with _contained("relay"), self._lock:
+            if parcel is not None and client in self._received:
+                node = self._publisher.pseudonyms.node(client)
+                opened = open_parcel(parcel, self._publisher._federation, node, self._highest_round)
+                self._publisher.outbox.forward(opened.payloads)
+                self._received[client] = opened.received
+
+    def delivered(self, client: Hashable, round: int) -> None:
+        """The client's update arrived. One for an earlier round does not make up for this one's."""
+        with self._lock:
+            if round == self.round:
+                self._awaited.discard(client)
+
+    def end_round(self) -> None:
+        """Whoever has not delivered by now is a dropout, and nobody else."""
+        with _contained("end_round"), self._lock:
+            selected, failed, self._selected, self._awaited = self._selected, self._awaited, set(), set()
+            if selected:
+                self._publisher.with_nodes(self.round, "round_end", "failed", failed, complete=True)
+
+    def state(self, round: int, **plan: Any) -> None:
+        """Declare the parts of the plan that have changed."""
+        if changed := self._news(plan):
+            self.collector.configure(round=round, **changed)
+
+    def state_noise(self, round: int, noise_multiplier: Any, clipping_norm: Any) -> None:
+        given = arguments.amounts(dp_noise_multiplier=noise_multiplier, dp_clipping_norm=clipping_norm)
+        if changed := self._news(given):
+            self._publisher.publish(round, {"type": "config"} | changed)
+
+    def count_clients(self, round: int, connected: int) -> None:
+        """A client that has gone offline is still one of the federation's."""
+        self.state(round, clients=max(connected, self._stated.get("clients", 0)) or None)
+
+    def _news(self, facts: dict[str, Any]) -> dict[str, Any]:
+        with self._lock:
+            changed = {name: value for name, value in facts.items() if value not in (None, self._stated.get(name))}
+            self._stated |= changed
+            return changed

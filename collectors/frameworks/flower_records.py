@@ -1,0 +1,79 @@
+"""Reading Flower's messages, and carrying text in them."""
+
+import io
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from fedgauge.collectors.relay.formats import KEY
+
+# The legacy API hands a strategy nothing of a reply's other records.
+_LEGACY_METRICS = ("fitres.metrics", "evaluateres.metrics")
+
+
+def carrying(content: Any, text: str) -> Any:
+    """A shallow copy of a RecordDict, with `text` in it. The original may be shared by many messages.
+
+    The text joins a ConfigRecord that is already there, because Flower's clipping mods refuse a second one.
+    """
+    from flwr.app import ConfigRecord, RecordDict
+
+    configs = content.config_records
+    name = next((name for name in _LEGACY_METRICS if name in configs), next(iter(configs), KEY))
+    return RecordDict({**content, name: ConfigRecord({**configs.get(name, {}), KEY: text})})
+
+
+def take_carried(content: Any) -> object:
+    """Remove what `carrying` added, and return it; None if there is nothing."""
+    for name, record in content.config_records.items():
+        if KEY in record:
+            carried = record.pop(KEY)
+            if name == KEY and not record:
+                del content[name]
+            return carried
+    return None
+
+
+def scalars(content: Any) -> list[Mapping[str, Any]]:
+    return [*content.metric_records.values(), *content.config_records.values()]
+
+
+def payload_bytes(content: Any) -> int:
+    return sum(record.count_bytes() for record in content.array_records.values()) + scalar_bytes(*scalars(content))
+
+
+def legacy_payload_bytes(instruction: Any) -> int:
+    """Of a FitIns or EvaluateIns, whose tensors travel under their positions as keys."""
+    tensors = instruction.parameters.tensors
+    return sum(len(tensor) + len(str(at)) for at, tensor in enumerate(tensors)) + scalar_bytes(instruction.config)
+
+
+def scalar_bytes(*records: Mapping[str, Any]) -> int:
+    """By the rule of Flower's `count_bytes`, which itself raises on an empty string or list."""
+
+    def size(value: Any) -> int:
+        if isinstance(value, list):
+            return sum(map(size, value))
+        return len(value) if isinstance(value, str | bytes) else 1 if isinstance(value, bool) else 8
+
+    return sum(len(key) + size(value) for record in records for key, value in record.items())
+
+
+def shapes(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The arrays that hold parameters. Tree models travel as one string of bytes, whose length is not their size."""
+    return {} if all(str(array.dtype) == "uint8" for array in arrays.values()) else dict(arrays)
+
+
+def legacy_shapes(tensors: Iterable[bytes]) -> Mapping[str, Any]:
+    """Read from the headers of numpy's format. Empty for any other serialisation."""
+    from numpy.lib import format as npy
+
+    arrays = {}
+    for at, tensor in enumerate(tensors):
+        if not tensor.startswith(npy.MAGIC_PREFIX):
+            return {}
+        file = io.BytesIO(tensor)
+        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read(file)
+        arrays[str(at)] = SimpleNamespace(shape=shape, dtype=dtype)
+    return shapes(arrays)

@@ -1,0 +1,27 @@
+"""Which releases of each framework the adapters work with."""
+
+import re
+from importlib import import_module
+
+from fedgauge.errors import SettingsError
+
+# By module: the framework's name, our extra, the oldest release that works, and the first that may not.
+_SUPPORTED = {
+    "flwr": ("Flower", "flower", (1, 22), (2, 0)),
+    "nvflare": ("NVIDIA FLARE", "flare", (2, 9), (3, 0)),
+}
+
+
+def require(module: str) -> None:
+    """Raises SettingsError, before a missing hook could fail in the middle of a run."""
+    name, extra, oldest, limit = _SUPPORTED[module]
+    fix = f"Run `pip install 'fedgauge[{extra}]'`."
+    try:
+        version = str(getattr(import_module(module), "__version__", "of an unknown version"))
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise SettingsError(f"{name} is not installed. {fix}") from None
+    if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < limit:
+        supported = f"from {oldest[0]}.{oldest[1]} and below {limit[0]}.{limit[1]}"
+        raise SettingsError(f"{name} {version} is installed, and fedgauge works with releases {supported}. {fix}")

@@ -1,0 +1,57 @@
+"""What rides along: a note with each task from the server, and a parcel with each reply. Both are JSON text."""
+
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fedgauge.errors import InputError
+from fedgauge.events import Count, Name, Positive, Round
+
+RELAY_VERSION = 1
+# The name under which a note or a parcel is carried.
+KEY = "fedgauge"
+# Well above what one parcel is filled to, even after escaping.
+_MAX_CHARS = 20_000_000
+
+
+class _Carried(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    v: Literal[1] = 1
+
+
+class Note(_Carried):
+    """Tells a client under which name to report, so that the two sides agree on it without sharing a key.
+
+    `turn` counts the rounds in which the client has been asked to train. `received` gives, for each stream
+    of the client's last parcel, the highest `seq` that the server has stored.
+    """
+
+    federation: Name
+    node: Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
+    round: Round
+    phase: Literal["training", "evaluation"]
+    turn: Count = 0
+    received: dict[Name, Positive] = {}
+
+
+class Parcel(_Carried):
+    """A client's oldest batches that no note has acknowledged, with no gap between them."""
+
+    batches: Annotated[list[str], Field(max_length=1_000)]
+
+
+_Kind = TypeVar("_Kind", Note, Parcel)
+
+
+def unpack(kind: type[_Kind], carried: object) -> _Kind:
+    """Raises InputError, whose message quotes nothing of what was carried."""
+    what = f"a relay {kind.__name__.lower()}"
+    if not isinstance(carried, str) or len(carried) > _MAX_CHARS:
+        raise InputError(f"{what} is not text of at most {_MAX_CHARS:,} characters.")
+    try:
+        return kind.model_validate_json(carried)
+    except ValidationError as error:
+        if any(problem["loc"] == ("v",) for problem in error.errors()):
+            raise InputError(f"{what} is not of version {RELAY_VERSION}. Upgrade fedgauge on this machine.") from None
+        raise InputError(f"{what} is damaged.") from None

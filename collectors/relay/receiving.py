@@ -1,0 +1,76 @@
+"""The server's end of the relay. It publishes with its own credentials, so it checks what it is handed."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.relay.formats import Parcel, unpack
+from fedgauge.errors import InputError
+from fedgauge.events import WIRE_VERSION, Finish, Invalid, RoundEnd, RoundStart, UnknownEvent, is_name, parse_batch
+
+# An honest client has one stream on disk and one in memory.
+_MAX_STREAMS = 8
+
+
+@dataclass(slots=True)
+class Opened:
+    """The records to publish, and what to acknowledge once they are spooled."""
+
+    payloads: list[bytes] = field(default_factory=list)
+    received: dict[str, int] = field(default_factory=dict)
+
+
+def open_parcel(carried: object, federation: str, node: str, last_round: int) -> Opened:
+    """No input makes this raise. What is refused becomes a dead letter of this federation, so the report says so."""
+    opened = Opened()
+
+    def refuse(reason: str, text: str) -> None:
+        warn_once("relay", f"events from the client {node} are not counted: {reason}")
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        letter = {"v": WIRE_VERSION, "federation": federation, "node": node, "refused": reason, "digest": digest}
+        opened.payloads.append(json.dumps(letter).encode())
+
+    try:
+        batches = unpack(Parcel, carried).batches
+    except InputError as error:
+        refuse(str(error), str(last_round))
+        return opened
+    for text in batches:
+        try:
+            document = json.loads(text)
+            # Written anew, a batch is one line, and cannot hold a key twice for two readers to differ on.
+            payload = json.dumps(document, separators=(",", ":")).encode()
+        except (ValueError, RecursionError):
+            refuse("a batch is not JSON.", text)
+            continue
+        if reason := _objection(payload, federation, node, last_round):
+            refuse(reason, text)
+        else:
+            opened.payloads.append(payload)
+        # A refused batch is acknowledged too, or it would block the ones behind it.
+        if isinstance(document, dict):
+            _acknowledge(opened.received, document.get("stream"), document.get("seq"))
+    return opened
+
+
+def _objection(payload: bytes, federation: str, node: str, last_round: int) -> str | None:
+    batch = parse_batch(payload)
+    if isinstance(batch, Invalid):
+        return batch.reason
+    is_own = (batch.federation, batch.node, batch.role) == (federation, node, "client")
+    if not is_own or not batch.stream.startswith(f"{node}."):
+        return "a batch names another federation, node, role or stream than its sender's."
+    for event in batch.events:
+        if isinstance(event, RoundStart | RoundEnd | Finish):
+            return f"only the server may send {event.type}."
+        if not isinstance(event, UnknownEvent) and event.round > last_round:
+            return f"round {event.round} has not begun."
+    return None
+
+
+def _acknowledge(received: dict[str, int], stream: Any, seq: Any) -> None:
+    usable = is_name(stream) and type(seq) is int and 1 <= seq <= 10**15
+    if usable and (stream in received or len(received) < _MAX_STREAMS):
+        received[stream] = max(seq, received.get(stream, 0))

@@ -1,0 +1,1 @@
+"""A Flower app. The lines that fedgauge adds are marked."""

@@ -1,0 +1,234 @@
+"""Flower's own strategies, mods and apps, joined by direct calls. test_flower.py runs this in Flower's environment."""
+
+import copy
+import os
+import pickle
+import random
+from contextlib import suppress
+
+os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+
+import flwr
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.clientapp.mod import LocalDpMod, fixedclipping_mod
+from flwr.serverapp import strategy as strategies
+from flwr.serverapp.strategy import FedAvg
+
+import fedgauge
+from support.logged import events, report
+from support.memory import metrics
+
+NODES = [2**64 - site for site in range(1, 8)]
+
+
+@pytest.fixture(scope="session")
+def hosts(tmp_path_factory):
+    return tmp_path_factory.mktemp("hosts")
+
+
+@pytest.fixture(autouse=True)
+def data_dir(tmp_path, monkeypatch, hosts):
+    (tmp_path / "hosts").symlink_to(hosts)
+    monkeypatch.setenv("FEDGAUGE_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("FEDGAUGE_LOCATION", "CH")
+    monkeypatch.setenv("FEDGAUGE_FLUSH_SECONDS", "60")
+    monkeypatch.chdir(tmp_path)
+    with suppress(ImportError):  # older releases need no identity to make a message
+        from flwr.supercore.task_identity import TaskIdentity
+
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+    return tmp_path
+
+
+class Grid:
+    def __init__(self, app):
+        self.app = app
+
+    def get_node_ids(self):
+        return NODES
+
+    def send_and_receive(self, messages, timeout):
+        return [self.deliver(copy.deepcopy(message)) for message in messages]
+
+    def deliver(self, message):
+        try:
+            return self.app(message, Context(1, message.metadata.dst_node_id, {}, RecordDict(), {"local-epochs": 4}))
+        except ZeroDivisionError as error:
+            return Message(Error(2, str(error)), reply_to=message)
+
+
+def client_app(*mods, also=lambda message: None):
+    app = ClientApp(mods=list(mods))
+
+    @app.train()
+    def train(message, context):
+        also(message)
+        step = np.random.default_rng(context.node_id).normal(size=(3, 4))
+        arrays = ArrayRecord([message.content["arrays"].to_numpy_ndarrays()[0] + step])
+        results = MetricRecord({"num-examples": 10, "train_loss": 9.0, "accuracy": 1.0})
+        return Message(RecordDict({"arrays": arrays, "metrics": results}), reply_to=message)
+
+    @app.evaluate()
+    def evaluate(message, context):
+        results = MetricRecord({"num-examples": 99, "eval_acc": 0.75, "eval_loss": 0.5})
+        return Message(RecordDict({"metrics": results}), reply_to=message)
+
+    return app
+
+
+def train(strategy, app, **options):
+    random.seed(0)
+    np.random.seed(0)
+    result = strategy.start(Grid(app), ArrayRecord([np.ones((3, 4))]), num_rounds=2, **options)
+    return result.arrays.to_numpy_ndarrays()[0].tobytes(), random.random(), np.random.random()
+
+
+def gauged(strategy):
+    return fedgauge.flower_strategy(strategy, "mnist")
+
+
+def values(data_dir):
+    return {name: metric["value"] for name, metric in metrics(report(data_dir)).items()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["FedAvg", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad", "FedProx", "FedMedian", "FedTrimmedAvg", "MultiKrum"],
+)
+def test_a_strategy_trains_as_without_fedgauge_and_is_described(name, data_dir):
+    kind = getattr(strategies, name)
+    plain = train(kind(fraction_train=0.6), client_app())
+    assert train(gauged(kind(fraction_train=0.6)), client_app(fedgauge.FlowerMod())) == plain
+    expected = {"algorithm": name, "client_selector": "random", "number_of_clients": 7, "avg_model_size": 12}
+    expected |= {"avg_dataset_size": 10, "local_training_rounds": 4, "performance": 0.75}
+    expected |= {"client_selection_rate": 4 / 7, "differential_privacy": None}
+    assert expected.items() <= values(data_dir).items()
+    assert report(data_dir)["dropouts"] == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_central_privacy_is_read_and_its_mod_works_in_either_order(order, data_dir):
+    def private():
+        return strategies.DifferentialPrivacyClientSideFixedClipping(strategies.FedProx(), 0.5, 2.0, 7)
+
+    plain = train(private(), client_app(fixedclipping_mod))
+    assert train(gauged(private()), client_app(*[fedgauge.FlowerMod(), fixedclipping_mod][::order])) == plain
+    assert report(data_dir)["dp_settings"] == {"noise_multiplier": 0.5, "clipping_norm": 2.0}
+    assert (values(data_dir)["differential_privacy"], values(data_dir)["algorithm"]) == (True, "FedProx")
+
+
+def test_a_wrapper_that_adds_no_noise_is_not_privacy(data_dir):
+    train(gauged(strategies.DifferentialPrivacyServerSideFixedClipping(FedAvg(), 0.0, 2.0, 7)), client_app())
+    assert values(data_dir)["differential_privacy"] is False
+
+
+def test_an_accountants_epsilon_is_the_runs(data_dir):
+    from flwr.supercore.privacy_accounting import PrivacySpent
+
+    class Accounted(strategies.DifferentialPrivacyServerSideFixedClipping):
+        epsilons = iter([1.5, 2.25])
+
+        def privacy_spent(self):
+            return PrivacySpent(next(self.epsilons), 1e-5, 1, "rdp")
+
+    train(gauged(Accounted(FedAvg(), 1.0, 2.0, 7)), client_app())
+    assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 2.25
+
+
+def test_local_privacy_adds_up_over_the_rounds(data_dir):
+    train(gauged(FedAvg(fraction_evaluate=0)), client_app(fedgauge.FlowerMod(), LocalDpMod(1.0, 1.0, 0.5, 1e-5)))
+    assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 1.0
+
+
+def test_clients_without_the_mod_are_unheard_and_not_dropouts(data_dir):
+    assert train(gauged(FedAvg()), client_app()) == train(FedAvg(), client_app())
+    assert report(data_dir)["dropouts"] == 0
+    assert any("7 sites that never reported" in warning for warning in report(data_dir)["warnings"])
+
+
+def test_the_mod_alone_changes_nothing_and_says_what_is_lacking(caplog):
+    assert train(FedAvg(), client_app(fedgauge.FlowerMod())) == train(FedAvg(), client_app())
+    assert "flower_strategy" in caplog.text
+
+
+def test_clients_that_publish_directly_are_the_sites_that_the_server_selected(data_dir):
+    train(gauged(FedAvg()), client_app(fedgauge.FlowerMod(relay=False)))
+    clients = [site for site in report(data_dir)["sites"] if site["role"] == "client"]
+    assert [(site["selected"], site["completed"]) for site in clients] == [(2, 2)] * 7
+    assert not (data_dir / "relay").exists()
+
+
+def test_values_on_which_flowers_own_count_raises_are_counted(data_dir):
+    config = ConfigRecord({"tag": "", "layers": []})
+    train(gauged(FedAvg(fraction_evaluate=0)), client_app(fedgauge.FlowerMod()), train_config=config)
+    one = ArrayRecord([np.ones((3, 4))]).count_bytes() + len("tag" + "layers" + "server-round") + 8
+    assert report(data_dir)["bytes"]["downlink"] == 2 * 7 * one
+    assert "fedgauge" not in config
+
+
+class Custom(FedAvg):
+    def start(self, grid, initial_arrays, **options):
+        self.calls = 0
+        return super().start(grid, initial_arrays, **options)
+
+    def configure_train(self, server_round, arrays, config, grid):
+        self.calls += 1
+        return super().configure_train(server_round, arrays, config, grid)[:3]
+
+    def configure_evaluate(self, server_round, arrays, config, grid):
+        messages = self.configure_train(server_round, arrays, config, grid)
+        return [Message(one.content, one.metadata.dst_node_id, "evaluate") for one in messages]
+
+
+def test_a_strategy_that_calls_itself_is_counted_once(data_dir):
+    strategy = gauged(gauged(Custom()))
+    train(strategy, client_app(fedgauge.FlowerMod()), evaluate_fn=lambda round, _: MetricRecord({"loss": round}))
+    assert [len(event["selected"]) for event in events(data_dir, "round_start")] == [3, 3]
+    assert [event["loss"] for event in events(data_dir, "evaluation") if "accuracy" not in event] == [1, 2]
+    assert (strategy.calls, values(data_dir)["client_selector"]) == (4, None)
+
+
+def test_a_copy_or_a_checkpoint_is_the_plain_strategy():
+    strategy = gauged(Custom(fraction_train=0.5))
+    for twin in (copy.deepcopy(strategy), pickle.loads(pickle.dumps(strategy))):
+        assert (type(twin), twin.fraction_train) == (Custom, 0.5)
+
+
+def test_both_sides_can_add_evidence_through_their_collectors(data_dir):
+    mod, server = fedgauge.FlowerMod(), fedgauge.Collector("mnist", role="server", location="SE")
+    strategy = fedgauge.flower_strategy(FedAvg(), server)
+    server.configure(algorithm="Ditto")
+    train(strategy, client_app(mod, also=lambda message: mod.collector.dataset([0, 1])))
+    assert (values(data_dir)["algorithm"], values(data_dir)["entropy"]) == ("Ditto", 1.0)
+    assert report(data_dir)["clients"] == 7
+    assert mod.collector is pickle.loads(pickle.dumps(mod)).collector is None
+
+
+def test_a_failed_evaluation_is_no_dropout(data_dir):
+    def failing(message, context, call_next):
+        return 1 / 0 if message.metadata.message_type == "evaluate" else call_next(message, context)
+
+    train(gauged(FedAvg()), client_app(fedgauge.FlowerMod(), failing))
+    assert report(data_dir)["dropouts"] == 0
+
+
+def test_a_servers_error_passes_through_and_the_run_is_not_finished(data_dir):
+    with pytest.raises(ZeroDivisionError):
+        train(gauged(FedAvg(train_metrics_aggr_fn=lambda *_: 1 / 0)), client_app(fedgauge.FlowerMod()))
+    assert (report(data_dir)["rounds"], report(data_dir)["finished"]) == (1, False)
+
+
+def test_wrong_arguments_and_settings_fail_at_once(monkeypatch):
+    with pytest.raises(fedgauge.SettingsError, match="give a Flower strategy"):
+        gauged(FedAvg)
+    with pytest.raises(fedgauge.SettingsError, match="role='server'"):
+        fedgauge.flower_strategy(FedAvg(), fedgauge.Collector("mnist"))
+    monkeypatch.setenv("FEDGAUGE_LOCATION", "Atlantis")
+    with pytest.raises(fedgauge.SettingsError, match="Atlantis"):
+        fedgauge.FlowerMod()
+    monkeypatch.setattr(flwr, "__version__", "1.9.0")
+    with pytest.raises(fedgauge.SettingsError, match=r"Flower 1\.9\.0 is installed"):
+        gauged(FedAvg())

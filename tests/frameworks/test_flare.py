@@ -1,0 +1,31 @@
+"""NVIDIA FLARE's real simulator, with a process for each site."""
+
+import json
+from pathlib import Path
+
+from support.frameworks import failures, output_of, python_with, sites
+from support.logged import logged
+from support.memory import Memory
+
+
+def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_both(tmp_path, data_dir):
+    output_of(python_with("flare"), Path(__file__).with_name("flare_runs.py"), tmp_path)
+    weights = (tmp_path / "plain/weights").read_bytes()
+    assert any(weights)
+    assert (tmp_path / "gauged/weights").read_bytes() == weights
+
+    memory = Memory().feed(logged(data_dir))
+    report = memory.report(federation := "faults-simulate_job")
+    node = {name: site["node"] for name, site in sites(report).items()}
+    assert failures(memory, federation) == {(1, node["site-0"]), (2, node["site-1"])}
+    assert {name for name, site in sites(report).items() if site["wasted"]["energy_kwh"]} == {"site-0", "site-1"}
+    assert (report["clients"], report["dropouts"], report["finished"]) == (3, 2, True)
+    assert report["bytes"]["downlink"] == 9 * len(weights)
+    assert report["telemetry"]["missing_batches"] == report["telemetry"]["rejected_batches"] == 0
+    assert not any(b"Mustermann" in batch for batch in logged(data_dir))
+
+    # An exported job names public paths only, and holds none of our source.
+    job = tmp_path / "gauged/job"
+    components = [one for path in job.rglob("config_fed_*.json") for one in json.loads(path.read_text())["components"]]
+    assert {one["path"] for one in components} == {"fedgauge.FlareServer", "fedgauge.FlareClient"}
+    assert not list(job.rglob("fedgauge"))

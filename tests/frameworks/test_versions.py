@@ -1,0 +1,34 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import fedgauge
+from fedgauge.collectors.frameworks.versions import require
+
+ENTRIES = {
+    "flwr": [fedgauge.FlowerMod, lambda: fedgauge.flower_strategy(object(), "mnist")],
+    "nvflare": [lambda: fedgauge.flare_job(object(), "mnist"), lambda: fedgauge.FlareClient],
+}
+
+
+@pytest.mark.parametrize(
+    ("module", "version", "message"),
+    [
+        ("flwr", "1.9.0", r"Flower 1\.9\.0 is installed.*from 1\.\d+ and below 2\.0.*fedgauge\[flower\]"),
+        ("flwr", "2.0.0rc1", "Flower 2.0.0rc1 is installed"),
+        ("flwr", None, "Flower is not installed"),
+        ("nvflare", "2.4.1", r"FLARE 2\.4\.1 is installed.*from 2\.9 and below 3\.0.*fedgauge\[flare\]"),
+        ("nvflare", None, "FLARE is not installed"),
+    ],
+)
+def test_an_unsupported_release_is_named_with_the_fix(monkeypatch, module, version, message):
+    monkeypatch.setitem(sys.modules, module, version and SimpleNamespace(__version__=version))
+    for entry in ENTRIES[module]:
+        with pytest.raises(fedgauge.SettingsError, match=message):
+            entry()
+
+
+def test_releases_compare_as_numbers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvflare", SimpleNamespace(__version__="2.10.0+local"))
+    assert require("nvflare") is None

@@ -1,0 +1,30 @@
+"""Running code in the environments that scripts/get-frameworks makes."""
+
+import subprocess
+
+from support.environment import ROOT, unavailable
+
+
+def python_with(framework):
+    path = ROOT / ".tools" / framework / "bin" / "python"
+    return path if path.exists() else unavailable(f"To enable this test of {framework}: make test FRAMEWORKS=1")
+
+
+def output_of(*command):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            output, errors = child.communicate(timeout=900)
+        finally:
+            child.terminate()  # and not kill, so that it ends the processes that it started
+    assert child.returncode == 0, output + errors
+    return output
+
+
+def sites(report):
+    return {site["name"] or site["node"]: site for site in report["sites"] if site["role"] != "server"}
+
+
+def failures(memory, federation):
+    """The (round, node) of every dropout."""
+    parts = memory.round_parts(federation, "site", 1, 100)
+    return {(part.round, part.site.node) for part in parts if part.sums.get("failed")}
