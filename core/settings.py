@@ -22,6 +22,7 @@ _BROKER = r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}"
 _HEADER_TEXT = re.compile(r"[ -~]+")
 
 Secret = Annotated[SecretStr, Field(min_length=16)]
+Topic = Literal["events", "changes", "scores", "rejected"]
 
 
 class Settings(BaseSettings, AlertSettings):
@@ -53,10 +54,12 @@ class Settings(BaseSettings, AlertSettings):
     ip_location_url: str = "https://get.geojs.io/v1/ip/geo.json"
     slice_seconds: Annotated[float, Field(gt=0, le=3600)] = 30.0
     flush_seconds: Annotated[float, Field(ge=0, le=86_400)] = 3.0
+    spool_max_mb: Annotated[float, Field(gt=0, le=1e6)] = 1000.0
 
     kwh_per_byte: Annotated[float, Field(ge=0, le=1e-6)] = KWH_PER_BYTE
     profile: str = "default"
     window_rounds: Annotated[int, Field(ge=1, le=10_000)] = 10
+    log_retention_days: Annotated[float, Field(gt=0, le=1e5)] | None = None
     read_token: Secret | None = None
     write_tokens: dict[str, Secret] = {}
 
@@ -116,7 +119,7 @@ class Settings(BaseSettings, AlertSettings):
     def brokers(self) -> str:
         return (self.url or "").removeprefix("kafka://")
 
-    def topic(self, name: Literal["events", "changes", "scores", "rejected"]) -> str:
+    def topic(self, name: Topic) -> str:
         return f"{self.topic_prefix}.{name}"
 
 

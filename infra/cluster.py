@@ -30,8 +30,8 @@ class Cluster:
     def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
         self._influx = Influx(settings)
-        self._scores = KafkaTransport(settings.brokers, settings.topic("scores"))
-        self.log = KafkaTransport(settings.brokers, settings.topic("events"))
+        self._scores = KafkaTransport(settings, "scores")
+        self.log = KafkaTransport(settings, "events")
         self.series = InfluxSeries(self._influx)
         self.scorer = Scorer(self.series, profile, settings.window_rounds)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -14,8 +15,16 @@ from fedgauge.settings import Settings
 PROCESSOR_GROUP = "processor"
 TIMEOUT_SECONDS = 10
 _EVENT_PARTITIONS = 8
-# librdkafka prints to standard error unless it is given a logger, and offers its metrics to brokers that ask.
-_QUIET = {"logger": logging.getLogger("kafka"), "enable.metrics.push": False}
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    """What every librdkafka client needs besides the brokers' addresses. It would offer brokers its metrics."""
+    return {"enable.metrics.push": False}
+
+
+def _config(settings: Settings) -> dict[str, Any]:
+    # librdkafka prints to standard error unless it is given a logger.
+    return {"bootstrap.servers": settings.brokers, "logger": logging.getLogger("kafka"), **client_config(settings)}
 
 
 def partition_of(key: bytes, partitions: int) -> int:
@@ -42,7 +51,7 @@ def create_topics(settings: Settings) -> None:
         NewTopic(settings.topic("scores"), 1),
     ]
     with reaching(settings):
-        admin = AdminClient({"bootstrap.servers": settings.brokers, **_QUIET})
+        admin = AdminClient(_config(settings))
         existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
         if missing := [topic for topic in topics if topic.topic not in existing]:
             for creation in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
@@ -55,7 +64,7 @@ def events_identity(settings: Settings) -> tuple[str, str]:
     """The ids of the cluster and of its events topic, which differ from those of any made in their place."""
     topic = settings.topic("events")
     with reaching(settings):
-        admin = AdminClient({"bootstrap.servers": settings.brokers, **_QUIET})
+        admin = AdminClient(_config(settings))
         description = admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)[topic].result()
         return admin.list_topics(topic, timeout=TIMEOUT_SECONDS).cluster_id, str(description.topic_id)
 
@@ -64,13 +73,12 @@ def events_identity(settings: Settings) -> tuple[str, str]:
 def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
     """One that is assigned its partitions and never joins the group, which only names its stored offsets."""
     config = {
-        "bootstrap.servers": settings.brokers,
         "group.id": f"{settings.topic_prefix}.{group}",
         "enable.auto.commit": False,
         "auto.offset.reset": "earliest",
         "fetch.wait.max.ms": 100,
     }
-    with reaching(settings), closing(Consumer(config | _QUIET)) as client:
+    with reaching(settings), closing(Consumer(config | _config(settings))) as client:
         yield client
 
 

@@ -75,9 +75,9 @@ class _Checkpoint(BaseSink):
     def __init__(self, settings: Settings, series: InfluxSeries) -> None:
         super().__init__()
         self._settings, self._series = settings, series
-        self._events = KafkaTransport(settings.brokers, settings.topic("events"))
-        self._changes = KafkaTransport(settings.brokers, settings.topic("changes"))
-        self._rejected = KafkaTransport(settings.brokers, settings.topic("rejected"))
+        self._events = KafkaTransport(settings, "events")
+        self._changes = KafkaTransport(settings, "changes")
+        self._rejected = KafkaTransport(settings, "rejected")
         self._partitions = self._count_partitions()
         self._homes: dict[bytes, int] = {}
         self._commit = Commit(settings.kwh_per_byte, lambda: load_catalogue(settings))
@@ -189,8 +189,8 @@ def _application(settings: Settings, checkpoint: _Checkpoint) -> Application:
         state_dir=private_folder(state_dir),
         loglevel=None,
         # A killed instance holds its partitions for the length of its session.
-        consumer_extra_config={"session.timeout.ms": 10_000, "enable.metrics.push": False},
-        producer_extra_config={"transaction.timeout.ms": 120_000, "enable.metrics.push": False},
+        consumer_extra_config={"session.timeout.ms": 10_000, **kafka_topics.client_config(settings)},
+        producer_extra_config={"transaction.timeout.ms": 120_000, **kafka_topics.client_config(settings)},
     )
     events = app.dataframe(app.topic(settings.topic("events"), value_deserializer="bytes"))
     (

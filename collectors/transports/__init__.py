@@ -9,7 +9,7 @@ def open_transport(settings: Settings) -> Transport:
     if settings.destination == "kafka":
         from fedgauge.collectors.transports.kafka import KafkaTransport
 
-        return KafkaTransport(settings.brokers, settings.topic("events"))
+        return KafkaTransport(settings, "events")
     if settings.destination == "http":
         from fedgauge.collectors.transports.http import HttpTransport, Service
 

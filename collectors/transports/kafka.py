@@ -10,6 +10,7 @@ from kafka.errors import KafkaError
 
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
+from fedgauge.settings import Settings, Topic
 
 _TIMEOUT_SECONDS = 10
 
@@ -25,8 +26,8 @@ def routing_key(federation: str | None) -> bytes:
 class KafkaTransport:
     """Connects on first use, because the client's constructor blocks while the broker is down."""
 
-    def __init__(self, brokers: str, topic: str) -> None:
-        self._brokers, self._topic = brokers, topic
+    def __init__(self, settings: Settings, topic: Topic) -> None:
+        self._brokers, self._topic = settings.brokers, settings.topic(topic)
         self._producer: Any = None
         self._lock = threading.RLock()
 
