@@ -156,6 +156,16 @@ class ScoreRow:
     stamp_ns: int = field(compare=False)
 
 
+@dataclass(frozen=True, slots=True)
+class VariantRow:
+    """A rescoring that was saved, and never changes. Its scores are stored under the profile name `@<name>`."""
+
+    federation: str
+    name: str
+    report: dict[str, Any]
+    stamp_ns: int
+
+
 class TrendPoint(NamedTuple):
     """The rounds up to `round` since the point before: their lowest scores, and their emissions added up."""
 
