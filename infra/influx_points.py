@@ -13,7 +13,7 @@ from influxdb_client.client.write.point import Point
 from fedgauge.scoring.alert_rules import Rule
 from fedgauge.scoring.health import Health
 from fedgauge.scoring.trend import trend_point
-from fedgauge.series import SERIES_VERSION, AggregateRow, FederationRow, PartRow, RoundRow, ScoreRow, encode
+from fedgauge.series import SERIES_VERSION, AggregateRow, FederationRow, PartRow, RoundRow, ScoreRow, VariantRow, encode
 from fedgauge.sums import Sums, by_phase, mean
 
 # Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
@@ -54,6 +54,10 @@ def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
         if before is not None and fields.get(name) is None:
             fields[name] = WITHDRAWN
     return _point("score", row, {"profile": row.profile, "block": block(row.round)}, fields)
+
+
+def variant_point(row: VariantRow) -> Point:
+    return _point("variant", row, {"variant": row.name}, {})
 
 
 def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> Iterator[Point]:
@@ -100,7 +104,9 @@ def _score_fields(row: ScoreRow) -> Fields:
     return fields
 
 
-def _point(measurement: str, row: AggregateRow | ScoreRow, tags: Mapping[str, str], fields: Fields) -> Point:
+def _point(
+    measurement: str, row: AggregateRow | ScoreRow | VariantRow, tags: Mapping[str, str], fields: Fields
+) -> Point:
     point = _plain(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
     point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
     return point

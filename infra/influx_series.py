@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fedgauge.errors import FormatError
 from fedgauge.infra.influx_client import Influx
-from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_point, block, score_point
+from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_point, block, score_point, variant_point
 from fedgauge.pieces import in_pieces
 from fedgauge.series import (
     SERIES_VERSION,
@@ -18,6 +18,7 @@ from fedgauge.series import (
     RoundRow,
     ScoreRow,
     TrendPoint,
+    VariantRow,
     decode,
 )
 
@@ -95,6 +96,12 @@ class InfluxSeries:
             tags, rounds = {"federation": federation, "profile": profile}, [row.round for row in group]
             stored = {row.round: row for row in self._in_block(ScoreRow, "score", tags, min(rounds), max(rounds))}
             self._influx.write(score_point(row, stored.get(row.round)) for row in group)
+
+    def variants(self, federation: str) -> list[VariantRow]:
+        return self._select(VariantRow, "variant", lambda row: row.name, {"federation": federation})
+
+    def write_variant(self, row: VariantRow) -> None:
+        self._influx.write([variant_point(row)])
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
         # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.

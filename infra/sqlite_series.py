@@ -17,6 +17,7 @@ from fedgauge.series import (
     RoundRow,
     ScoreRow,
     TrendPoint,
+    VariantRow,
     decode,
     encode,
 )
@@ -37,6 +38,7 @@ CREATE TABLE IF NOT EXISTS rejected (digest TEXT PRIMARY KEY, stamp_ns INTEGER N
 CREATE TABLE IF NOT EXISTS scores (
     federation TEXT, profile TEXT, round INTEGER, doc BLOB NOT NULL, PRIMARY KEY (federation, profile, round)
 );
+CREATE TABLE IF NOT EXISTS variants (federation TEXT, name TEXT, doc BLOB NOT NULL, PRIMARY KEY (federation, name));
 CREATE TABLE IF NOT EXISTS trend (
     federation TEXT, profile TEXT, round INTEGER, rounds INTEGER,
     cumulative_trust REAL, window_trust REAL, cumulative_sustainability REAL, window_sustainability REAL,
@@ -98,6 +100,13 @@ class SqliteSeries:
                 "REPLACE INTO trend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 ((row.federation, row.profile, *trend_point(row)) for row in rows),
             )
+
+    def variants(self, federation: str) -> list[VariantRow]:
+        return self._rows(VariantRow, "SELECT doc FROM variants WHERE federation = ? ORDER BY name", federation)
+
+    def write_variant(self, row: VariantRow) -> None:
+        with self.database.transaction() as sql:
+            sql.execute("REPLACE INTO variants VALUES (?, ?, ?)", (row.federation, row.name, encode(row)))
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
         with self.database.transaction() as sql:

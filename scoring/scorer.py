@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
@@ -82,21 +83,27 @@ def score_row(moment: Moment, profile: Profile, window_rounds: int, *, is_last: 
         profile=profile.name,
         profile_version=profile.version,
         window_rounds=window_rounds,
-        planned_rounds=int(moment.facts.get("rounds", 0)) or None,
         at=row.last_at,
         open=is_last and is_open(moment),
         finished=row.finished,
-        participants=round(row.sums.get("participants", 0)),
-        dropouts=round(row.sums.get("dropouts", 0)),
-        energy_kwh=by_phase(row.sums, "kwh"),
-        emissions_g=by_phase(row.sums, "g"),
-        cumulative=_span_score(moment, moment.cumulative, profile),
-        window=_span_score(moment, moment.window, profile),
+        **round_figures(row.sums, moment.facts),
+        cumulative=span_score(moment, moment.cumulative, profile),
+        window=span_score(moment, moment.window, profile),
         stamp_ns=row.stamp_ns,
     )
 
 
-def _span_score(moment: Moment, span: Sums, profile: Profile) -> SpanScore:
+def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "planned_rounds": round(facts.get("rounds", 0)) or None,
+        "participants": round(sums.get("participants", 0)),
+        "dropouts": round(sums.get("dropouts", 0)),
+        "energy_kwh": by_phase(sums, "kwh"),
+        "emissions_g": by_phase(sums, "g"),
+    }
+
+
+def span_score(moment: Moment, span: Sums, profile: Profile) -> SpanScore:
     scores = score(factsheet(moment, span, profile), profile)
     return SpanScore(
         rounds=round(span.get("rounds", 0)),

@@ -27,6 +27,7 @@ class Memory:
         self.stores = defaultdict(DictStore)
         self.rows = defaultdict(dict)
         self.scored = {}
+        self.saved = []
         self.scorer = Scorer(self, profile, window)
 
     def feed(self, batches, received_at=0):
@@ -74,6 +75,12 @@ class Memory:
 
     def last_score(self, federation="mnist", profile="default"):
         return max(self.scores(federation, profile), key=lambda row: row.round, default=None)
+
+    def variants(self, federation):
+        return sorted((row for row in self.saved if row.federation == federation), key=lambda row: row.name)
+
+    def write_variant(self, row):
+        self.saved.append(row)
 
     def write_scores(self, rows):
         self.scored |= {(row.federation, row.profile, row.round): row for row in rows}
