@@ -6,20 +6,24 @@ import sys
 import tempfile
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
+from fedgauge.cli.importing import convert, placement_from
 from fedgauge.cli.options import Federation
 from fedgauge.cli.reading import open_board
 from fedgauge.collectors.batch_files import distinct_lines, read_batches
+from fedgauge.collectors.importers.recognition import recognise
 from fedgauge.collectors.spool import Spool
 from fedgauge.collectors.transports import open_transport
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError, UnavailableError
-from fedgauge.events import NAME_RULE, WIRE_VERSION, is_name
+from fedgauge.events import MAX_ROUND, NAME_RULE, WIRE_VERSION, is_name
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.pieces import in_pieces
@@ -30,41 +34,71 @@ from fedgauge.text import counted
 _BYTES_PER_SEND = 2_000_000
 
 
+class Phase(StrEnum):
+    training = "training"
+    aggregation = "aggregation"
+    evaluation = "evaluation"
+
+
 def import_batches(
-    paths: Annotated[list[Path], typer.Argument(help="Files with one batch per line, or folders of .jsonl files.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="Batches as .jsonl, CodeCarbon's files, FederatedScope runs, or folders.")
+    ],
     federation: Annotated[str | None, typer.Option(help="Store them under this name instead.")] = None,
+    node: Annotated[
+        str | None, typer.Option(help="CodeCarbon: the site that did the runs. Each site's rounds count from 1.")
+    ] = None,
+    phase: Annotated[Phase | None, typer.Option(help="CodeCarbon: what the runs were. By default, training.")] = None,
+    round: Annotated[
+        int | None, typer.Option(min=1, max=MAX_ROUND, help="CodeCarbon: put every run in this round.")
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(help="The zone of times that have none, such as Europe/Zurich. By default, UTC.")
+    ] = None,
     keep_going: Annotated[
         bool,
-        typer.Option("--keep-going", help="Send invalid lines to the dead-letter store, and import the rest."),
+        typer.Option("--keep-going", help="Send invalid batches to the dead-letter store, and import the rest."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Import batches. Importing the same ones again changes nothing."""
-    if federation is not None and not is_name(federation):
-        raise InputError(f"--federation: a name is {NAME_RULE} (got {federation!r}).")
+    """Import batches, CodeCarbon's files or FederatedScope's. Importing the same data again changes nothing."""
+    for option, name in (("--federation", federation), ("--node", node)):
+        if name is not None and not is_name(name):
+            raise InputError(f"{option}: a name is {NAME_RULE} (got {name!r}).")
     settings = load_settings()
-    files = [file for path in paths for file in (sorted(path.glob("*.jsonl")) if path.is_dir() else [path])]
+    warnings: list[str] = []
+    sources = recognise(paths, warnings.append)
+    if (node or phase or round) and not sources.codecarbon:
+        raise InputError("--node, --phase and --round are for CodeCarbon's files, and none was given.")
+    placement = placement_from(settings, node, (phase or Phase.training).value, round, time_zone)
 
-    # Every line is checked before any is sent, so that a bad file leaves nothing half imported.
-    names, valid, invalid = set(), 0, 0
-    for record, is_valid in read_batches(files, federation, keep_invalid=keep_going):
-        names |= {record.federation} if is_valid else set()
+    # Everything is checked before anything is sent, so that a bad file leaves nothing half imported.
+    converted = convert(sources, federation, placement, settings, warnings.append)
+    names, valid, invalid = set(converted), sum(map(len, converted.values())), 0
+    for record, is_valid in read_batches(sources.batches, federation, keep_invalid=keep_going):
+        names |= {record.federation} if is_valid and record.federation else set()
         valid, invalid = valid + is_valid, invalid + (not is_valid)
-    if not valid + invalid:
-        raise InputError(f"There are no batches in {', '.join(map(str, paths))}.")
+    for warning in dict.fromkeys(warnings):
+        say(f"Warning: {warning}")
+    if not names and not invalid:
+        raise InputError(f"There is nothing to import in {', '.join(map(str, paths))}.")
+
     with closing(open_transport(settings)) as transport:
-        records = (record for record, _ in read_batches(files, federation, keep_invalid=keep_going))
-        for piece in in_pieces(records, lambda record: len(record.payload), _BYTES_PER_SEND):
+        own = (record for record, _ in read_batches(sources.batches, federation, keep_invalid=keep_going))
+        for piece in in_pieces(chain(own, *converted.values()), lambda record: len(record.payload), _BYTES_PER_SEND):
             transport.send(piece)
     if settings.destination == "folder":
         with closing(open_pipeline(settings)) as pipeline:
             pipeline.catch_up(scores=True)
 
-    federations = sorted(filter(None, names))
-    summary = f"Imported {counted(valid, 'batch', 'batches')} of {', '.join(federations) or 'no federation'}."
+    listed = ", ".join(sorted(names)) or "no federation"
+    summary = f"Imported {counted(valid, 'batch', 'batches')} of {listed}."
     if invalid:
         summary += f" {counted(invalid, 'line')} rejected; `fedgauge rejected` says why."
-    show({"federations": federations, "batches": valid, "rejected": invalid}, lambda _: summary, as_json)
+    elif not valid:
+        summary = f"Nothing is new: {listed} already had all of it."
+    document = {"federations": sorted(names), "batches": valid, "rejected": invalid}
+    show(document | ({"warnings": [*dict.fromkeys(warnings)]} if converted else {}), lambda _: summary, as_json)
 
 
 def export(

@@ -113,7 +113,10 @@ class Transfer(_Event):
 
 
 class Config(_Event):
-    """The federation's plan. Each field that is given holds from this round on."""
+    """The federation's plan. Each field that is given holds from this round on.
+
+    `avg_entropy` and `class_imbalance` are for a source that has no client's own counts to send as `dataset`.
+    """
 
     type: Literal["config"]
     round: Round = 1
@@ -137,6 +140,8 @@ class Config(_Event):
     background: Text | None = None
     provenance: Text | None = None
     preprocessing: Text | None = None
+    avg_entropy: Share | None = None
+    class_imbalance: Share | None = None
 
 
 class Model(_Event):

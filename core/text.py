@@ -14,12 +14,12 @@ _PROBLEMS_SHOWN = 3
 _VALUE_CHARS = 60
 
 
-def open_text(path: Path) -> TextIO:
+def open_text(path: Path, errors: str = "strict") -> TextIO:
     """Open a file in the Unicode form that its first bytes show: UTF-8, or UTF-16 as PowerShell writes it."""
     try:
         with path.open("rb") as file:
             encoding = json.detect_encoding(file.read(4))
-        return path.open(encoding=encoding)
+        return path.open(encoding=encoding, errors=errors)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
 
@@ -28,8 +28,8 @@ def not_unicode(path: Path, error: UnicodeError) -> InputError:
     return InputError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8.")
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
+def read_text(path: Path, errors: str = "strict") -> str:
+    with open_text(path, errors) as file:
         try:
             return file.read()
         except UnicodeError as error:

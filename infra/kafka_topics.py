@@ -1,6 +1,7 @@
 """Creating and reading our Kafka topics."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -58,6 +59,22 @@ def create_topics(settings: Settings) -> None:
                 error = creation.exception()
                 if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise error
+            _await_leaders(settings, [topic.topic for topic in missing])
+
+
+def _await_leaders(settings: Settings, topics: list[str]) -> None:
+    """A new topic is listed a moment before it can be read."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            with consumer(settings, "export") as client:
+                for partition in (each for topic in topics for each in partitions(client, topic)):
+                    client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
+            return
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 def events_identity(settings: Settings) -> tuple[str, str]:

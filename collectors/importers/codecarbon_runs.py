@@ -1,0 +1,111 @@
+"""From CodeCarbon's rows, most of which are running totals, to one total for each run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC
+from itertools import groupby
+
+from fedgauge.collectors.importers.codecarbon_rows import Reading
+from fedgauge.collectors.importers.parts import SPREADSHEET_ERROR, Warn, digest
+from fedgauge.text import counted
+
+_CLOCK_SECONDS = 2
+
+
+def runs_of(readings: Sequence[Reading], warn: Warn) -> list[Reading]:
+    """Each run's last reading, with a `run` that names it, in order of time. Rows may come from any number of files."""
+    by_run: dict[str, list[Reading]] = {}
+    for reading in [*(each for each in readings if each.run), *_named(each for each in readings if not each.run)]:
+        by_run.setdefault(reading.run, []).append(reading)
+    if unnamed := [each for each in readings if not each.run]:
+        warn(
+            f"{unnamed[0].origin}: {counted(len(unnamed), 'row')} without a run id. "
+            "Those that started together on one machine are taken to be one run."
+        )
+    runs = sorted((_total(rows, warn) for rows in by_run.values()), key=lambda run: (_end(run), run.run))
+    if overlapping := list(_overlapping(runs)):
+        warn(
+            f"{overlapping[0].origin}: {counted(len(overlapping), 'run')} overlapped another on the same hardware. "
+            "All are counted, but each measured its whole machine: if that was one machine, the total is too high."
+        )
+    return runs
+
+
+def site_of(run: Reading) -> str:
+    """The files name no host, so machines are told apart by their processors and place."""
+    return digest(run.machine.cpu, run.machine.gpus, run.region)[:16]
+
+
+def _end(reading: Reading) -> float:
+    return reading.end.replace(tzinfo=reading.end.tzinfo or UTC).timestamp()
+
+
+def _start(reading: Reading) -> float:
+    return _end(reading) - reading.seconds
+
+
+def _leeway(*readings: Reading) -> float:
+    """Spreadsheets drop the seconds."""
+    return _CLOCK_SECONDS + (60 if any(reading.end.second == 0 for reading in readings) else 0)
+
+
+def _total(rows: Sequence[Reading], warn: Warn) -> Reading:
+    # By energy, since a task resets `duration`, and local clocks go back in autumn.
+    totals = sorted((row for row in rows if row.task is None), key=lambda row: (row.kwh, _end(row)))
+    last = totals[-1] if totals else None
+    for row in totals:
+        if last and _end(row) > _end(last) + _leeway(row, last) and row.kwh < last.kwh * (1 - 2 * SPREADSHEET_ERROR):
+            warn(f"{row.origin}: this run's energy is lower than it was before. Its highest figure is counted.")
+            break
+    tasks = list({row.task: row for row in rows if row.task}.values())
+    if not tasks:
+        return totals[-1]
+    final = max(tasks, key=_end)
+    summed = replace(
+        final,
+        kwh=math.fsum(task.kwh for task in tasks),
+        grams=math.fsum(task.grams for task in tasks),
+        seconds=math.fsum(task.seconds for task in tasks),
+    )
+    # The run's own row includes its tasks, unless it was written before they were over.
+    if last is None or summed.kwh > last.kwh * (1 + 2 * SPREADSHEET_ERROR):
+        return summed
+    return replace(last, seconds=max(last.seconds, summed.seconds))
+
+
+def _named(unnamed: Iterable[Reading]) -> Iterator[Reading]:
+    """Groups rows by their start, and names each group by what a spreadsheet keeps of its first row."""
+    names: Counter[str] = Counter()
+    # By the minute, so that a row and its copy without seconds come together.
+    in_order = sorted(unnamed, key=lambda row: (site_of(row), _end(row) // 60, row.seconds))
+    for site, rows in groupby(in_order, site_of):
+        latest: dict[str, Reading] = {}
+        for row in rows:
+            latest = {run: last for run, last in latest.items() if _start(last) > _start(row) - 86_400}
+            run = next((run for run, last in reversed(latest.items()) if _continues(last, row)), None)
+            if run is None:
+                at = row.end
+                name = digest(site, at.year, sorted((at.month, at.day)), at.hour, at.minute, round(row.seconds))
+                names[name] += 1
+                run = f"{name}/{names[name]}"
+            latest[run] = row
+            yield replace(row, run=run)
+
+
+def _continues(last: Reading, row: Reading) -> bool:
+    if abs(_start(row) - _start(last)) > _leeway(last, row) or row.task != last.task:
+        return False
+    if abs(row.seconds - last.seconds) < 0.01 and math.isclose(row.kwh, last.kwh, rel_tol=2 * SPREADSHEET_ERROR):
+        return True  # the same row, in another copy of the file
+    return row.task is None and row.seconds > last.seconds and row.kwh >= last.kwh * (1 - 2 * SPREADSHEET_ERROR)
+
+
+def _overlapping(runs: Sequence[Reading]) -> Iterator[Reading]:
+    busy: dict[str, Reading] = {}
+    for run in sorted((run for run in runs if run.whole_machine), key=_start):
+        before = busy.get(site_of(run))
+        if before and min(_end(before), _end(run)) - _start(run) > _leeway(before, run):
+            yield run
+        busy[site_of(run)] = max(before or run, run, key=_end)

@@ -1,0 +1,97 @@
+"""What the importers share: identities, and the events that describe a machine and its grid."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fedgauge.collectors.transports.transport import Record
+from fedgauge.errors import InputError
+from fedgauge.events import MAX_G_PER_KWH, WIRE_VERSION, Invalid, parse_batch
+from fedgauge.hardware_refs.tabular import Sheet
+from fedgauge.units import WORLD_G_PER_KWH
+
+Warn = Callable[[str], None]
+Document = dict[str, Any]
+
+UNNAMED_REGION = "unnamed"
+# A spreadsheet may keep only three digits of a small number: 1.17E-04.
+SPREADSHEET_ERROR = 0.005
+
+_MAX_KWH = 1e7
+_MAX_GPU_MODELS = 8
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """`gpus` is as CodeCarbon writes it."""
+
+    cpu: str = ""
+    gpus: str = ""
+    cpu_used: bool = True
+    gpu_used: bool = False
+
+    def events(self) -> list[Document]:
+        cpus = [{"kind": "cpu", "name": self.cpu[:200], "count": 1, "used": self.cpu_used}] if self.cpu else []
+        gpus = [
+            {"kind": "gpu", "name": name[:200], "count": count, "used": self.gpu_used}
+            for count, name in _gpu_models(self.gpus)
+        ]
+        return [{"type": "hardware", "source": "detected", "processors": cpus + gpus}] if cpus or gpus else []
+
+
+def _gpu_models(text: str) -> list[tuple[int, str]]:
+    """Models are joined with nothing between them, as in `1 x Tesla T42 x NVIDIA A10`. Apple's has no count."""
+    if not (first := re.match(r"([1-9]\d{0,3}) x ", text)):
+        return [(1, text)] if text else []
+    pieces = [first[1], *re.split(r"([1-9]) x ", text[first.end() :])]
+    models = [(int(count), name.strip()) for count, name in zip(pieces[::2], pieces[1::2], strict=True)]
+    return [model for model in models if model[1]][:_MAX_GPU_MODELS]
+
+
+def grid_events(region: str, g_per_kwh: float | None) -> list[Document]:
+    if g_per_kwh is None:
+        return []
+    # This is what CodeCarbon uses for a place that it has no figure for, so it is no evidence for a score.
+    source = "fallback" if abs(g_per_kwh - WORLD_G_PER_KWH) < 1e-3 else "declared"
+    return [{"type": "grid", "region": region, "g_per_kwh": g_per_kwh, "source": source}]
+
+
+def amounts(sheet: Sheet) -> list[tuple[float, float] | None]:
+    """Each row's kWh and grams, from the columns that CodeCarbon names. None for a row that lacks either."""
+    found: list[tuple[float, float] | None] = []
+    energies, emissions = numbers(sheet, "energy_consumed", _MAX_KWH), numbers(sheet, "emissions", 5 * _MAX_KWH)
+    for (line, _), kwh, kg in zip(sheet.rows, energies, emissions, strict=True):
+        if kwh is not None and kg is not None and 1000 * kg > MAX_G_PER_KWH * kwh:
+            raise InputError(
+                f"{sheet.path}, line {line}: {kg:g} kg from {kwh:g} kWh is over {MAX_G_PER_KWH:,} g/kWh. "
+                "`emissions` must be in kg, and `energy_consumed` in kWh with all its digits."
+            )
+        found.append(None if kwh is None or kg is None else (kwh, 1000 * kg))
+    return found
+
+
+def numbers(sheet: Sheet, name: str, highest: float) -> list[float | None]:
+    column = sheet.column(name)
+    if column is None:
+        return [None] * len(sheet.rows)
+    return sheet.numbers(column, highest, likely_mark=sheet.decimal_mark("emissions", "energy_consumed"))
+
+
+def intensity(kwh: float, grams: float) -> float | None:
+    """The figure that gives a row its own emissions back."""
+    return min(max(grams / kwh, 0.0), MAX_G_PER_KWH) if kwh else None
+
+
+def checked_record(federation: str, batch: Document, origin: str) -> Record:
+    """Raises InputError for a batch that the processor would reject. `origin` is where its values were read."""
+    payload = json.dumps({"v": WIRE_VERSION, "federation": federation} | batch, separators=(",", ":")).encode()
+    if isinstance(parsed := parse_batch(payload), Invalid):
+        raise InputError(f"{origin}: {re.sub(r'events[.][0-9]+[.]', '', parsed.reason)}.")
+    return Record(federation, payload)

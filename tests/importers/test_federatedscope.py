@@ -1,0 +1,179 @@
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedgauge.errors import InputError
+from support.environment import reference
+from support.importing import imported, logged, report, resaved, totals, warnings_of
+from support.memory import metrics
+
+CONFIG = """
+expname: digits
+outdir: /home/alice/exp/sub_exp_20250314120000
+data: {type: digits, root: /home/alice/data, transform: [[Normalize, {table: /home/alice/means}]]}
+federate: {client_num: 4, sample_client_num: 2, sample_client_rate: -1.0, method: FedAvg, total_round_num: 2}
+fedprox: {use: true}
+train: {local_update_steps: 3, optimizer: {lr: 1e-3}}
+"""
+EMISSIONS = """role,energy_grid,emissions,workload,CPU_model,GPU_model,CPU_used,GPU_used,energy_consumed,sample_size
+client,100.0,0.1,training,AMD FX-9590,,True,False,1.0,11.0
+client,100.0,0.2,training,AMD FX-9590,1 x Tesla T4,False,True,2.0,12.0
+server,200.0,0.1,aggregation,AMD FX-9590,,True,False,0.5,0.0
+client,100.0,0.1,training,AMD FX-9590,,True,False,1.0,11.0
+client,100.0,0.4,training,AMD FX-9590,,True,False,4.0,13.0
+server,200.0,0.1,aggregation,AMD FX-9590,None,True,False,0.5,0.0
+"""
+RESULTS = """{'Role': 'Client #1', 'Round': 0, 'Results_raw': {'train_total': 11, 'train_loss': 2.5}}
+{'Role': 'Client #2', 'Round': 0, 'Results_raw': {'train_total': 12, 'train_loss': nan}}
+{'Role': 'Client #1', 'Round': 1, 'Results_raw': {'train_total': 11}}
+{'Role': 'Client #3', 'Round': 1, 'Results_raw': {'train_total': 13}}
+{'Role': 'Client #1', 'Round': 2, 'Results_raw': {'test_acc': np.float64(0.5), 'test_avg_loss': inf}}
+{'Role': 'Client #3', 'Round': 2, 'Results_raw': {'test_acc': 0.75, 'test_avg_loss': 1.5e-01}}
+{'Role': 'Server #', 'Round': 2, 'Results_raw': {'test_acc': [0.5, 0.75]}}
+{'Role': 'Server #', 'Round': 'Final', 'Results_raw': {'client_best_individual': {'test_acc': 0.75}}}
+"""
+FACTSHEET = {
+    "system": {"total_upload_bytes": 1001, "total_download_bytes": 2001, "avg_model_size": "2.5M"},
+    "configuration": {"trainable_param_num": 12},
+    "sustainability": {"emissions_training": 0.8},
+}
+STATISTICS = {"class_distribution": {"aB": 30, "cD": 10}, "entropy_distribution": {"eF": 1.0, "gH": 0.5}}
+
+
+@pytest.fixture
+def folder():
+    path = Path("exp")
+    path.mkdir()
+    (path / "config.yaml").write_text(CONFIG)
+    (path / "emissions.csv").write_text(EMISSIONS)
+    (path / "eval_results.raw.gz").write_bytes(gzip.compress(RESULTS.encode()))
+    (path / "factsheet.json").write_text(json.dumps(FACTSHEET))
+    (path / "statistics.json").write_text(json.dumps(STATISTICS))
+    return path
+
+
+def saved_factsheet(scenario):
+    return json.loads(reference(f"federatedtrust/{scenario}/factsheet.json").read_text())
+
+
+def test_the_thesis_scenario_a_gives_its_rounds_grams_and_score():
+    imported(reference("federatedtrust/scenario_a"))
+    found, saved = report(profile="thesis"), saved_factsheet("scenario_a")
+
+    assert (found["rounds"], round(found["emissions_g"]["total"], 6), found["finished"]) == (10, 0.014987, True)
+    assert round(found["pillars"]["sustainability"]["score"], 2) == 0.79
+    assert found["warnings"] == []
+    for section, name in [
+        ("participants", "avg_dataset_size"),
+        ("performance", "test_clever"),
+        ("fairness", "selection_cv"),
+        ("system", "avg_time_minutes"),
+        ("system", "total_upload_bytes"),
+        *(("sustainability", name) for name in saved["sustainability"] if name.startswith("emissions")),
+    ]:
+        assert found["factsheet"][section][name] == pytest.approx(saved[section][name], rel=1e-6), name
+
+
+def test_a_factsheet_that_asks_what_if_does_not_replace_what_ran():
+    warnings = warnings_of(reference("federatedtrust/scenario_b"))
+    sheet, saved = report()["factsheet"], saved_factsheet("scenario_b")
+
+    assert "participants/client_num" in warnings
+    assert "avg_carbon_intensity_clients" in warnings
+    assert (totals()[2], sheet["participants"]["client_num"]) == (10, 200)
+    assert sheet["sustainability"]["avg_carbon_intensity_server"] == pytest.approx(32.87, abs=0.01)
+    for section, name in [
+        ("performance", "test_acc_avg"),
+        ("fairness", "selection_cv"),
+        ("sustainability", "emissions_training"),
+    ]:
+        assert sheet[section][name] == pytest.approx(saved[section][name]), name
+
+
+def test_every_file_gives_its_evidence_and_no_path_or_id_is_kept(folder):
+    imported(folder)
+    found = report()
+    sheet = found["factsheet"]
+
+    assert (found["emissions_g"]["training"], found["emissions_g"]["aggregation"]) == pytest.approx((800, 200))
+    assert (found["bytes"]["uplink"], found["bytes"]["downlink"]) == (1001, 2001)
+    assert (sheet["participants"]["sample_client_rate"], sheet["performance"]["test_acc_avg"]) == (0.5, 0.625)
+    assert sheet["configuration"]["optimization_algorithm"] == "FedProx"
+    assert (sheet["configuration"]["learning_rate"], sheet["configuration"]["trainable_param_num"]) == (0.001, 2.5e6)
+    assert sheet["sustainability"]["gpu_share_clients"] == 0.25
+    (plan,) = [event for batch in logged() for event in batch["events"] if event["type"] == "config"]
+    assert (plan["avg_entropy"], plan["class_imbalance"]) == (0.75, 0.5)
+    assert [text for text in ("alice", '"aB"', '"eF"') if text in json.dumps(logged())] == []
+
+
+def test_a_renamed_or_resaved_copy_or_one_of_its_files_adds_nothing(folder):
+    (name,) = imported(folder, federation=None)["federations"]
+    copy = Path(shutil.copytree(folder, "copy"))
+    resaved(folder / "emissions.csv", copy / "emissions.csv", digits=3)
+
+    for paths in ([copy], [copy / "emissions.csv"], sorted(copy.iterdir())):
+        again = imported(*paths, federation=None)
+        assert (again["federations"], again["batches"]) == ([name], 0)
+
+
+def test_a_run_that_was_imported_while_it_ran_is_completed(folder):
+    imported(folder, federation="whole")
+    early = Path(shutil.copytree(folder, "early"))
+    (early / "emissions.csv").write_text("".join(EMISSIONS.splitlines(keepends=True)[:5]))
+
+    assert "no FactSheet gives these rows' uplink bytes" in warnings_of(early)
+    imported(folder)
+    for key in ("emissions_g", "bytes", "rounds", "trust_score", "warnings"):
+        assert report()[key] == report("whole")[key]
+
+
+def test_another_run_under_the_same_name_is_refused(folder):
+    imported(folder)
+    (folder / "emissions.csv").write_text(EMISSIONS.replace("0.4,", "0.5,").replace("4.0,", "5.0,"))
+    with pytest.raises(InputError, match=r"line 6: 'old' holds a run whose row 5 differs"):
+        imported(folder)
+
+
+def test_emissions_alone_and_results_alone_each_give_the_rounds(folder):
+    Path("saved.csv").write_text(EMISSIONS)
+    assert "by their place in the round" in warnings_of("saved.csv")
+    assert totals() == pytest.approx((9, 1, 2))
+
+    for name in ("emissions.csv", "factsheet.json"):
+        (folder / name).unlink()
+    assert "no energy" in "".join(imported(folder, federation="plain")["warnings"])
+    assert totals("plain") == (0, 0, 2)
+    assert metrics(report("plain"))["carbon_intensity_clients"]["score"] is None
+    assert metrics(report("plain"))["performance"]["value"] == 0.625
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("config.yaml", "federate: {}\nx: !!python/object/apply:os.mkdir [ran]", "config.yaml, line 2: not plain YAML"),
+        ("config.yaml", "[" * 5000, "config.yaml: not plain YAML"),
+        ("config.yaml", "federate: {client_num: many}", "config.yaml: clients: Input should be a valid integer"),
+        ("config.yaml", "train: {}", "config.yaml: not FederatedScope's"),
+        ("eval_results.raw.gz", RESULTS + "__import__('os').mkdir('ran')", "gz, line 9: not a whole line"),
+        ("eval_results.raw.gz", RESULTS[:120], "gz, line 2: not a whole line"),
+        ("eval_results.raw.gz", RESULTS.replace("0.75,", "75.0,"), "gz, line 6: accuracy"),
+        ("eval_results.raw.gz", gzip.compress(RESULTS.encode(), mtime=0)[:-20], "cannot be unpacked"),
+        ("emissions.csv", EMISSIONS.replace("server,", "sever,"), "line 4, column 'role': write client or server"),
+        ("statistics.json", '{"class_distribution": {"a": -1}}', "statistics.json: class_distribution, 'a'"),
+        ("factsheet.json", '{"system": ', "factsheet.json, line 1"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_a_bad_file_is_named_and_never_run_and_nothing_is_imported(folder, name, content, message):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(InputError, match=message):
+        imported(folder)
+    assert (logged(), Path("ran").exists()) == ([], False)
+
+
+def test_a_factsheet_alone_is_sent_to_the_command_that_reads_it():
+    with pytest.raises(InputError, match="fedgauge score"):
+        imported(reference("federatedtrust/v0.1_run_1"))
