@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, SecretStr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 # The processor remembers this many selections that a site has not answered.
 MOST_MISSED_ROUNDS = 15
@@ -13,6 +13,8 @@ _Grams = Annotated[float, Field(gt=0)]
 
 
 class AlertSettings(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     alert_sustainability_below: _Score = 0.5
     alert_sustainability_drop: _Score = 0.1
     alert_trust_below: _Score = 0.4

@@ -1,14 +1,14 @@
 """Settings: arguments first, then FEDGAUGE_* variables, then fedgauge.toml in the working folder."""
 
+import json
+import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
-from pydantic_settings import SettingsError as SourceError
+from pydantic import ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
@@ -25,12 +25,10 @@ Secret = Annotated[SecretStr, Field(min_length=16)]
 Topic = Literal["events", "changes", "scores", "rejected"]
 
 
-class Settings(BaseSettings, AlertSettings):
+class Settings(AlertSettings):
     """docs/settings.md describes each field."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="FEDGAUGE_", env_ignore_empty=True, frozen=True, extra="forbid", allow_inf_nan=False
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
 
     data_dir: Path = Field(default_factory=lambda: user_data_path("fedgauge", appauthor=False))
     url: str | None = None
@@ -67,13 +65,6 @@ class Settings(BaseSettings, AlertSettings):
     influx_url: str | None = None
     influx_database: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fedgauge"
     influx_token: SecretStr | None = None
-
-    @classmethod
-    def settings_customise_sources(
-        cls, settings_cls: type[BaseSettings], *sources: Any, **named: Any
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # load_settings merges the sources itself, so that an error can say which one is at fault.
-        return (named["init_settings"],)
 
     @field_validator("data_dir", "grid_series")
     @classmethod
@@ -133,17 +124,27 @@ def http_url(url: str, form: str) -> str:
     return url.rstrip("/")
 
 
+def _variables() -> dict[str, Any]:
+    """pydantic-settings would do this too, and add a fifth to the start-up of every training process."""
+    variables = {name.upper(): text for name, text in os.environ.items() if text}
+    found: dict[str, Any] = {}
+    for name, field in Settings.model_fields.items():
+        if (text := variables.get(variable := f"FEDGAUGE_{name.upper()}")) is not None:
+            try:
+                found[name] = json.loads(text) if get_origin(field.annotation) in (dict, list) else text
+            except (ValueError, RecursionError):
+                raise SettingsError(f'{variable} must be JSON, in the form {{"a": ...}} or ["a"].') from None
+    return found
+
+
 def load_settings(**arguments: Any) -> Settings:
     """Merge the three sources. An argument of None is not given. Raises SettingsError."""
     given = {name: value for name, value in arguments.items() if value is not None}
     try:
         in_file = read_toml(SETTINGS_FILE) if SETTINGS_FILE.exists() else {}
-        in_environment = EnvSettingsSource(Settings)()
     except InputError as error:
         raise SettingsError(str(error)) from None
-    except SourceError as error:
-        name = next((name for name in Settings.model_fields if f'"{name}"' in str(error)), "*")
-        raise SettingsError(f'FEDGAUGE_{name.upper()} must be JSON, in the form {{"a": ...}} or ["a"].') from None
+    in_environment = _variables()
 
     merged: dict[str, Any] = {}
     for source in (in_file, in_environment, given):
