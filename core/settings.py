@@ -40,7 +40,7 @@ class Settings(AlertSettings):
     location: str | None = None
     g_per_kwh: Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)] | None = None
     cpu: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    mark_per_watt: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = {}
+    mark_per_watt: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(default_factory=dict)
     meter: Literal["auto", "rapl", "codecarbon", "cpu_time"] = "auto"
     watts: Annotated[float, Field(gt=0, le=1e7)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] = 1.0
@@ -59,7 +59,7 @@ class Settings(AlertSettings):
     window_rounds: Annotated[int, Field(ge=1, le=10_000)] = 10
     log_retention_days: Annotated[float, Field(gt=0, le=1e5)] | None = None
     read_token: Secret | None = None
-    write_tokens: dict[str, Secret] = {}
+    write_tokens: dict[str, Secret] = Field(default_factory=dict)
 
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")] = "fedgauge"
     influx_url: str | None = None

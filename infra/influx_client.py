@@ -35,8 +35,10 @@ class Influx:
         if [self._database] not in self.query("SHOW DATABASES"):
             self.query(f'CREATE DATABASE "{self._database}"')
 
-    def write(self, points: Iterable[Point]) -> None:
-        for lines in in_pieces((point.to_line_protocol().encode() for point in points), len, _BYTES_PER_WRITE):
+    def write(self, points: Iterable[Point | bytes]) -> None:
+        """Bytes are one line of line protocol."""
+        encoded = (point if isinstance(point, bytes) else point.to_line_protocol().encode() for point in points)
+        for lines in in_pieces(encoded, len, _BYTES_PER_WRITE):
             self._post("/write", {"precision": "ns"}, "text/plain; charset=utf-8", body=b"\n".join(lines))
 
     def query(self, influxql: str, **parameters: str | int) -> list[list[Any]]:

@@ -1,0 +1,1 @@
+"""New questions about stored runs: other profiles, values, places and hardware."""
