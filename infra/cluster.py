@@ -14,6 +14,7 @@ from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_client import Influx
 from fedgauge.infra.influx_points import status_points
 from fedgauge.infra.influx_series import InfluxSeries
+from fedgauge.infra.rewrites import Doubts
 from fedgauge.scoring.alert_rules import Rule
 from fedgauge.scoring.health import Health
 from fedgauge.scoring.profile import Profile
@@ -32,6 +33,7 @@ class Cluster:
         self._influx = Influx(settings)
         self._scores = KafkaTransport(settings, "scores")
         self.log = KafkaTransport(settings, "events")
+        self._doubts = Doubts(self.log)
         self.series = InfluxSeries(self._influx)
         self.scorer = Scorer(self.series, profile, settings.window_rounds)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
@@ -49,7 +51,7 @@ class Cluster:
             from fedgauge.infra.quix_processor import run_processor
 
         self.prepare()
-        run_processor(self._settings, self.series, stop)
+        run_processor(self._settings, self.series, self._doubts, stop)
 
     def run_scorer(self, stop: threading.Event) -> None:
         """Reads every notice, so a second instance is a full replica and never serves half of the federations."""

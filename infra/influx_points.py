@@ -5,16 +5,30 @@ rewritten point, so only one field can be replaced as a whole. The other fields 
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from influxdb_client.client.write.point import Point
+from pydantic_core import to_json
 
 from fedgauge.scoring.alert_rules import Rule
 from fedgauge.scoring.health import Health
 from fedgauge.scoring.trend import trend_point
-from fedgauge.series import SERIES_VERSION, AggregateRow, FederationRow, PartRow, RoundRow, ScoreRow, VariantRow, encode
-from fedgauge.sums import Sums, by_phase, mean
+from fedgauge.series import (
+    SERIES_VERSION,
+    AggregateRow,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    VariantRow,
+    encode,
+)
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import PackedRow
+from fedgauge.sums import PHASES, Sums, by_phase, mean
 
 # Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
 ROUNDS_PER_BLOCK = 1000
@@ -23,11 +37,49 @@ TAGGED_PARTS = 1000
 # A field cannot be removed from a point, so a score that loses its evidence is overwritten with this.
 WITHDRAWN = -1.0
 _PAYLOAD_BYTES = 16_000
+_TAG_ESCAPES = str.maketrans({character: f"\\{character}" for character in ", ="})
+_TOTALS = [[f"{phase}_{unit}" for phase in PHASES] for unit in ("kwh", "g")]
 
 Fields = dict[str, float | bool | str | None]
 
 
-def aggregate_point(row: AggregateRow) -> Point:
+def aggregate_lines(rows: Iterable[Row]) -> Iterator[Point | bytes]:
+    """There is a row for each site and region, and Point would take longer to write one than we take to make it."""
+    marks = b"v=%di,written=%di" % (SERIES_VERSION, time.time_ns())
+    for row in rows:
+        if isinstance(row, PackedRow):
+            federation, key, round, number, stamp_ns, kwh, grams, doc = row
+            series = _series("site", federation, key if number <= TAGGED_PARTS else None)
+            plain = b"round=%d" % round
+        elif isinstance(row, PartRow):
+            measurement = row.dimension if row.round else f"{row.dimension}_total"
+            series = _series(measurement, row.federation, row.key if row.number <= TAGGED_PARTS else None)
+            stamp_ns, doc = row.stamp_ns, encode(row)
+            kwh, grams = (sum([row.sums.get(key, 0.0) for key in keys]) for keys in _TOTALS)
+            plain = b"round=%d" % row.round if row.round else b""
+            if row.site and row.site.name:
+                plain = b'name="%b"' % _quoted(row.site.name.encode())
+        else:
+            yield _aggregate_point(row)
+            continue
+        yield b'%b %b,total_kwh=%b,total_g=%b,doc="%b"%b%b %d' % (
+            *(series, marks, to_json(kwh), to_json(grams), _quoted(doc)),
+            *(plain and b",", plain, stamp_ns),
+        )
+
+
+@lru_cache(maxsize=20 * TAGGED_PARTS)
+def _series(measurement: str, federation: str, key: str | None) -> bytes:
+    """No name holds a backslash or a line break."""
+    tags = {"federation": federation} | ({measurement.removesuffix("_total"): key} if key else {})
+    return ",".join([measurement, *(f"{name}={tag.translate(_TAG_ESCAPES)}" for name, tag in tags.items())]).encode()
+
+
+def _quoted(text: bytes) -> bytes:
+    return text.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+
+
+def _aggregate_point(row: RoundRow | FederationRow | RejectedRow) -> Point:
     if isinstance(row, RoundRow):
         fields = _amounts(row.sums) | {"round": row.round, "ended": row.ended}
         fields |= {key: row.sums.get(key, 0.0) for key in ("selected", "participants", "dropouts")}
@@ -35,14 +87,6 @@ def aggregate_point(row: AggregateRow) -> Point:
             fields[f"{side}_g_per_kwh"] = mean(row.sums, f"{side}_intensity")
             fields[f"{side}_mark_per_watt"] = mean(row.sums, f"{side}_cpu", f"{side}_gpu")
         return _point("round", row, {"block": block(row.round)}, fields)
-    if isinstance(row, PartRow):
-        tags: dict[str, str] = {row.dimension: row.key} if row.number <= TAGGED_PARTS else {}
-        fields = {"round": row.round, "name": row.site.name if row.site else None}
-        fields |= {
-            "total_kwh": by_phase(row.sums, "kwh")["total"],
-            "total_g": by_phase(row.sums, "g")["total"],
-        }
-        return _point(row.dimension if row.round else f"{row.dimension}_total", row, tags, fields)
     if isinstance(row, FederationRow):
         return _point("federation", row, {}, _counters(row))
     return _point("rejected", replace(row, payload=row.payload[:_PAYLOAD_BYTES]), {}, {"reason": row.reason})

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 from fedgauge.errors import FormatError
 from fedgauge.infra.influx_client import Influx
-from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_point, block, score_point, variant_point
+from fedgauge.infra.influx_points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_lines, block, score_point, variant_point
 from fedgauge.pieces import in_pieces
 from fedgauge.series import (
     SERIES_VERSION,
-    AggregateRow,
     Dimension,
     FederationRow,
     PartRow,
@@ -21,6 +20,8 @@ from fedgauge.series import (
     VariantRow,
     decode,
 )
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import site_round_row
 
 T = TypeVar("T")
 Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
@@ -103,10 +104,10 @@ class InfluxSeries:
     def write_variant(self, row: VariantRow) -> None:
         self._influx.write([variant_point(row)])
 
-    def write(self, rows: Sequence[AggregateRow]) -> None:
+    def write(self, rows: Sequence[Row]) -> None:
         # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.
-        self._influx.write(aggregate_point(row) for row in rows if not isinstance(row, FederationRow))
-        self._influx.write(aggregate_point(row) for row in rows if isinstance(row, FederationRow))
+        self._influx.write(aggregate_lines(row for row in rows if not isinstance(row, FederationRow)))
+        self._influx.write(aggregate_lines(row for row in rows if isinstance(row, FederationRow)))
 
     def _from_round(
         self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int
@@ -142,7 +143,7 @@ class InfluxSeries:
         for _, _, version, doc in sorted(points, key=lambda point: point[1] or 0):
             if version != SERIES_VERSION:
                 raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
-            row = decode(kind, doc)
+            row: Any = site_round_row(tags["federation"], doc) if measurement == "site" else decode(kind, doc)
             rows[identity(row)] = row
         return [rows[key] for key in sorted(rows)]
 

@@ -1,5 +1,6 @@
 """Running the processor, the scoring service and the HTTP routes, apart or together, until a signal."""
 
+import gc
 import signal
 import socket
 import threading
@@ -104,6 +105,9 @@ def in_background(workers: Sequence[Worker]) -> Iterator[None]:
 
 
 def _run(workers: Sequence[Worker]) -> None:
+    # A commit holds some 100,000 objects, none in a cycle. By default the collector walks them over and over.
+    gc.freeze()
+    gc.set_threshold(200_000, 1, 10)
     first, *others = workers
     with in_background(others):
         first.run()

@@ -9,7 +9,6 @@ from fedgauge.database import Database
 from fedgauge.scoring.trend import trend_point
 from fedgauge.series import (
     SERIES_VERSION,
-    AggregateRow,
     Dimension,
     FederationRow,
     PartRow,
@@ -21,6 +20,8 @@ from fedgauge.series import (
     decode,
     encode,
 )
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import PackedRow, site_round_row
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, position INTEGER NOT NULL);
@@ -70,7 +71,9 @@ class SqliteSeries:
         after = (first, "")
         while page := self.database.query(query, federation, dimension, *after, last):
             after = page[-1][:2]
-            yield from (decode(PartRow, doc) for _, _, doc in page)
+            for round, _, doc in page:
+                packed = dimension == "site" and round != _ALL_ROUNDS
+                yield site_round_row(federation, doc) if packed else decode(PartRow, doc)
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)
@@ -108,20 +111,24 @@ class SqliteSeries:
         with self.database.transaction() as sql:
             sql.execute("REPLACE INTO variants VALUES (?, ?, ?)", (row.federation, row.name, encode(row)))
 
-    def write(self, rows: Sequence[AggregateRow]) -> None:
+    def write(self, rows: Sequence[Row]) -> None:
         with self.database.transaction() as sql:
             revision = self.revision() + 1
+            parts: list[tuple[str, str, int, str, bytes]] = []
             for row in rows:
+                if isinstance(row, PackedRow):
+                    parts.append((row.federation, "site", row.round, row.key, row.doc))
+                    continue
                 doc = encode(row)
                 if isinstance(row, PartRow):
-                    values = (row.federation, row.dimension, row.round or _ALL_ROUNDS, row.key, doc)
-                    sql.execute("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", values)
+                    parts.append((row.federation, row.dimension, row.round or _ALL_ROUNDS, row.key, doc))
                 elif isinstance(row, RoundRow):
                     sql.execute("REPLACE INTO rounds VALUES (?, ?, ?, ?)", (row.federation, row.round, revision, doc))
                 elif isinstance(row, FederationRow):
                     sql.execute("REPLACE INTO federations VALUES (?, ?)", (row.federation, doc))
                 else:
                     sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
+            sql.executemany("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", parts)
 
     def revision(self) -> int:
         """Rises with every write that changes a round."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from fedgauge.events import Batch, Invalid
 from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
-from fedgauge.series import AggregateRow, RoundRow
-from fedgauge.stream_processor.aggregator import Aggregator
+from fedgauge.series import RoundRow
+from fedgauge.stream_processor.aggregator import Aggregator, Row
 from fedgauge.stream_processor.state import Store
 
 
@@ -19,16 +19,22 @@ class Commit:
 
     def add(self, record: Batch | Invalid, received_at: float, store: Store) -> None:
         """`store` holds the state of the record's federation."""
-        name = record.federation
+        self.of(record.federation, received_at, store).add(record, received_at)
+
+    def of(self, name: str | None, received_at: float, store: Store) -> Aggregator:
         if name not in self._aggregators:
             self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at, self._catalogue())
-        self._aggregators[name].add(record, received_at)
+        return self._aggregators[name]
 
-    def finish(self) -> list[AggregateRow]:
+    def weight(self) -> int:
+        """What its memory and the length of `finish` grow with. One site's round weighs 1."""
+        return sum(aggregator.weight for aggregator in self._aggregators.values())
+
+    def finish(self) -> list[Row]:
         return [row for aggregator in self._aggregators.values() for row in aggregator.finish()]
 
 
-def first_changed(rows: Iterable[AggregateRow]) -> dict[str, int]:
+def first_changed(rows: Iterable[Row]) -> dict[str, int]:
     """For each federation, the round from which its scores are out of date."""
     first: dict[str, int] = {}
     for row in rows:

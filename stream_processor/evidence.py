@@ -11,7 +11,8 @@ from fedgauge.events import Batch, Config, Dataset, Evaluation, Model, Probe
 from fedgauge.facts import PROBES
 from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, difference, exact
 from fedgauge.stream_processor.history import place_in
-from fedgauge.stream_processor.records import Order, RoundState, site_key
+from fedgauge.stream_processor.records import Order, RoundState
+from fedgauge.stream_processor.sites import SiteState, site_key
 from fedgauge.stream_processor.state import State
 
 
@@ -43,11 +44,11 @@ def record_evidence(
             _dataset(state, site, event, round, order)
 
 
-def record_selection(state: State, site: str, round: RoundState) -> None:
+def record_selection(state: State, site: SiteState, round: RoundState) -> None:
     """Keeps the sum of each site's selections squared: its k-th adds 2k - 1, and moves each later one up a rank."""
-    place = place_in(state, f"selection/{site}", round.round)
-    add(round.sums, "selection_squares", (2 * place.rank - 1) * ONE)
-    for later in place.later_rounds:
+    rank, later_rounds = site.select(state, round.round)
+    add(round.sums, "selection_squares", (2 * rank - 1) * ONE)
+    for later in later_rounds:
         add(state.existing(f"round/{later}", RoundState).sums, "selection_squares", 2 * ONE)
 
 

@@ -5,16 +5,20 @@ taking a share out again would leave a residue. Integers have neither fault.
 """
 
 from collections.abc import Mapping
+from itertools import repeat
+from typing import Annotated
+
+from pydantic import PlainSerializer, PlainValidator
 
 # Resolves 1e-29 kWh, far below the last digit of any reading.
 ONE = 1 << 96
-_SCALE = float(ONE)
+SCALE = float(ONE)
 
 ExactSums = dict[str, int]
 
 
 def exact(value: float) -> int:
-    return int(value * _SCALE)
+    return int(value * SCALE)
 
 
 def add(sums: ExactSums, key: str, amount: int) -> None:
@@ -25,17 +29,32 @@ def add(sums: ExactSums, key: str, amount: int) -> None:
         sums.pop(key, None)
 
 
-def add_all(sums: ExactSums, amounts: Mapping[str, int]) -> None:
+def add_all(sums: ExactSums, amounts: Mapping[str, int], times: int = 1) -> None:
     for key, amount in amounts.items():
-        add(sums, key, amount)
+        if total := sums.get(key, 0) + times * amount:
+            sums[key] = total
+        else:
+            sums.pop(key, None)
 
 
 def difference(after: ExactSums, before: ExactSums) -> ExactSums:
     change = dict(after)
-    for key, amount in before.items():
-        add(change, key, -amount)
+    add_all(change, before, -1)
     return change
 
 
 def rounded(sums: ExactSums) -> dict[str, float]:
-    return {key: sums[key] / ONE for key in sorted(sums)}
+    # Rounds once, in the conversion: the scale is a power of two.
+    return {key: amount / SCALE for key, amount in sorted(sums.items()) if amount}
+
+
+def packed(sums: ExactSums) -> tuple[str, str]:
+    """The keys, which hold no spaces, and the amounts in hexadecimal. As JSON, long integers take ten times as long."""
+    return " ".join(sums), "%x " * len(sums) % tuple(sums.values())
+
+
+def unpacked(stored: tuple[str, str]) -> ExactSums:
+    return dict(zip(stored[0].split(), map(int, stored[1].split(), repeat(16)), strict=True))
+
+
+StoredSums = Annotated[ExactSums, PlainValidator(unpacked), PlainSerializer(packed)]

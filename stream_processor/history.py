@@ -20,16 +20,14 @@ class Entry:
 @dataclass(slots=True)
 class _Head:
     last_round: int | None = None
-    length: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """`rank` counts from 1, and `later_rounds` ascend."""
+    """`later_rounds` ascend."""
 
     entry: Entry
     previous: Entry | None
-    rank: int
     later_rounds: list[int]
 
 
@@ -45,11 +43,10 @@ def place_in(state: State, history: str, round: int) -> Place:
         later.append(at)
         at = entry_of(at).previous_round
     if at != round:
-        head.length += 1
         if later:
             entry_of(later[-1]).previous_round = round
         else:
             head.last_round = round
     entry = state.edit(f"entry/{round}/{history}", Entry, lambda: Entry(at))
     previous = state.read(f"entry/{entry.previous_round}/{history}", Entry) if entry.previous_round else None
-    return Place(entry, previous, head.length - len(later), later[::-1])
+    return Place(entry, previous, later[::-1])

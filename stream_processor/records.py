@@ -1,14 +1,12 @@
-"""The state kept for a federation, a round, a site and a region, and the row that each becomes."""
+"""The state kept for a federation, a round and a region, and the row that each becomes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fedgauge.alert_settings import MOST_MISSED_ROUNDS
-from fedgauge.events import MAX_CLASSES, Role
+from fedgauge.events import MAX_CLASSES
 from fedgauge.facts import ROUND_MEANS, Scalar, standing
-from fedgauge.series import Attendance, FederationRow, PartRow, RoundRow, Site, UsedProcessor
-from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, rounded
-from fedgauge.stream_processor.site_round import SiteRound
+from fedgauge.series import FederationRow, PartRow, RoundRow
+from fedgauge.stream_processor.exact import ONE, StoredSums, add, add_all, rounded
 from fedgauge.stream_processor.state import STATE_VERSION
 
 
@@ -59,16 +57,17 @@ class RoundState:
     ended: bool = False
     finished: bool = False
     roll_called: bool = False  # the server has named every dropout
-    sums: ExactSums = field(default_factory=dict)
+    sums: StoredSums = field(default_factory=dict)
     facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
     classes: dict[str, int] | None = field(default_factory=dict)
 
-    def see_time(self, at: float, *, is_work: bool) -> None:
+    def see_time(self, at: float, is_work: bool) -> None:
         """An operator may mark a run finished days later, so that counts only while there is no other time."""
-        if self.times is None or is_work > self.times[0]:
+        times = self.times
+        if times is None or is_work > times[0]:
             self.times = (is_work, at, at)
-        elif is_work == self.times[0]:
-            self.times = (is_work, min(at, self.times[1]), max(at, self.times[2]))
+        elif is_work == times[0] and not times[1] <= at <= times[2]:
+            self.times = (is_work, min(at, times[1]), max(at, times[2]))
 
     def state(self, name: str, value: Scalar | None, order: Order) -> None:
         if value is not None:
@@ -115,63 +114,8 @@ class RegionState:
     round: int | None
     number: int
     stamp_ns: int
-    sums: ExactSums = field(default_factory=dict)
+    sums: StoredSums = field(default_factory=dict)
 
     def row(self, federation: str) -> PartRow:
         sums = rounded(self.sums)
         return PartRow(federation, "region", self.region, self.round, sums, None, None, self.number, self.stamp_ns)
-
-
-@dataclass(slots=True)
-class SiteState:
-    """A site over the whole run. Tuples begin with the order in which their values supersede each other."""
-
-    role: Role
-    node: str
-    number: int
-    stamp_ns: int
-    sums: ExactSums = field(default_factory=dict)
-    name: tuple[float, str] | None = None
-    place: tuple[int, float, str, str] | None = None
-    hardware: tuple[int, str, list[UsedProcessor]] | None = None
-    first_rounds: dict[str, int] = field(default_factory=dict)
-    reported: tuple[int, int] | None = None
-    unanswered: list[int] = field(default_factory=list)
-
-    def follow(self, latest: SiteRound) -> None:
-        """Show the place and hardware of the highest round that has them, and keep the attendance."""
-        if latest.place and (self.place is None or latest.round >= self.place[0]):
-            self.place = (latest.round, *latest.place)
-        if latest.hardware and (self.hardware is None or latest.round >= self.hardware[0]):
-            self.hardware = (latest.round, latest.hardware[1], latest.processors)
-        if latest.reported:
-            rounds = (latest.round, *(self.reported or ()))
-            self.reported = (min(rounds), max(rounds))
-        selections = {*self.unanswered, latest.round} if latest.selected else self.unanswered
-        since = self.reported[1] if self.reported else 0
-        # One more than an alert can ask for, since the newest may be an open round.
-        self.unanswered = sorted(round for round in selections if round > since)[-MOST_MISSED_ROUNDS - 1 :]
-
-    def row(self, federation: str) -> PartRow:
-        region, place_source = self.place[2:] if self.place else (None, None)
-        _, hardware_source, processors = self.hardware or (0, None, [])
-        name = self.name[1] if self.name else None
-        attendance = Attendance(*self.reported, self.unanswered) if self.reported else None
-        site = Site(self.role, self.node, name, region, place_source, hardware_source, processors, attendance)
-        key = site_key(self.role, self.node)
-        return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)
-
-
-def site_key(role: Role, node: str) -> str:
-    return f"{role}/{node}"
-
-
-def site_round_row(federation: str, work: SiteRound, number: int) -> PartRow:
-    region, place_source = work.place[1:] if work.place else (None, None)
-    hardware_source = work.hardware[1] if work.hardware else None
-    site = Site(work.role, work.node, None, region, place_source, hardware_source, work.processors)
-    by_region = None
-    if work.by_region and list(work.by_region) != [region]:
-        by_region = {name: rounded(work.by_region[name]) for name in sorted(work.by_region)}
-    key = site_key(work.role, work.node)
-    return PartRow(federation, "site", key, work.round, rounded(work.sums()), site, by_region, number, work.stamp_ns)

@@ -27,7 +27,7 @@ class State:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._values: dict[str, object | None] = {}
-        self._edited: dict[str, None] = {}
+        self._edited: dict[str, object | None] = {}
 
     def read(self, key: str, kind: type[T]) -> T | None:
         if key not in self._values:
@@ -37,18 +37,23 @@ class State:
 
     def edit(self, key: str, kind: type[T], create: Callable[[], T]) -> T:
         """The value under `key`, made if absent. Changes to it are saved."""
-        value = self.read(key, kind)
-        if value is None:
-            value = self._values[key] = create()
-        self._edited[key] = None
-        return value
+        if (value := self._edited.get(key)) is None:
+            if (value := self.read(key, kind)) is None:
+                value = self._values[key] = create()
+            self._edited[key] = value
+        return value  # type: ignore[return-value]
 
     def existing(self, key: str, kind: type[T]) -> T:
         """Like `edit`, for a value that other state refers to."""
-        value = self.read(key, kind)
+        value = self.keep(key, kind)
         if value is None:
             raise FedgaugeError(f"The processor's state is damaged: {key!r} is missing.")
-        self._edited[key] = None
+        return value
+
+    def keep(self, key: str, kind: type[T]) -> T | None:
+        """Like `edit`, but an absent value stays absent."""
+        if (value := self.read(key, kind)) is not None:
+            self._edited[key] = value
         return value
 
     def delete(self, key: str) -> None:
@@ -58,8 +63,8 @@ class State:
     def save(self) -> list[object]:
         """Write the edited values to the store, and return them."""
         saved = []
-        for key in self._edited:
-            if (value := self._values[key]) is None:
+        for key, value in self._edited.items():
+            if value is None:
                 self._store.delete(key)
             else:
                 self._store.set(key, encode(value))

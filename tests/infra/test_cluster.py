@@ -5,15 +5,18 @@ import shutil
 import signal
 from dataclasses import replace
 from random import Random
+from threading import Event
 
 import pytest
 
 from fedgauge.errors import FormatError, UnavailableError
+from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.servers import INFLUXDB
 from support.batches import Run, energy, payload
 from support.deployment import settings_from, stores
 from support.environment import eventually, free_port, http, run, service
 from support.memory import Memory
+from support.mock_server import serving
 from support.random_runs import random_run
 
 confluent_kafka = pytest.importorskip("confluent_kafka", reason="To enable these tests: pip install '.[cluster]'")
@@ -152,3 +155,75 @@ def test_totals_are_exact_after_a_kill_a_lost_state_folder_and_an_influxdb_outag
             assert deployment.get("mnist", "report") == expected.report()
             assert list(deployment.series.scores("mnist", "default")) == list(expected.scores())
         assert up.returncode == 0
+
+
+def test_state_that_was_committed_behind_an_open_transaction_is_recovered(cluster_env, data_dir, tmp_path):
+    """A killed instance leaves its transaction open, and a third may start before that times out."""
+    run = Run()
+    with stores(cluster_env()) as deployment:
+        settings = settings_from(deployment.env)
+        config = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
+        dead = confluent_kafka.Producer(config | {"transaction.timeout.ms": 600_000})
+
+        def counted(batches):
+            deployment.send(batches)
+            return lambda: deployment.pipeline.settled(scores=False)
+
+        with service("process", env=deployment.env, log=tmp_path / "second.log"):
+            eventually(counted(run.round(1)), 180)
+            (changelog,) = (t for t in dead.list_topics().topics if t.startswith(f"changelog__{settings.topic_prefix}"))
+            dead.init_transactions()
+            dead.begin_transaction()
+            dead.produce(changelog, b"{}", b"never committed", partition=kafka_topics.partition_of(b"mnist", 8))
+            assert dead.flush(60) == 0
+            eventually(counted(run.round(2)), 180)
+        shutil.rmtree(data_dir / "state")
+
+        with service("process", env=deployment.env, log=tmp_path / "third.log"):
+            settled = counted(run.round(3))
+            eventually((data_dir / "state").exists, 180)
+            wait_until(settled, 15, step=0.5)  # time enough to go wrong
+            dead.abort_transaction()
+            eventually(settled, 180)
+        assert deployment.series.parts("mnist", "site") == Memory().feed(run.batches).parts("mnist", "site")
+
+
+def test_a_processor_that_wakes_and_writes_old_rows_has_them_written_again(cluster_env, tmp_path):
+    """Its write is held up on the way, while it is frozen and another takes over."""
+    run, arrived, released = Run(), Event(), Event()
+    with stores(cluster_env()) as deployment:
+
+        def forward(request):
+            if request.path.startswith("/write") and not arrived.is_set():
+                arrived.set()
+                released.wait(300)
+            status, reply = http(deployment.env["FEDGAUGE_INFLUX_URL"] + request.path, request.body)
+            return status, json.dumps(reply).encode() if reply else b"", ()
+
+        def stored(series):
+            parts = [[*series.parts("mnist", by), *series.round_parts("mnist", by, 1, 9)] for by in ("site", "region")]
+            return series.federations(), list(series.rounds("mnist")), parts
+
+        with serving(forward) as (slow, requests):
+            env = deployment.env | {"FEDGAUGE_INFLUX_URL": slow, "FEDGAUGE_DATA_DIR": str(tmp_path / "own")}
+            with service("process", env=env, log=tmp_path / "frozen.log") as frozen:
+                try:
+                    deployment.send(run.round(1))
+                    assert arrived.wait(180)
+                    frozen.send_signal(signal.SIGSTOP)
+                    deployment.send([*run.round(1), *run.round(2)])
+                    true = stored(Memory().feed(run.batches))
+                    with service("process", env=deployment.env, log=tmp_path / "successor.log"):
+                        eventually(lambda: deployment.pipeline.settled(scores=False), 180)
+                        assert stored(deployment.series) == true
+                        released.set()
+                        eventually(lambda: any(request.path.startswith("/write") for request in requests))
+                        assert stored(deployment.series) != true
+
+                        frozen.send_signal(signal.SIGCONT)
+                        eventually(lambda: stored(deployment.series) == true, 180)
+                        assert frozen.poll() is None
+                finally:
+                    released.set()
+                    frozen.send_signal(signal.SIGCONT)
+        assert deployment.series.rejected(1) == []

@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgauge.events import parse_batch
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.timeline import Timeline
+from fedgauge.stream_processor.aggregator import name_of
+from fedgauge.stream_processor.commit import Commit
 from fedgauge.sums import added, by_phase
 from support import recompute
-from support.batches import Run
-from support.memory import DEFAULT, Memory
+from support.batches import Run, event, payload
+from support.memory import DEFAULT, DictStore, Memory
 from support.random_runs import disordered, random_run
 
 seeded = st.integers(0, 2**32).map(Random)
@@ -99,8 +102,8 @@ def test_a_late_batch_revises_its_round_and_every_score_after_it(random):
     batches = random_run(random) + Run().round(1)[:1]
     batches[-1] |= {"stream": "late", "node": "straggler"}
     late_round = random.choice(recompute.rounds_of(batches))
-    for event in batches[-1]["events"]:
-        event["round"] = late_round
+    for one in batches[-1]["events"]:
+        one["round"] = late_round
     memory = Memory().feed_in_pieces(random, batches[:-1])
     before = {row.round: row for row in memory.scores()}
 
@@ -111,6 +114,56 @@ def test_a_late_batch_revises_its_round_and_every_score_after_it(random):
         assert row.cumulative.emissions_g == close(recompute.amounts(batches, range(row.round + 1), "g"))
         if row.round in before:
             assert (row.cumulative != before[row.round].cumulative) == (row.round >= late_round)
+
+
+@given(seeded)
+def test_a_replay_that_commits_elsewhere_stamps_every_row_as_before(random):
+    """InfluxDB tells rows apart by their stamps, so a new one would leave a second copy behind."""
+    delivery = disordered(random, random_run(random))
+    stamps = [
+        {key: row.stamp_ns for rows in memory.rows.values() for key, row in rows.items()}
+        for memory in (Memory().feed(delivery), Memory().feed_in_pieces(random, delivery))
+    ]
+    assert stamps[0] == stamps[1]
+
+
+@given(seeded)
+def test_rows_that_are_asked_for_again_come_unchanged(random):
+    store, commit = DictStore(), Commit(2.24e-10)
+    for batch in random_run(random):
+        commit.add(parse_batch(payload(batch)), 0, store)
+    rows, state = {name_of(row): row for row in commit.finish()}, dict(store)
+    wanted = random.sample(list(rows), random.randint(1, len(rows)))
+    unknown = [("round", 999, ""), ("site", 999, "client/client-0"), ("site", None, "x"), ("region", 1, "nowhere")]
+
+    again = Commit(2.24e-10)
+    again.of("mnist", 0, store).rewrite(wanted + unknown)
+    rewritten = {name_of(row): row for row in again.finish()}
+
+    assert set(wanted) <= rewritten.keys()
+    assert rewritten == {name: rows[name] for name in rewritten}
+    assert store.keys() == state.keys()
+
+
+@given(seeded)
+def test_long_selection_histories_come_out_the_same_in_any_order(random):
+    run = Run()
+    for number in range(1, 151):
+        run.add("server", event("round_start", number, selected=random.sample("abc", random.randint(1, 3))))
+    run.add("a", event("grid", random.randint(1, 150), region="CH", g_per_kwh=30.0))
+    memory = Memory()
+    memory.scorer.revise = lambda *_: None
+    memory.feed_in_pieces(random, disordered(random, run.batches))
+
+    squares, times = 0, dict.fromkeys("abc", 0)
+    for row, batch in zip(memory.rounds(), run.batches, strict=False):
+        times |= {node: times[node] + 1 for node in batch["events"][0]["selected"]}
+        squares += row.sums["selection_squares"]
+        assert squares == sum(count**2 for count in times.values())
+    attendance = memory.parts("mnist", "site")[0].site.attendance
+    selections = [batch["events"][0] for batch in run.batches[:150]]
+    since = [one["round"] for one in selections if "a" in one["selected"] and one["round"] > attendance.last_round]
+    assert attendance.unanswered == since[-16:]
 
 
 @pytest.mark.parametrize("late_round", [1, 20, 70, 86, 87, 149, 150])
@@ -132,6 +185,6 @@ def test_state_values_and_work_do_not_grow_with_rounds_or_clients():
         memory.feed(run.round(rounds + 1, clients=1)[:1])
         return max(map(len, store.values())), sum(before.get(key) != value for key, value in store.items())
 
-    small, long, wide = (largest_value_and_writes(*size) for size in ((3, 3), (300, 3), (3, 300)))
+    small, long, wide = (largest_value_and_writes(*size) for size in ((20, 3), (300, 3), (20, 100)))
     assert small[1] == long[1] == wide[1]
     assert max(long[0], wide[0]) < small[0] * 1.1  # only more digits

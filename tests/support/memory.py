@@ -8,6 +8,7 @@ from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.series import FederationRow, PartRow, RejectedRow, RoundRow
 from fedgauge.stream_processor.commit import Commit, first_changed
+from fedgauge.stream_processor.sites import PackedRow, site_round_row
 from support.batches import payload
 
 DEFAULT = load_profile("default")
@@ -36,7 +37,10 @@ class Memory:
         for batch in batches:
             record = parse_batch(payload(batch))
             commit.add(record, received_at, self.stores[record.federation])
-        rows = commit.finish()
+        return self.store(commit.finish())
+
+    def store(self, rows):
+        rows = [site_round_row(row.federation, row.doc) if isinstance(row, PackedRow) else row for row in rows]
         for row in rows:
             key = tuple(getattr(row, name, None) for name in ("federation", "dimension", "round", "key", "digest"))
             self.rows[type(row)][key] = row

@@ -16,21 +16,25 @@ def random_run(random, federation="mnist", most_rounds=14):
     run = Run(federation)
     clients = [f"client-{number}" for number in range(random.randint(1, 5))]
     for number in sorted(random.sample(range(1, most_rounds + 4), random.randint(1, most_rounds))):
-        selected = random.sample(clients, random.randint(1, len(clients)))
-        if random.random() < 0.3:
-            run.add("server", event("config", number, random.randint(0, 1), rounds=random.choice([50, 500])))
-        if announced := random.random() < 0.7:
-            run.add("server", event("round_start", number, selected=selected))
-        for node in [*selected, "server"]:
-            for piece in range(random.randint(0, 3)):
-                _work(run, random, node, number, piece)
-        for node in clients:
-            _evidence(run, random, node, number)
-        if announced and random.random() < 0.8:
-            run.add("server", event("round_end", number, 50, failed=[n for n in selected if random.random() < 0.15]))
+        random_round(random, run, clients, number)
     if not run.batches:
         run.round(1)
     return run.batches
+
+
+def random_round(random, run, clients, number):
+    selected = random.sample(clients, random.randint(1, len(clients)))
+    if random.random() < 0.3:
+        run.add("server", event("config", number, random.randint(0, 1), rounds=random.choice([50, 500])))
+    if announced := random.random() < 0.7:
+        run.add("server", event("round_start", number, selected=selected))
+    for node in [*selected, "server"]:
+        for piece in range(random.randint(0, 3)):
+            _work(run, random, node, number, piece)
+    for node in clients:
+        _evidence(run, random, node, number)
+    if announced and random.random() < 0.8:
+        run.add("server", event("round_end", number, 50, failed=[n for n in selected if random.random() < 0.15]))
 
 
 def _evidence(run, random, node, number):

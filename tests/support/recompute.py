@@ -16,7 +16,7 @@ def _events(batches, kind, rounds):
     return [(b, e) for b in distinct for e in b["events"] if e["type"] == kind and e["round"] in rounds]
 
 
-def _uses(batches, rounds):
+def uses(batches, rounds):
     for batch, event in _events(batches, "energy", rounds) + _events(batches, "transfer", rounds):
         grid = next((other for other in batch["events"] if other["type"] == "grid"), None)
         kwh = event["kwh"] if "kwh" in event else event["bytes"] * 2.24e-10
@@ -32,17 +32,17 @@ def _uses(batches, rounds):
 
 
 def amounts(batches, rounds, unit, **where):
-    uses = [use for use in _uses(batches, rounds) if where.items() <= use.items()]
-    by_phase = {phase: fsum(use[unit] for use in uses if use["phase"] == phase) for phase in PHASES}
-    return by_phase | {"total": fsum(use[unit] for use in uses)}
+    chosen = [use for use in uses(batches, rounds) if where.items() <= use.items()]
+    by_phase = {phase: fsum(use[unit] for use in chosen if use["phase"] == phase) for phase in PHASES}
+    return by_phase | {"total": fsum(use[unit] for use in chosen)}
 
 
 def mean_intensity(batches, rounds, role):
     by_site = defaultdict(list)
-    for use in _uses(batches, rounds):
+    for use in uses(batches, rounds):
         if use["role"] == role and use["region"] != "world":
             by_site[use["node"], use["round"]].append(use)
-    means = [fsum(use["g"] for use in uses) / fsum(use["kwh"] for use in uses) for uses in by_site.values()]
+    means = [fsum(use["g"] for use in own) / fsum(use["kwh"] for use in own) for own in by_site.values()]
     return fmean(means) if means else None
 
 
@@ -77,7 +77,7 @@ def attendance(batches, round):
 
 
 def clients(batches, rounds):
-    heard = {use["node"] for use in _uses(batches, rounds) if use["role"] == "client"}
+    heard = {use["node"] for use in uses(batches, rounds) if use["role"] == "client"}
     heard |= {batch["node"] for kind in ("evaluation", "dataset") for batch, _ in _events(batches, kind, rounds)}
     selected = {node for _, event in _events(batches, "round_start", rounds) for node in event["selected"]}
     return max(len(heard), len(selected))

@@ -1,0 +1,121 @@
+"""A site's state over the whole run, its rounds, and the rows that they become."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fedgauge.alert_settings import MOST_MISSED_ROUNDS
+from fedgauge.events import Role
+from fedgauge.series import Attendance, PartRow, Site, UsedProcessor
+from fedgauge.stream_processor.exact import StoredSums, rounded
+from fedgauge.stream_processor.site_round import REPORTED, Rated, SiteRound
+from fedgauge.stream_processor.state import State
+
+# One more than an alert can ask for, since the newest may be an open round.
+_SELECTIONS_KEPT = MOST_MISSED_ROUNDS + 1
+_SELECTIONS_PER_CHUNK = 32
+
+
+def site_key(role: Role, node: str) -> str:
+    return f"{role}/{node}"
+
+
+class PackedRow(NamedTuple):
+    """A site's share of one round, as a store keeps it. `site_round_row` makes the PartRow of `doc`."""
+
+    federation: str
+    key: str
+    round: int
+    number: int
+    stamp_ns: int
+    kwh: float
+    grams: float
+    doc: bytes
+
+
+def site_round_row(federation: str, doc: bytes | str) -> PartRow:
+    node, number, work = SiteRound.unpack(doc)
+    region, place_source = work.place[1:] if work.place else (None, None)
+    hardware_source = work.hardware[1] if work.hardware else None
+    site = Site(work.role, node, None, region, place_source, hardware_source, _used(work.processors))
+    by_region = None
+    if work.region != region or work.by_region:
+        by_region = {name: rounded(sums) for name, sums in sorted(work.regions().items())} or None
+    key = site_key(work.role, node)
+    return PartRow(federation, "site", key, work.round, rounded(work.sums()), site, by_region, number, work.stamp_ns)
+
+
+def _used(processors: tuple[Rated, ...]) -> list[UsedProcessor]:
+    return [UsedProcessor(*rated) for rated in processors]
+
+
+@dataclass(slots=True)
+class _Chunk:
+    rounds: list[int] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class SiteState:
+    """Tuples begin with the order in which their values supersede each other."""
+
+    role: Role
+    node: str
+    number: int
+    stamp_ns: int
+    sums: StoredSums = field(default_factory=dict)
+    name: tuple[float, str] | None = None
+    place: tuple[int, float, str, str] | None = None
+    hardware: tuple[int, str, tuple[Rated, ...]] | None = None
+    first_rounds: dict[str, int] = field(default_factory=dict)
+    reported: tuple[int, int] | None = None
+    highest_round: int = 0  # no later one has a page
+    # The latest rounds that selected it, ascending. The earlier ones are in this many chunks.
+    selections: list[int] = field(default_factory=list)
+    chunks: int = 0
+
+    def select(self, state: State, round: int) -> tuple[int, list[int]]:
+        """Add a selection. Returns its rank, from 1, and the rounds of the later ones."""
+        rounds = self.selections
+        while self.chunks and round < rounds[0]:
+            self.chunks -= 1
+            rounds[:0] = self._chunk(state).rounds
+        position = bisect_left(rounds, round)
+        rank, later = self.chunks * _SELECTIONS_PER_CHUNK + position + 1, rounds[position:]
+        rounds.insert(position, round)
+        while len(rounds) >= _SELECTIONS_KEPT + _SELECTIONS_PER_CHUNK:
+            self._chunk(state).rounds = rounds[:_SELECTIONS_PER_CHUNK]
+            self.chunks += 1
+            del rounds[:_SELECTIONS_PER_CHUNK]
+        return rank, later
+
+    def _chunk(self, state: State) -> _Chunk:
+        return state.edit(f"selections/{self.chunks}/{site_key(self.role, self.node)}", _Chunk, _Chunk)
+
+    def follow(self, changed: list[SiteRound]) -> None:
+        """Show the place and hardware of the highest round that has them. `changed` ascends."""
+        self.highest_round = max(self.highest_round, changed[-1].round)
+        if not (reported := [work for work in changed if work.flags & REPORTED]):
+            return
+        rounds = (reported[0].round, reported[-1].round, *(self.reported or ()))
+        self.reported = (min(rounds), max(rounds))
+        for work in reversed(reported):
+            if work.place:
+                if self.place is None or work.round >= self.place[0]:
+                    self.place = (work.round, *work.place)
+                break
+        for work in reversed(reported):
+            if work.hardware:
+                if self.hardware is None or work.round >= self.hardware[0]:
+                    self.hardware = (work.round, work.hardware[1], work.processors)
+                break
+
+    def row(self, federation: str) -> PartRow:
+        region, place_source = self.place[2:] if self.place else (None, None)
+        _, hardware_source, processors = self.hardware or (0, None, ())
+        name, attendance = self.name[1] if self.name else None, None
+        if self.reported:
+            unanswered = self.selections[bisect_left(self.selections, self.reported[1] + 1) :]
+            attendance = Attendance(*self.reported, unanswered[-_SELECTIONS_KEPT:])
+        site = Site(self.role, self.node, name, region, place_source, hardware_source, _used(processors), attendance)
+        key = site_key(self.role, self.node)
+        return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)
