@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgauge.cli import batches, grafana, lookups, reading, serving, stack
+from fedgauge.cli import batches, grafana, lookups, reading, rescoring, serving, stack
 from fedgauge.cli.console import say
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
@@ -23,6 +23,8 @@ app.command("list")(reading.list_federations)
 app.command()(reading.watch)
 app.command()(reading.report)
 app.command()(reading.score)
+app.command()(rescoring.rescore)
+app.command()(rescoring.compare)
 app.command()(reading.rejected)
 app.command("import")(batches.import_batches)
 app.command()(batches.export)

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from fedgauge.collectors.frameworks.flower_mod import FlowerMod
     from fedgauge.collectors.frameworks.flower_strategy import flower_strategy
     from fedgauge.errors import FedgaugeError, SettingsError
+    from fedgauge.infra.rescoring import rescore
 
-__all__ = ["Collector", "FedgaugeError", "FlowerMod", "SettingsError", "flare_job", "flower_strategy"]
+__all__ = ["Collector", "FedgaugeError", "FlowerMod", "SettingsError", "flare_job", "flower_strategy", "rescore"]
 
 # Loaded on first use, so that a training process pays only for what it names.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "SettingsError": "fedgauge.errors",
     "flare_job": "fedgauge.collectors.frameworks.flare_job",
     "flower_strategy": "fedgauge.collectors.frameworks.flower_strategy",
+    "rescore": "fedgauge.infra.rescoring",
 }
 
 

@@ -213,6 +213,12 @@ class Series(Protocol):
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         """Store scores, replacing those of the same federation, profile and round."""
 
+    def variants(self, federation: str) -> list[VariantRow]:
+        """The saved rescorings, by name."""
+
+    def write_variant(self, row: VariantRow) -> None:
+        """Store one, after its scores."""
+
 
 T = TypeVar("T")
 

@@ -16,9 +16,12 @@ _SITES_SHOWN = 12
 
 def report_view(report: Report) -> RenderableType:
     sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report), *explanation(report)]
-    if report["warnings"]:
-        sections.append(Group(*(plain(f"! {warning}", "yellow") for warning in report["warnings"])))
-    return spaced(sections)
+    return spaced([*sections, *_variants(report), *warnings_view(report["warnings"])])
+
+
+def warnings_view(warnings: Sequence[str]) -> Iterator[RenderableType]:
+    if warnings:
+        yield Group(*(plain(f"! {warning}", "yellow") for warning in warnings))
 
 
 def spaced(sections: Sequence[RenderableType]) -> RenderableType:
@@ -35,7 +38,11 @@ def _heading(report: Report) -> RenderableType:
     if report["coverage"] < 1:
         trust.append(f"  {'provisional; ' if report['provisional'] else ''}coverage {report['coverage']:.0%}")
         trust.append(f", so {low:.2f} to {high:.2f}")
-    return Group(Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust)
+    lines = [Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust]
+    if "variant" in report:
+        changes = " ".join(cause["change"] for cause in report["causes"]) or "no changes"
+        lines.insert(1, plain(f"A what-if, saved {report['variant']['saved_at']}: {changes}", "yellow"))
+    return Group(*lines)
 
 
 def _scores(report: Report) -> RenderableType:
@@ -99,6 +106,15 @@ def _sites(report: Report) -> Iterator[RenderableType]:
         )
     lighter = report["site_count"] - _SITES_SHOWN
     yield Group(grid, Text(f"and {counted(lighter, 'lighter site')}", "dim")) if lighter > 0 else grid
+
+
+def _variants(report: Report) -> Iterator[RenderableType]:
+    if report.get("variants"):
+        grid = table("Variant", "Changes", "Trust>", "CO2e>")
+        for one in report["variants"]:
+            changes = plain(" ".join(one["changes"]))
+            grid.add_row(plain(one["federation"]), changes, score(one["trust_score"]), grams(one["emissions_g"]))
+        yield grid
 
 
 def _labelled(value: str | None, source: str | None) -> Text:

@@ -95,5 +95,6 @@ def _mean(weighted: Iterable[tuple[float, float | None]], mean: Mean, *, as_give
         return None
     total = 1.0 if as_given else sum(weight for weight, _ in known)
     if mean == "geometric":
-        return float(math.prod(value ** (weight / total) for weight, value in known))
+        product: float = math.prod(value ** (weight / total) for weight, value in known)
+        return product
     return sum(weight * value for weight, value in known) / total

@@ -1,5 +1,7 @@
 """Filling a FactSheet from a span of rounds."""
 
+from typing import cast
+
 from fedgauge.facts import Scalar
 from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet, overridden
 from fedgauge.scoring.metrics import NOT_APPLICABLE
@@ -56,7 +58,7 @@ def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
         if value is not None and path not in sheet:
             sheet[path] = Evidence(value, source)
 
-    clients = float(facts.get("clients", observed_clients(whole)))
+    clients = cast(float, facts.get("clients", observed_clients(whole)))
     observe("configuration/total_round_num", moment.last_round or None)
     observe("participants/client_num", observed_clients(whole) or None)
     if (engaged := mean(span, "engaged")) and clients:

@@ -71,7 +71,7 @@ def _privacy_risk(enabled: Evidence, epsilon: Evidence | None, clients: Evidence
         return Evidence(1.0, enabled.source)
     if epsilon is None or clients is None:
         return None
-    risk = 1 / (1 + max(0, clients.value - 1) * math.exp(-epsilon.value))
+    risk = 1 / (1 + max(0, clients.value - 1) * math.e**-epsilon.value)
     overridden = "override" in (enabled.source, epsilon.source, clients.source)
     return Evidence(risk, "override" if overridden else epsilon.source)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 
 def true_score(value: float) -> float:
-    return min(1.0, max(0.0, float(value)))
+    return min(1.0, max(0.0, 1.0 * value))
 
 
 def scaled_score(value: float, low: float, high: float) -> float:

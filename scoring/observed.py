@@ -15,7 +15,8 @@ Finding = tuple[str, float | str]
 def variation(count: float, total: float, squares: float) -> float:
     """Population standard deviation over mean, capped at 1."""
     excess = count * squares / total**2 - 1
-    return min(1.0, math.sqrt(excess)) if excess > _NO_VARIANCE else 0.0
+    spread: float = min(1.0, excess**0.5) if excess > _NO_VARIANCE else 0.0
+    return spread
 
 
 def findings(moment: Moment, clients: float) -> Iterator[Finding]:
@@ -25,7 +26,7 @@ def findings(moment: Moment, clients: float) -> Iterator[Finding]:
         # Clients that were never selected count as zeros.
         registered = max(clients, sums["new_selected"])
         yield "fairness/selection_cv", variation(registered, sums["selected"], sums["selection_squares"])
-    yield from _accuracy(moment)
+    yield from accuracy_findings(moment)
     yield from _classes(moment)
     if (loss := facts.get("client_loss", facts.get("server_loss"))) is not None:
         yield "performance/test_loss_avg", loss
@@ -34,7 +35,7 @@ def findings(moment: Moment, clients: float) -> Iterator[Finding]:
             yield f"performance/{path}", f"the last probe failed: {result}" if isinstance(result, str) else result
 
 
-def _accuracy(moment: Moment) -> Iterator[Finding]:
+def accuracy_findings(moment: Moment) -> Iterator[Finding]:
     sums = moment.cumulative
     count, total = sums.get("accuracy.n", 0), sums.get("accuracy.sum", 0.0)
     if not count:
@@ -57,7 +58,7 @@ def _classes(moment: Moment) -> Iterator[Finding]:
         reason = "the clients hash their classes under different keys; give them all the same FEDGAUGE_KEY"
     elif tally is None:
         reason = "there are too many classes"
-    elif (classes := max(int(facts["classes"]), len(tally.counts))) < 2 or tally.total <= 0:
+    elif (classes := max(int(facts["classes"]), tally.size)) < 2 or tally.total <= 0:
         reason = "there is only one class"
     else:
         nats = sums.get("entropy.sum", 0.0) / sums["entropy.n"]

@@ -4,14 +4,14 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from fedgauge.errors import UnknownFederationError
+from fedgauge.errors import InputError, UnknownFederationError
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
-from fedgauge.scoring.scorer import Scorer, score_row
-from fedgauge.scoring.timeline import Timeline
+from fedgauge.scoring.scorer import Scorer
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
-from fedgauge.series import FederationRow, ScoreRow, Series
+from fedgauge.scoring.variants import scores_name, summary
+from fedgauge.series import FederationRow, ScoreRow, Series, VariantRow
 
 
 class Scoreboard:
@@ -42,14 +42,20 @@ class Scoreboard:
     ) -> Report:
         """Computed from the aggregates, so it needs no stored score. `between` adds what moved the score."""
         series, overrides = self._series, overrides or {}
+        totals, variant = self.resolve(federation)
+        if variant:
+            if overrides or between:
+                raise InputError(f"{federation} is a variant, and stands as it was saved. Ask {totals.federation!r}.")
+            return variant.report
         report = federation_report(
-            self.totals(federation),
+            totals,
             self._scorer.latest(federation, series),
             series.parts(federation, "site"),
             series.parts(federation, "region"),
             self._profile,
             overrides,
         )
+        report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
             report["moved"] = movement(
                 series, federation, between, self._profile, self._scorer.window_rounds, overrides
@@ -57,25 +63,27 @@ class Scoreboard:
         return report
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
-        self.totals(federation)
-        return [
-            score_document(row) for row in islice(self._series.scores(federation, self._profile.name, first), limit)
-        ]
+        return [score_document(row) for row in islice(self._series.scores(*self._scores_of(federation), first), limit)]
 
     def trend(self, federation: str) -> dict[str, Any]:
         """From the stored scores, which is quick at any length."""
-        self.totals(federation)
-        last = self._series.last_score(federation, self._profile.name)
+        stored = self._scores_of(federation)
+        last = self._series.last_score(*stored)
         width = rounds_per_point(last.round if last else 1)
-        return trend_document(self._series.trend(federation, self._profile.name, width), width)
+        return trend_document(self._series.trend(*stored, width), width)
 
     def rescored_trend(self, federation: str, overrides: FactSheet) -> dict[str, Any]:
         """From the aggregates, for a profile or values that no stored score has."""
-        last, window = self._scorer.latest(federation, self._series), self._scorer.window_rounds
-        profile = self._profile.parametrised(overrides)
-        moments = Timeline(self._series, federation, window).replay()
-        points = (trend_point(score_row(moment, profile, window, is_last=False)) for moment in moments)
-        return trend_document(points, rounds_per_point(last.row.round if last else 1))
+        # It brings pandas, which the services have no other use for.
+        from fedgauge.scoring.rescoring.history import history_of
+        from fedgauge.scoring.rescoring.scored import Scored
+
+        if self.resolve(federation)[1]:
+            return self.trend(federation)
+        history = history_of(self._series.rounds(federation), self._scorer.window_rounds)
+        pieces = Scored(history, self._profile.parametrised(overrides)).rows(federation, self._profile.name)
+        width = rounds_per_point(history.round[-1] if history.count else 1)
+        return trend_document((trend_point(row) for piece in pieces for row in piece), width)
 
     def rejected(self, limit: int) -> list[dict[str, Any]]:
         return [
@@ -89,10 +97,23 @@ class Scoreboard:
         ]
 
     def totals(self, federation: str) -> FederationRow:
+        return self.resolve(federation)[0]
+
+    def resolve(self, name: str) -> tuple[FederationRow, VariantRow | None]:
+        """A federation, or for `F@name`, F and that variant. A federation's own name wins."""
         known = {row.federation: row for row in self._series.federations()}
-        if federation not in known:
-            raise UnknownFederationError(federation, known)
-        return known[federation]
+        if name in known:
+            return known[name], None
+        federation = name.rpartition("@")[0]
+        saved = self._series.variants(federation) if federation in known else []
+        variants = {f"{federation}@{row.name}": row for row in saved}
+        if name not in variants:
+            raise UnknownFederationError(name, variants or known)
+        return known[federation], variants[name]
+
+    def _scores_of(self, name: str) -> tuple[str, str]:
+        totals, variant = self.resolve(name)
+        return totals.federation, scores_name(variant.name) if variant else self._profile.name
 
 
 def score_document(row: ScoreRow) -> dict[str, Any]:

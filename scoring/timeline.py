@@ -21,6 +21,10 @@ class ClassTally:
     total: int
     squares: int
 
+    @property
+    def size(self) -> int:
+        return len(self.counts)
+
     def after(self, change: dict[str, int]) -> "ClassTally":
         if not change:
             return self

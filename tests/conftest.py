@@ -12,7 +12,7 @@ from fedgauge.infra.stack.local import LocalStack
 from fedgauge.settings import load_settings
 from support.environment import ROOT, module, unavailable
 
-pytest.register_assert_rewrite("support.thesis")
+pytest.register_assert_rewrite("support.rescoring", "support.thesis")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

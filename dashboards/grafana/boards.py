@@ -1,4 +1,4 @@
-"""The three dashboards."""
+"""The dashboards."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.dashboards.grafana.panels import (
     DATASOURCE,
+    NEUTRAL,
     Spec,
     Steps,
     bars_panel,
@@ -23,6 +24,7 @@ from fedgauge.sums import PHASES
 # As an escaped regular expression, a name cannot end the query.
 _FEDERATION = '"federation" =~ /^${federation:regex}$/'
 _SCORES = f'FROM "score" WHERE {_FEDERATION} AND "profile" =~ /^${{profile:regex}}$/'
+_WITH_VARIANTS = f'FROM "score" WHERE {_FEDERATION} AND ("profile" =~ /^${{profile:regex}}$/ OR "profile" =~ /^@/)'
 _STATUS = f'FROM "status" WHERE {_FEDERATION}'
 _OVER_TIME = "AND $timeFilter GROUP BY time($__interval)"
 _GOOD_SCORE = 0.7
@@ -34,6 +36,7 @@ def dashboards(profile: Profile, settings: AlertSettings) -> list[dict[str, Any]
         _dashboard("overview", "Overview", _overview(profile, settings), profile),
         _dashboard("sustainability", "Sustainability", _sustainability(settings), profile),
         _dashboard("pipeline", "Pipeline health", _pipeline(settings), profile),
+        _dashboard("variants", "Saved rescorings", _variants(settings), profile),
     ]
 
 
@@ -217,16 +220,36 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
     ]
 
 
+def _variants(settings: AlertSettings) -> list[Any]:
+    trust, green = _score_steps(settings.alert_trust_below), _score_steps(settings.alert_sustainability_below)
+    figures = [
+        ("Trust", "The trust score", "none", "trust", trust),
+        ("Sustainability", "The sustainability score", "none", "pillar_sustainability", green),
+        ("Emitted", "CO2-equivalent", "massg", "g", NEUTRAL),
+    ]
+    sides = "The original has its profile's name, and each result of `fedgauge rescore --save NAME` is @NAME."
+    totals, lines = [], []
+    for title, what, unit, field, steps in figures:
+        latest = {"$tag_profile": f'{_latest(f"cumulative_{field}", _WITH_VARIANTS)} GROUP BY "profile"'}
+        totals.append(stat_panel(Spec(title, f"{what} over all rounds. {sides}", unit, latest, steps, 8)))
+        pick, name, span = ("max", "cumulative_g", "so far") if field == "g" else ("min", f"window_{field}", "of late")
+        query = f'SELECT {pick}("{name}") {_WITH_VARIANTS} AND "{name}" >= 0 {_OVER_TIME}, "profile" fill(none)'
+        lines.append(lines_panel(Spec(title, f"{what} {span}. {sides}", unit, {"$tag_profile": query}, steps, 8)))
+    return [*totals, *lines]
+
+
 def _dashboard(key: str, title: str, panels: Sequence[Any], profile: Profile) -> dict[str, Any]:
-    def picker(name: str, measurement: str) -> dashboard.QueryVariable:
+    def picker(name: str, measurement: str, condition: str = "") -> dashboard.QueryVariable:
         return (
             dashboard.QueryVariable(name)
             .label(name.title())
             .datasource(DATASOURCE)
-            .query(f'SHOW TAG VALUES FROM "{measurement}" WITH KEY = "{name}"')
+            .query(f'SHOW TAG VALUES FROM "{measurement}" WITH KEY = "{name}"{condition}')
             .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
         )
 
+    # A variant has scores alone, so the other panels would go on showing the original under its name.
+    profiles = picker("profile", "score", ' WHERE "profile" !~ /^@/')
     others = dashboard.DashboardLink("fedgauge").type(model.DashboardLinkType.DASHBOARDS).tags(["fedgauge"])
     board = (
         dashboard.Dashboard(f"fedgauge: {title}")
@@ -236,7 +259,7 @@ def _dashboard(key: str, title: str, panels: Sequence[Any], profile: Profile) ->
         .time("now-24h", "now")
         .link(others.include_vars(True).keep_time(True))
         .with_variable(picker("federation", "federation"))
-        .with_variable(picker("profile", "score").current(model.VariableOption(text=profile.name, value=profile.name)))
+        .with_variable(profiles.current(model.VariableOption(text=profile.name, value=profile.name)))
     )
     for number, panel in enumerate(panels, 1):
         board.with_panel(panel.id(number))

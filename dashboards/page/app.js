@@ -1,6 +1,7 @@
 // Fetches the JSON and keeps the page current; or shows the snapshot of a saved report.
 
 const POLL_MS = 1500;
+const VARIANTS_POLL_MS = 10_000;
 const part = (id) => document.getElementById(id);
 const snapshot = JSON.parse(part("snapshot").textContent);
 
@@ -21,20 +22,24 @@ function notice(...content) {
 
 let shown = null;
 
-function show({ report, trend, forecast = null, alerts = null, listed = null }) {
+// With a variant, `original` has the report and the trend of its federation.
+function show({ report, trend, forecast = null, alerts = null, listed = null, original = null }) {
   const opened = new Set([...document.querySelectorAll("details[open]")].map((node) => node.dataset.pillar));
   notice();
   document.title = `${report.federation} · fedgauge`;
   fill("heading", headingView(report, listed));
   fill("alerts", alertsView(report, alerts));
   fill("tiles", tilesView(report, forecast));
+  fill("variants", variantsView(original?.report ?? report, snapshot ? null : report.federation));
   fill("pillars", pillarsView(report, (name) => Boolean(snapshot) || opened.has(name)));
   fill("phases", phasesView(report));
   fill("advice", adviceView(report));
   fill("sites", sitesView(report, snapshot ? Infinity : undefined));
   const closedRound = snapshot ? Infinity : report.last_round - report.round_open;
-  if (trend !== shown?.trend) drawCharts(trend, closedRound, shown?.report.federation === report.federation);
-  shown = { report, trend };
+  if (trend !== shown?.trend || original?.trend !== shown.original?.trend) {
+    drawCharts(trend, original?.trend, closedRound, shown?.report.federation === report.federation);
+  }
+  shown = { report, trend, original };
 }
 
 class NeedsToken extends Error {}
@@ -69,25 +74,38 @@ function wanted() {
 }
 
 let loaded = {};
+let saved = {};
 let turn = 0;
 let timer;
+
+async function parts(name, ...routes) {
+  const fetched = routes.map(async (route) => [route, await get(`federations/${encodeURIComponent(name)}/${route}`)]);
+  return Object.fromEntries(await Promise.all(fetched));
+}
+
+// The report and the charts cost the service most, so they are fetched when something has arrived.
+// A newly saved variant shows in the report alone.
+async function current(listed) {
+  const changed = JSON.stringify(listed) !== JSON.stringify(loaded.listed);
+  if (!changed && Date.now() - loaded.at < VARIANTS_POLL_MS) return loaded;
+  const fetched = await parts(listed.federation, "report", ...(changed ? ["trend", "forecast"] : []));
+  return { ...loaded, ...fetched, listed, at: Date.now() };
+}
 
 async function update(ours) {
   const [federations, alerts] = await Promise.all([get("federations"), get("alerts")]);
   const newest = federations.toSorted((a, b) => (b.last_event_at ?? "").localeCompare(a.last_event_at ?? ""))[0];
   const name = wanted() || shown?.report.federation || newest?.federation;
-  const listed = federations.find((row) => row.federation === name);
-  let next = loaded;
-  // The report and the charts cost the service most, so they are fetched only when something has arrived.
-  if (listed && JSON.stringify(listed) !== JSON.stringify(loaded.listed)) {
-    const routes = ["report", "trend", "forecast"].map((what) => `federations/${encodeURIComponent(name)}/${what}`);
-    const [report, trend, forecast] = await Promise.all(routes.map(get));
-    next = { listed, report, trend, forecast };
-  }
+  const find = (federation) => federations.find((row) => row.federation === federation);
+  const listed = find(name) ?? find(name?.replace(/@[^@]*$/, ""));
+  const next = listed ? await current(listed) : loaded;
+  const isVariant = listed && !find(name) && next.report.variants.some((one) => one.federation === name);
+  const variant = isVariant && saved.report?.federation !== name ? await parts(name, "report", "trend") : saved;
   if (ours !== turn) return;
-  loaded = next;
-  fill("federations", federationsView(federations, alerts, name));
-  if (listed) show({ ...loaded, alerts: alerts.filter((alert) => alert.federation === name) });
+  [loaded, saved] = [next, variant];
+  fill("federations", federationsView(federations, alerts, listed?.federation));
+  if (isVariant) show({ ...saved, original: loaded });
+  else if (find(name)) show({ ...loaded, alerts: alerts.filter((alert) => alert.federation === name) });
   else if (name) notice(el("h2", "Waiting for ", name), el("p.soft", "No event has arrived under this name yet."));
   else notice(el("h2", "No federations yet"), el("p.soft", "Add a Collector to your training loop, or run ", el("code", "fedgauge demo"), "."));
 }

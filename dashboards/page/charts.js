@@ -4,7 +4,7 @@ const colour = (name) => () => getComputedStyle(document.documentElement).getPro
 
 // Away from the pointer, the legend shows the latest values.
 const legend = (format) => (plot, value, series, index) => {
-  const shown = index === null ? plot.data[series]?.findLast((one) => one !== null) : value;
+  const shown = index === null ? plot.data[series]?.findLast((one) => typeof one === "number") : value;
   return shown === null || shown === undefined ? NONE : format(shown);
 };
 
@@ -33,8 +33,9 @@ function chart(host, lines, { range, format, size }) {
     ],
   };
   const plot = new uPlot(options, [[], ...lines.map(() => [])], host);
-  new ResizeObserver(() => host.clientWidth && plot.setSize({ width: host.clientWidth, height: 220 })).observe(host);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(true, true));
+  const resizing = new ResizeObserver(() => host.clientWidth && plot.setSize({ width: host.clientWidth, height: 220 }));
+  resizing.observe(host);
+  plot.hooks.destroy = [() => resizing.disconnect()];
   return plot;
 }
 
@@ -45,32 +46,60 @@ function scoreRange(_, low, high) {
 }
 
 let charts;
+let withOriginal;
 
-function drawCharts(trend, closedRound, sameFederation) {
-  const dashed = [5, 4];
-  charts ??= {
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const plot of Object.values(charts ?? {})) plot.redraw(true, true);
+});
+
+function makeCharts() {
+  const [dashed, dotted] = [[5, 4], [1, 3]];
+  const [label, dash] = withOriginal ? ["original", dotted] : ["overall", dashed];
+  return {
     scores: chart(
       document.getElementById("score-chart"),
-      [["trust", "blue"], ["overall", "blue", dashed], ["sustainability", "good"], ["overall", "good", dashed]],
+      [["trust", "blue"], [label, "blue", dash], ["sustainability", "good"], [label, "good", dash]],
       { range: scoreRange, format: decimals, size: 44 },
     ),
     emissions: chart(
       document.getElementById("emission-chart"),
-      [["computing", "amber"], ["uplink", "violet"], ["downlink", "blue"]],
+      withOriginal ? [["CO₂e", "amber"], [label, "amber", dash]] : [["computing", "amber"], ["uplink", "violet"], ["downlink", "blue"]],
       { range: (_, low, high) => [0, 1.1 * high || 1], format: grams, size: 64 },
     ),
   };
-  const columns = {
-    scores: [trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
-    // A round that has only begun would look like a fall.
-    emissions: [trend.compute_g, trend.uplink_g, trend.downlink_g].map((column) =>
-      column.map((value, index) => (trend.round[index] > closedRound && index > 0 ? null : value)),
-    ),
+}
+
+function ownColumns(trend, closedRound) {
+  // A round that has only begun would look like a fall.
+  const closed = (column) => column.map((value, index) => (trend.round[index] > closedRound && index > 0 ? null : value));
+  return {
+    scores: [trend.round, trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
+    emissions: [trend.round, ...[trend.compute_g, trend.uplink_g, trend.downlink_g].map(closed)],
   };
+}
+
+// The two need not have points at the same rounds.
+function pairedColumns(variant, original) {
+  const paired = (column) => [variant, original].map((trend) => [trend.round, column(trend)]);
+  const total = (trend) => trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]);
+  return {
+    scores: uPlot.join([...paired((trend) => trend.window_trust), ...paired((trend) => trend.window_sustainability)]),
+    emissions: uPlot.join(paired(total)),
+  };
+}
+
+// `original` is the trend to draw beside a variant's.
+function drawCharts(trend, original, closedRound, sameFederation) {
+  if (withOriginal !== Boolean(original)) {
+    for (const plot of Object.values(charts ?? {})) plot.destroy();
+    withOriginal = Boolean(original);
+    charts = makeCharts();
+  }
+  const columns = original ? pairedColumns(trend, original) : ownColumns(trend, closedRound);
   for (const [name, plot] of Object.entries(charts)) {
     const [shown, { min, max }] = [plot.data[0], plot.scales.x];
     const zoomed = sameFederation && shown.length > 1 && (min > shown[0] || max < shown.at(-1));
-    plot.setData([trend.round, ...columns[name]]);
+    plot.setData(columns[name]);
     plot.setLegend({ idx: plot.cursor.idx ?? null });
     if (zoomed) plot.setScale("x", { min, max });
   }

@@ -6,7 +6,9 @@ const RESOLVED_SHOWN = 2;
 function headingView(report, listed) {
   const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
   const facts = [
-    `${report.finished ? "Finished after" : "In"} round ${whole(report.last_round)}${planned}`,
+    report.variant
+      ? `A rescoring of ${report.variant.of} up to round ${whole(report.last_round)}, saved ${when(report.variant.saved_at)}`
+      : `${report.finished ? "Finished after" : "In"} round ${whole(report.last_round)}${planned}`,
     counted(report.clients, "client"),
     counted(report.dropouts, "dropout"),
     report.last_event_at && `last event ${when(report.last_event_at)}`,
@@ -115,12 +117,34 @@ function sitesView(report, most = SITES_SHOWN) {
   return rows.length > 0 && [el("h2", title), el("div.scroll", table(columns, rows))];
 }
 
+function linkTo(name, ...content) {
+  return Object.assign(el("a", content), { href: `#${encodeURIComponent(name)}` });
+}
+
+// `current` is the name on show, and null in a saved report, where a link would lead nowhere.
+function variantsView(original, current) {
+  const line = (row, label, changes, green, emitted) => [
+    current === null || row.federation === current ? el("b", label) : linkTo(row.federation, label),
+    changes,
+    whole(row.last_round),
+    score(row.trust_score),
+    score(green),
+    grams(emitted),
+  ];
+  if (!original.variants?.length) return null;
+  const rows = [
+    line(original, "original", soft("as reported"), original.pillars.sustainability?.score ?? null, original.emissions_g.total),
+    ...original.variants.map((one) => line(one, one.name, el("code", one.changes.join(" ") || NONE), one.sustainability, one.emissions_g)),
+  ];
+  const columns = ["Variant", "Changes", "Up to round>", "Trust>", "Sustainability>", "CO₂e>"];
+  return [el("h2", "Saved rescorings"), el("div.scroll", table(columns, rows))];
+}
+
 function federationsView(federations, alerts, current) {
   return federations.map((row) => {
     const firing = alerts.some((alert) => alert.federation === row.federation && alert.state === "firing");
     const mark = firing ? el("span.poor", "▲ ") : row.finished ? soft("✓ ") : el("span.good", "● ");
-    const link = el("a", mark, row.federation);
-    link.href = `#${encodeURIComponent(row.federation)}`;
+    const link = linkTo(row.federation, mark, row.federation);
     link.title = firing ? "An alert is firing" : row.finished ? "Finished" : "Running";
     if (row.federation === current) link.setAttribute("aria-current", "page");
     return link;

@@ -49,7 +49,7 @@ def test_the_export_is_valid_and_complete_and_holds_no_secret():
     assert files["dashboards/fedgauge.yaml"]["providers"][0]["options"]["path"] == str(
         Path("out/dashboards").absolute()
     )
-    assert len({board["uid"] for board in boards(files)}) == 3
+    assert len({board["uid"] for board in boards(files)}) == 4
     for board in boards(files):
         validate(board, "dashboard", "Dashboard")
         assert [variable["name"] for variable in board["templating"]["list"]] == ["federation", "profile"]
@@ -76,6 +76,7 @@ def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
     name, env = "it's a/b (v1.0)", cluster_env() | {"FEDGAUGE_BUDGET_G": "2"}
     run("demo", "--rounds", 2, "--no-probes", "--federation", "it's a/b (v1x0)", env=env)
     report = run_json("demo", "--rounds", 4, "--federation", name, env=env)
+    moved = run_json("rescore", name, "--move", "all=790", "--save", "coal", env=env)
     files = exported(env)
 
     found = {}
@@ -87,7 +88,7 @@ def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
                 series = grafana.query(env, target["query"], federation=name, profile="default")
                 assert series, (panel["title"], target)
                 for one in series:
-                    label = one["tags"]["region"] if "tags" in one else target.get("alias")
+                    label = next(iter(one["tags"].values())) if "tags" in one else target.get("alias")
                     found[panel["type"], panel["title"], label] = one["values"]
 
     heaviest = found.pop(("table", "Heaviest sites", None))
@@ -118,6 +119,12 @@ def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
         spans = [getattr(row, scope) for row in scores]
         expected["timeseries", "Trust", scope] = min(span.trust_score for span in spans)
         expected["timeseries", "Sustainability", scope] = min(span.pillars["sustainability"] for span in spans)
+    for label, one, prefix in (("default", report, "before_"), ("@coal", moved, "")):
+        expected["stat", "Trust", label] = one["trust_score"]
+        expected["stat", "Sustainability", label] = one["pillars"]["sustainability"]["score"]
+        expected["stat", "Emitted", label] = expected["timeseries", "Emitted", label] = one["emissions_g"]["total"]
+        for title, column in (("Trust", "window_trust"), ("Sustainability", "window_pillar_sustainability")):
+            expected["timeseries", title, label] = min(row[prefix + column] for row in moved["per_round"])
     for side, field in (("client", "avg_power_performance_clients"), ("server", "avg_power_performance_server")):
         expected["timeseries", "Hardware efficiency", side] = report["factsheet"]["sustainability"][field]
 
@@ -167,7 +174,7 @@ def test_push_can_be_repeated():
         assert "needs the Admin role" in push(url, "wrong", expect=2).stderr
 
     assert json.dumps(server) == after_one
-    assert len(server) == 1 + 1 + 3 + 9 + 1
+    assert len(server) == 1 + 1 + 4 + 9 + 1
     assert server["/datasources/uid/fedgauge-influxdb"]["secureJsonData"] == {"httpHeaderValue1": f"Token {TOKEN}"}
     validate(server["/v1/provisioning/folder/fedgauge/rule-groups/fedgauge"], "alerting", "RuleGroup")
 
@@ -199,7 +206,7 @@ if shutil.which("grafana"):
             return [rule for group in groups for rule in group["rules"] if rule["health"] == "ok"]
 
         try:
-            eventually(lambda: len(get("search?tag=fedgauge")) == 3)
+            eventually(lambda: len(get("search?tag=fedgauge")) == 4)
             assert get("datasources/uid/fedgauge-influxdb/health")["status"] == "OK"
             eventually(lambda: len(healthy_rules()) == 9, 120)
         finally:

@@ -82,6 +82,27 @@ def test_the_page_shows_a_federation_live(tab, tmp_path):
     assert all(url.startswith(up.url) for url in tab.requests)
 
 
+def test_a_saved_rescoring_is_shown_beside_its_original(tab, tmp_path):
+    page = tab.page
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        http(f"{up.url}/v1/batches", trained(Run(NAME), range(1, 9), 709))
+        page.goto(up.url)
+        page.get_by_text("In round 8").wait_for()
+        saved = run_json("rescore", NAME, "--move", "all=33", "--rounds", "3-6", "--save", "clean")
+
+        page.click("#variants a:has-text('clean')")
+        page.locator("h1", has_text="@clean").wait_for()
+        assert "--move all=33" in page.inner_text("#variants")
+        assert page.inner_text(".figure >> nth=0") == f"{saved['window']['trust_score']:.2f}"
+        rounds, after, before = page.evaluate("charts.emissions.data")
+        assert (rounds, after[:2]) == (list(range(1, 9)), [None, None])
+        assert after[2:6] == pytest.approx([grams * 33 / 709 for grams in before[2:6]])
+
+        page.click("#variants a:has-text('original')")
+        page.get_by_text("In round 8").wait_for()
+        assert (page.locator(".uplot").count(), page.evaluate("charts.emissions.data.length")) == (2, 4)
+
+
 def test_the_page_fits_a_phone_and_follows_the_colour_scheme(tab, tmp_path):
     page, backgrounds = tab.page, set()
     page.set_viewport_size({"width": 360, "height": 740})

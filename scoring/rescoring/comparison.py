@@ -1,0 +1,82 @@
+"""Federations and variants side by side."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from fedgauge.events import MAX_ROUND
+from fedgauge.scoring.observed import accuracy_findings
+from fedgauge.scoring.report import Report
+from fedgauge.scoring.rescoring.columns import Floats, Indices, evaluate
+from fedgauge.scoring.rescoring.history import history_of
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.variants import scores_name
+from fedgauge.series import Series, VariantRow
+from fedgauge.sums import by_phase
+
+_ACCURACY = "performance/test_acc_avg"
+# A mean of sums can fall short of the figure that every client reported, by its last digits.
+_ROUNDING = 1e-9
+_COPIED = ("profile", "profile_version", "rounds", "clients", "trust_score", "coverage", "energy_kwh", "emissions_g")
+
+
+class _Curve:
+    """Each round's accuracy, and the grams up to it."""
+
+    def __init__(self, series: Series, federation: str, variant: VariantRow | None) -> None:
+        self._series, self._variant = series, variant
+        last = variant.report["range"]["last_round"] if variant else MAX_ROUND
+        history = history_of(takewhile(lambda row: row.round <= last, series.rounds(federation)), 1)
+
+        def define(part: Indices) -> dict[str, Any]:
+            moments = history.moments(part)
+            grams = by_phase(moments.cumulative, "g")["total"]
+            return {"accuracy": dict(accuracy_findings(moments)).get(_ACCURACY), "grams": grams}
+
+        found = evaluate(define, np.arange(history.count))
+        self._rounds, self._grams = history.round, found.get("grams", np.empty(0))
+        self._accuracy: Floats = found.get("accuracy", np.empty(0))
+
+    @property
+    def best(self) -> float | None:
+        known = self._accuracy[~np.isnan(self._accuracy)]
+        return float(known.max()) if len(known) else None
+
+    def reaching(self, accuracy: float | None) -> Report | None:
+        if accuracy is None or not len(reached := np.flatnonzero(self._accuracy >= accuracy - _ROUNDING)):
+            return None
+        number, grams = int(self._rounds[reached[0]]), float(self._grams[reached[0]])
+        if variant := self._variant:
+            row = next(self._series.scores(variant.federation, scores_name(variant.name), number), None)
+            # A variant of a range has no score before it.
+            return {
+                "round": number,
+                "emissions_g": row.cumulative.emissions_g["total"] if row and row.round == number else None,
+            }
+        return {"round": number, "emissions_g": grams}
+
+
+def comparison(board: Scoreboard, series: Series, names: Sequence[str], accuracy: float | None) -> Report:
+    """Without an `accuracy`, the highest one that all who reported any have reached."""
+    curves = [_Curve(series, totals.federation, variant) for totals, variant in map(board.resolve, names)]
+    if accuracy is None:
+        accuracy = min((best for curve in curves if (best := curve.best) is not None), default=None)
+    return {
+        "accuracy": accuracy,
+        "federations": [
+            _entry(name, board.report(name)) | {"best_accuracy": curve.best, "to_accuracy": curve.reaching(accuracy)}
+            for name, curve in zip(names, curves, strict=True)
+        ],
+    }
+
+
+def _entry(name: str, report: Report) -> Report:
+    return {
+        "federation": name,
+        **{key: report[key] for key in _COPIED},
+        "pillars": {name: pillar["score"] for name, pillar in report["pillars"].items()},
+        "emissions_g_per_round": report["emissions_g"]["total"] / report["rounds"] if report["rounds"] else None,
+        "warnings": report["warnings"],
+    }

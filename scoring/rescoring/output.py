@@ -1,0 +1,26 @@
+"""A rescoring as JSON and as CSV."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from fedgauge.scoring.report import Report
+from fedgauge.scoring.rescoring.rescore import Rescored
+
+# A spreadsheet runs a cell that begins like this, also after spaces. Some split cells at a semicolon.
+_FORMULA = r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])"  # noqa: RUF001
+
+
+def document(result: Rescored) -> Report:
+    frame = _with_text_times(result.frame).drop(columns="federation")
+    return result.report | {"per_round": frame.astype(object).where(frame.notna(), None).to_dict("records")}
+
+
+def csv_text(results: Sequence[Rescored]) -> str:
+    frame = _with_text_times(pd.concat([result.frame for result in results]))
+    frame["federation"] = frame["federation"].astype(object).str.replace(_FORMULA, r"\1'", regex=True)
+    return str(frame.to_csv(index=False, lineterminator="\n"))
+
+
+def _with_text_times(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(at=frame["at"].dt.strftime("%Y-%m-%dT%H:%M:%SZ"))

@@ -1,0 +1,147 @@
+"""Scoring a stored federation again, and saying what made the difference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
+from typing import Any
+
+import pandas as pd
+
+from fedgauge.errors import InputError
+from fedgauge.events import MAX_ROUND
+from fedgauge.scoring.engine import score
+from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.factsheet import FactSheet, overridden
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.report import Report, federation_report
+from fedgauge.scoring.rescoring.changes import Change
+from fedgauge.scoring.rescoring.history import History, Recording
+from fedgauge.scoring.rescoring.repricing import Repricing
+from fedgauge.scoring.rescoring.scored import SCOPES, Scored
+from fedgauge.scoring.rescoring.what_if import WhatIf
+from fedgauge.scoring.timeline import Moment
+from fedgauge.series import FederationRow, Series
+from fedgauge.sums import Sums, by_phase
+
+EVERY_ROUND = (1, MAX_ROUND)
+_ROUNDS_PER_TICK = 200
+_COMPARED = ("profile", "profile_version", "trust_score", "without_sustainability", "coverage", "bounds", "pillars")
+_BEFORE_COLUMNS = ("total_g", "cumulative_g", *(f"{s}_{n}" for s in SCOPES for n in ("trust", "pillar_sustainability")))
+_PRICES = {f"sustainability/avg_carbon_intensity_{side}": side for side in ("clients", "server")}
+
+
+@dataclass(frozen=True, slots=True)
+class Rescored:
+    """`futile` has the changes that applied nowhere, each with the reason."""
+
+    report: Report
+    frame: pd.DataFrame
+    scored: Scored
+    futile: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Rescorer:
+    """`live` is the profile of the scores before."""
+
+    series: Series
+    live: Profile
+    window_rounds: int
+    what_if: WhatIf
+    rounds: tuple[int, int] = EVERY_ROUND
+
+    def rescore(
+        self, totals: FederationRow, pseudonym: Callable[[str], str], progress: Callable[[int, int], object]
+    ) -> Rescored | None:
+        """None for a federation without a round in the range. `progress` is told the round, and the last one."""
+        series, name, (first, last) = self.series, totals.federation, self.rounds
+        sites, regions = series.parts(name, "site"), series.parts(name, "region")
+        changes = self.what_if.changes(sites, pseudonym)
+        end = min(last, max((p.site.attendance.last_round for p in sites if p.site and p.site.attendance), default=1))
+        before, after, repricing = self._read(name, changes, lambda round: progress(min(round, end), end))
+        then, now = before.latest(), after.latest()
+        if then is None or now is None or now.row.round < first:
+            return None
+        if repricing:
+            sites, regions = list(repricing.sites(sites)), repricing.regions(name)
+        scored, frame = self._scores(name, before, after)
+
+        report = federation_report(totals, now, sites, regions, self.what_if.profile, self.what_if.values)
+        old = federation_report(totals, then, [], [], self.live, {})
+        report["before"] = {key: old[key] for key in (*_COMPARED, "energy_kwh", "emissions_g")}
+        report["causes"] = self._causes(then, now, changes, repricing.totals if repricing else [])
+        report["range"] = {
+            "first_round": int(frame["round"].iloc[0]),
+            "last_round": now.row.round,
+            "emissions_g": float(frame["total_g"].sum()),
+            "before_emissions_g": float(frame["before_total_g"].sum()),
+        }
+        report["warnings"] += self._notes(changes)
+        return Rescored(report, frame, scored, {one.label: why for one in changes if (why := one.futility())})
+
+    def _read(
+        self, federation: str, changes: Sequence[Change], reached: Callable[[int], object]
+    ) -> tuple[History, History, Repricing | None]:
+        series, last = self.series, self.rounds[1]
+        goes_on = next(series.rounds(federation, last + 1), None) is not None
+        # The stored totals of sites and regions are those of the whole run, as it was reported.
+        repricing = Repricing(changes, series.round_parts(federation, "site", 1, last)) if changes or goes_on else None
+        before, after = Recording(), Recording()
+        for count, stored in enumerate(takewhile(lambda row: row.round <= last, series.rounds(federation))):
+            row = replace(stored, ended=True) if goes_on else stored
+            old, new = repricing.round(row) if repricing else (row, row)
+            before.add(old)
+            if changes:
+                after.add(new)
+            if repricing or count % _ROUNDS_PER_TICK == 0:
+                reached(row.round)
+        history = History(before, self.window_rounds)
+        return history, History(after, self.window_rounds) if changes else history, repricing
+
+    def _scores(self, federation: str, before: History, after: History) -> tuple[Scored, pd.DataFrame]:
+        profile = self.what_if.profile.parametrised(self.what_if.values)
+        scored = Scored(after, profile, self.rounds[0])
+        frame = old = scored.frame(federation)
+        if before is not after or profile.version != self.live.version:
+            old = Scored(before, self.live, self.rounds[0]).frame(federation)
+        return scored, frame.assign(**{f"before_{name}": old.get(name, float("nan")) for name in _BEFORE_COLUMNS})
+
+    def _causes(self, then: Moment, now: Moment, changes: Sequence[Change], totals: Sequence[Sums]) -> list[Report]:
+        """Makes the changes one after another, so that their effects add up to the difference."""
+        profile, values = self.what_if.profile, self.what_if.values
+        stages = [("", _outcome(then, self.live, {}))]
+        if profile.version != self.live.version:
+            stages.append((f"--profile {profile.name}", _outcome(then, profile, {})))
+        for change, sums in zip(changes, totals, strict=True):
+            stages.append((change.label, _outcome(replace(now, cumulative=dict(sums)), profile, {})))
+        for count, (path, evidence) in enumerate(values.items(), 1):
+            so_far = dict(list(values.items())[:count])
+            stages.append((f"--set {path}={evidence.value}", _outcome(now, profile, so_far)))
+        return [
+            {"change": label} | {key: None if None in (new[key], old[key]) else new[key] - old[key] for key in new}
+            for (_, old), (label, new) in pairwise(stages)
+        ]
+
+    def _notes(self, changes: Sequence[Change]) -> Iterator[str]:
+        yield from self.what_if.notes
+        yield from (f"{change.label}: {note}" for change in changes for note in change.notes())
+        for path in sorted(self.what_if.values.keys() & _PRICES.keys()):
+            option = f"--move {_PRICES[path]}={self.what_if.values[path].value:g}"
+            yield f"{path} changes the score alone. {option} reprices the emissions too."
+
+
+def _outcome(moment: Moment, profile: Profile, values: FactSheet) -> dict[str, Any]:
+    scores = score(overridden(factsheet(moment, moment.cumulative, profile), values), profile)
+    green = scores.pillars.get("sustainability")
+    return {
+        "trust_score": scores.trust.value,
+        "sustainability": green and green.value,
+        "energy_kwh": by_phase(moment.cumulative, "kwh")["total"],
+        "emissions_g": by_phase(moment.cumulative, "g")["total"],
+    }
+
+
+def check_rounds(first: int, last: int) -> tuple[int, int]:
+    if not 1 <= first <= last:
+        raise InputError(f"Rounds count from 1, and a range goes upwards (got {first} to {last}).")
+    return first, min(last, MAX_ROUND)

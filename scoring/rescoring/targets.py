@@ -1,0 +1,76 @@
+"""Which sites or regions a change is meant for."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+
+from fedgauge.errors import SettingsError, suggestion
+from fedgauge.hardware_refs.places import Place, find_place
+from fedgauge.scoring.rescoring.work import Work
+from fedgauge.series import PartRow
+
+_SITE, _REGION, _COUNTRY, _ROLE, _ALL = range(5)
+_ROLES = {"clients": ("client", "peer"), "server": ("server",)}
+_LISTED = 12
+
+
+@cache
+def _place(text: str) -> Place | None:
+    with suppress(SettingsError):
+        return find_place(text)
+    return None
+
+
+class Targets:
+    """Where several names fit, the narrowest one wins, so the order of changes does not matter.
+
+    `pseudonym` gives the hash under which a site of that name would have reported.
+    """
+
+    def __init__(self, names: Sequence[str], sites: Sequence[PartRow], pseudonym: Callable[[str], str]) -> None:
+        self._names = names
+        self._sites = sites
+        self._keys = [
+            {part.key for part in sites if part.site and {part.site.name, part.site.node} & {name, hashed}}
+            for name in names
+            for hashed in [pseudonym(name)]
+        ]
+        self._named = set().union(*self._keys)
+        self._choose = cache(self._narrowest)
+        self._regions: set[str] = set()
+
+    def chosen(self, work: Work, region: str) -> int | None:
+        """The position of the name that applies."""
+        return self._choose(work.key if work.key in self._named else None, work.site.role, region)
+
+    def unmatched(self, name: str) -> str:
+        regions = sorted(self._regions)
+        shown = [part.site.name for part in self._sites if part.site and part.site.name]
+        listed = ", ".join(regions[:_LISTED]) + (", …" if len(regions) > _LISTED else "")
+        return (
+            f"no site is left that {name!r} names.{suggestion(name, [*regions, *shown])} Name a site, `clients`, "
+            f"`server`, `all`, or a region{f' ({listed})' if regions else ''}."
+        )
+
+    def _narrowest(self, key: str | None, role: str, region: str) -> int | None:
+        self._regions.add(region)
+        fits = [
+            (width, index)
+            for index, name in enumerate(self._names)
+            if (width := _SITE if key in self._keys[index] else _width(name, role, region)) is not None
+        ]
+        return min(fits)[1] if fits else None
+
+
+def _width(name: str, role: str, region: str) -> int | None:
+    word = name.casefold()
+    if word == "all":
+        return _ALL
+    if word in _ROLES:
+        return _ROLE if role in _ROLES[word] else None
+    if word == region.casefold():
+        return _REGION
+    wanted, found = _place(name), _place(region)
+    if wanted and found and wanted.region in (found.region, found.country):
+        return _REGION if wanted.region == found.region else _COUNTRY
+    return None

@@ -1,0 +1,50 @@
+"""Saved rescorings. `F@name` names the variant `name` of the federation F wherever a report can be asked for."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+
+from fedgauge.errors import InputError
+from fedgauge.scoring.report import Report, iso_time
+from fedgauge.series import ScoreRow, Series, VariantRow
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+# A stored report is one InfluxDB field, which must stay well below a megabyte.
+_SITES_KEPT = 200
+
+
+def scores_name(variant: str) -> str:
+    """No profile's name can begin like this, so a variant's scores never replace a live one."""
+    return f"@{variant}"
+
+
+def check_unused(series: Series, federation: str, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"--save: a name has up to 63 letters, digits, dots, dashes and underscores (got {name!r}).")
+    if any(row.name == name for row in series.variants(federation)):
+        raise InputError(f"{federation}@{name} exists already, and a variant never changes. Choose another name.")
+
+
+def save(series: Series, name: str, report: Report, scores: Iterable[Sequence[ScoreRow]]) -> None:
+    """The variant exists only once all its scores do."""
+    federation = report["federation"]
+    for piece in scores:
+        series.write_scores(piece)
+    now = time.time_ns()
+    about = {"name": name, "of": federation, "saved_at": iso_time(now // 10**9)}
+    kept = {"federation": f"{federation}@{name}", "variant": about, "sites": report["sites"][:_SITES_KEPT]}
+    series.write_variant(VariantRow(federation, name, report | kept, now))
+
+
+def summary(row: VariantRow) -> Report:
+    report = row.report
+    return {
+        **report["variant"],
+        "federation": report["federation"],
+        "changes": [cause["change"] for cause in report["causes"]],
+        "profile": report["profile"],
+        "last_round": report["range"]["last_round"],
+        "trust_score": report["trust_score"],
+        "sustainability": report["pillars"].get("sustainability", {}).get("score"),
+        "emissions_g": report["emissions_g"]["total"],
+    }
