@@ -91,7 +91,7 @@ def _normalised(metric: Metric, value: Any) -> float | None:
     if metric.type == "ranges" and metric.edges:
         return normalisers.ranges(value, metric.edges)
     if metric.type in ("score_mapping", "score_ranking") and metric.table:
-        entry = metric.entries.get(normalisers.name_key(value), metric.otherwise)
+        entry = metric.entry(value)
         normalise = normalisers.score_mapping if metric.type == "score_mapping" else normalisers.score_ranking
         return None if entry is None else normalise(entry, metric.table)
     return normalisers.true_score(value)

@@ -43,6 +43,7 @@ class Metric(_Node):
     edges: list[Number] | None = None
     table: dict[str, Number] | None = None
     aliases: dict[str, str] = {}
+    containing: dict[str, str] = {}
     otherwise: Number | None = None
     waived: dict[FieldPath, FieldPath] = {}
 
@@ -55,7 +56,7 @@ class Metric(_Node):
                 raise ValueError(f'`{name}` must rise from left to right; direction = "desc" reverses a score')
         if self.type == "score_mapping" and len(set((self.table or {}).values())) < 2:
             raise ValueError("`table` needs at least two different values")
-        for alias, name in self.aliases.items():
+        for alias, name in (*self.aliases.items(), *self.containing.items()):
             if name not in (self.table or {}):
                 raise ValueError(
                     f"the alias {alias!r} names {name!r}, which `table` lacks.{suggestion(name, self.table or {})}"
@@ -86,6 +87,11 @@ class Metric(_Node):
         table = self.table or {}
         names = {name: name for name in table} | self.aliases
         return {name_key(written): table[name] for written, name in names.items()}
+
+    def entry(self, name: object) -> float | None:
+        key, table = name_key(name), self.table or {}
+        by_part = (table[entry] for part, entry in self.containing.items() if name_key(part) in key)
+        return self.entries[key] if key in self.entries else next(by_part, self.otherwise)
 
 
 class Notion(_Node):

@@ -23,6 +23,7 @@ def rule(metric: Metric) -> str:
     }.get(metric.type, "")
     if metric.type in ("score_mapping", "score_ranking"):
         details = ", ".join(f"{name} {number(entry)}" for name, entry in (metric.table or {}).items())
+        details += "".join(f"; names with “{part}” as {name}" for part, name in metric.containing.items())
         details += "" if metric.otherwise is None else f"; any other {number(metric.otherwise)}"
     if metric.operation == "gpu_equivalent":
         details += "; GPUs " + " to ".join(map(number, metric.gpu_scale or ()))

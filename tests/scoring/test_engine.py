@@ -104,6 +104,13 @@ def test_zero_and_false_are_values():
     assert found["global_privacy_risk"]["value"] == 1
 
 
+@pytest.mark.parametrize(
+    ("selector", "expected"), [("Random (seeded)", 0), ("sampled uniformly", 0), ("All clients", 0), ("Oort", 1)]
+)
+def test_only_selection_by_a_scheme_scores(selector, expected):
+    assert metrics(report(client_selector=selector))["client_selector"]["score"] == expected
+
+
 def test_an_unknown_name_is_no_evidence_and_is_pointed_out():
     result = report(optimization_algorithm="FedAvgg")
     assert metrics(result)["algorithm"]["score"] is None
