@@ -21,7 +21,9 @@ from fedgauge.stream_processor.commit import Commit
 
 _RECORDS_PER_COMMIT = 2000
 _POLL_SECONDS = 0.05
-_SPOOL_POLL_SECONDS = 5.0
+_CHORES_SECONDS = 5.0
+_SECONDS_PER_DAY = 86_400
+_PRUNED = "The totals lack %s batches that were pruned from the log. Restore %s from a backup to get them back."
 
 _log = logging.getLogger("fedgauge")
 
@@ -45,11 +47,12 @@ class Embedded:
         return self.log.payloads(federation)
 
     def run_processor(self, stop: threading.Event) -> None:
-        collect_at = 0.0
+        chores_at, pruning = 0.0, False
         while not stop.is_set():
-            if time.monotonic() >= collect_at:
+            if time.monotonic() >= chores_at:
                 self._collect_spools()
-                collect_at = time.monotonic() + _SPOOL_POLL_SECONDS
+                chores_at, pruning = time.monotonic() + _CHORES_SECONDS, True
+            pruning = pruning and self._prune()
             if not self._process():
                 stop.wait(_POLL_SECONDS)
 
@@ -63,6 +66,8 @@ class Embedded:
         end, cursor = self.log.end(), self._log_cursor()
         while self._writer.cursor(cursor) < end and self._process():
             pass
+        while self._prune():
+            time.sleep(_POLL_SECONDS)  # collectors wait for the same lock
         if scores:
             self._score()
 
@@ -98,12 +103,23 @@ class Embedded:
                     self._unreadable_spools.add(str(error))
                     _log.warning("Spooled events cannot be collected: %s", error)
 
+    def _prune(self) -> bool:
+        """Delete one piece of what has been counted and is past its time. True if there may be more."""
+        if (days := self._settings.log_retention_days) is None:
+            return False
+        counted = self._writer.cursor(self._log_cursor())
+        # Or a loss of power could take the series back to before records that the log no longer has.
+        self._writer.database.sync()
+        return self.log.prune(counted, days * _SECONDS_PER_DAY, _RECORDS_PER_COMMIT) == _RECORDS_PER_COMMIT
+
     def _process(self) -> bool:
         """Aggregate the next records. State, rows and position commit together. False if there were none."""
         cursor = self._log_cursor()
-        position = self._writer.cursor(cursor)
-        if not (records := self.log.after(position, _RECORDS_PER_COMMIT)):
+        position, end = self._writer.cursor(cursor), self.log.end()
+        if position >= end:
             return False
+        records = self.log.after(position, _RECORDS_PER_COMMIT)
+        reached = records[-1][0] if records else end
         with self._writer.database.transaction() as sql:
             if self._writer.cursor(cursor) == position:  # or else another process has just done these
                 commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
@@ -111,7 +127,9 @@ class Embedded:
                     record = parse_batch(payload)
                     commit.add(record, received_at, SqliteStore(sql, record.federation))
                 self._writer.write(commit.finish())
-                self._writer.set_cursor(cursor, records[-1][0])
+                self._writer.set_cursor(cursor, reached)
+                if lacking := reached - position - len(records):
+                    _log.warning(_PRUNED, f"{lacking:,}", self._writer.database.path)
         return True
 
     def _score(self) -> None:

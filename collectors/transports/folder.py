@@ -1,4 +1,4 @@
-"""The embedded event log: an append-only table in the data folder."""
+"""The embedded event log: a table in the data folder."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ CREATE TABLE IF NOT EXISTS log (
     position INTEGER PRIMARY KEY AUTOINCREMENT, federation TEXT, received_at REAL NOT NULL, payload BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS log_by_federation ON log (federation);
+CREATE INDEX IF NOT EXISTS log_by_age ON log (received_at);
 CREATE TABLE IF NOT EXISTS identity AS SELECT lower(hex(randomblob(8))) AS id"""
 _NOW = "(julianday('now') - 2440587.5) * 86400"
 
@@ -30,6 +31,12 @@ class FolderLog:
     def after(self, position: int, limit: int) -> list[tuple[int, float, bytes]]:
         query = "SELECT position, received_at, payload FROM log WHERE position > ? ORDER BY position LIMIT ?"
         return self._database.query(query, position, limit)
+
+    def prune(self, up_to: int, seconds: float, limit: int) -> int:
+        """Delete at most `limit` records up to that position that are older than this. Returns their number."""
+        old = f"SELECT position FROM log INDEXED BY log_by_age WHERE received_at < {_NOW} - ? AND position <= ? LIMIT ?"
+        with self._database.transaction() as sql:
+            return sql.execute(f"DELETE FROM log WHERE position IN ({old})", (seconds, up_to, limit)).rowcount
 
     def identity(self) -> str:
         """Tells this log from one that was made in its place, whose positions mean something else."""

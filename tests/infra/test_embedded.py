@@ -1,12 +1,15 @@
 """What is particular to the data folder."""
 
+import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from random import Random
 
 import pytest
 
 from fedgauge.infra.sqlite_series import SqliteSeries
-from support.batches import Run
+from support.batches import Run, energy
 from support.deployment import stores
 from support.environment import eventually, service
 from support.memory import Memory
@@ -56,6 +59,56 @@ def test_either_file_may_be_deleted(data_dir, lost):
     (data_dir / lost).unlink()
     send(run.round(2))
     assert stored_scores() == list(Memory().feed(run.batches).scores())
+
+
+KEPT_A_WEEK = {"FEDGAUGE_LOG_RETENTION_DAYS": "7"}
+
+
+def age_log(data_dir, days):
+    with closing(sqlite3.connect(data_dir / "log.db")) as log, log:
+        log.execute("UPDATE log SET received_at = received_at - ?", (days * 86_400,))
+
+
+def logged():
+    with stores({}) as deployment:
+        return [json.loads(payload) for payload in deployment.pipeline.payloads("mnist")]
+
+
+def test_the_log_is_pruned_only_on_request_and_the_series_stay(data_dir, monkeypatch):
+    monkeypatch.setattr("fedgauge.infra.embedded._RECORDS_PER_COMMIT", 2)
+    run = Run()
+    for number, days in ((1, 2), (2, 6), (3, 0)):
+        send(run.round(number))
+        age_log(data_dir, days)
+    expected = stored_scores()
+    assert logged() == run.batches
+
+    assert stored_scores(KEPT_A_WEEK) == expected
+    assert logged() == run.batches[3:]
+    send([*run.batches[:3], run.add("late", energy(1))])
+    assert stored_scores(KEPT_A_WEEK) == list(Memory().feed(run.batches).scores())
+
+
+def test_a_service_counts_old_batches_before_it_prunes_them(data_dir, tmp_path):
+    batches = random_run(Random(3))
+    send(batches)
+    age_log(data_dir, 30)
+    with service("process", env=KEPT_A_WEEK, log=tmp_path / "log"):
+        eventually(lambda: not logged())
+    assert stored_scores() == list(Memory().feed(batches).scores())
+
+
+def test_series_that_are_built_again_from_a_pruned_log_say_what_they_lack(data_dir, caplog):
+    send(Run().round(1))
+    age_log(data_dir, 8)
+    stored_scores(KEPT_A_WEEK)
+    assert not caplog.text
+
+    (data_dir / "series.db").unlink()
+    with stores({}) as deployment:
+        deployment.pipeline.catch_up(scores=True)
+        assert deployment.pipeline.settled(scores=True)
+    assert "The totals lack 3 batches that were pruned" in caplog.text
 
 
 def test_a_new_window_rescores_the_stored_rounds():
