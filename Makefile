@@ -8,7 +8,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 FILES := $(shell find $(SOURCE) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/linked-$(FILES)
 
-.PHONY: demo test lint format docs constraints clean
+.PHONY: demo test bench lint format docs constraints clean
 
 demo: $(VENV)/base $(LINKED)
 	$(BIN)/fedgauge demo --keep $(ARGS)
@@ -20,6 +20,11 @@ test: $(VENV)/dev $(LINKED)
 	scripts/get-servers
 	$(if $(FRAMEWORKS),scripts/get-frameworks)
 	$(BIN)/pytest $(ARGS)
+
+# ARGS names some of the benchmarks, such as ARGS=collector.
+bench: $(VENV)/dev $(LINKED)
+	scripts/get-servers
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 lint: $(VENV)/dev $(LINKED)
 	$(BIN)/ruff check .
