@@ -118,6 +118,7 @@ def export(
                 raise InputError(f"{output}: not a place where a file can be written.")
             # An earlier export is replaced only by a complete one.
             draft = Path(files.enter_context(tempfile.TemporaryDirectory(dir=output.parent))) / "export"
+            draft.touch(mode=0o600)
             file = files.enter_context(draft.open("wb"))
         written = 0
         for line in distinct_lines(pipeline.payloads(federation)):

@@ -19,7 +19,7 @@ from fedgauge.settings import Settings, load_settings
 
 Finding = dict[str, Any]
 
-_KAFKA_TIMEOUT_MS = 5000
+_KAFKA_TIMEOUT_SECONDS = 5
 
 
 def doctor(as_json: AsJson = False) -> None:
@@ -99,20 +99,22 @@ def _check_kafka(settings: Settings) -> str | None:
     from kafka import KafkaAdminClient
     from kafka.errors import KafkaError
 
+    from fedgauge.collectors.transports.kafka_login import client_options, diagnosis
+
     try:
-        admin = KafkaAdminClient(
-            bootstrap_servers=settings.brokers.split(","),
-            bootstrap_timeout_ms=_KAFKA_TIMEOUT_MS,
-            request_timeout_ms=_KAFKA_TIMEOUT_MS,
-        )
+        admin = KafkaAdminClient(**client_options(settings, _KAFKA_TIMEOUT_SECONDS))
         try:
             topics = admin.list_topics()
         finally:
             admin.close()
     except (KafkaError, OSError) as error:
-        return f"Cannot reach Kafka at {settings.brokers}: {error}. `fedgauge stack up` starts a local one."
+        return f"Cannot reach Kafka at {settings.brokers}: {error}. {diagnosis(settings)}"
     topic = settings.topic("events")
-    return None if topic in topics else f"Kafka has no topic {topic}. Start `fedgauge process` once to create it."
+    if topic in topics:
+        return None
+    return (
+        f"Kafka has no topic {topic} for this user. A collector creates it if it may, and so does `fedgauge process`."
+    )
 
 
 def _view(findings: dict[str, Finding]) -> str:

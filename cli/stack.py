@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
+from fedgauge.errors import SettingsError
 from fedgauge.extras import require_extra
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import DEFAULT_PORT
@@ -21,6 +22,8 @@ def stack_settings(stack: LocalStack) -> Settings:
     """The user's settings, pointed at a running stack whose topics and database exist."""
     servers = stack.status()
     settings = load_settings(url=servers["kafka"].url, influx_url=servers["influxdb"].url)
+    if settings.kafka_protocol != "PLAINTEXT":
+        raise SettingsError("The local Kafka has no login and no TLS. Unset kafka_user, kafka_password and kafka_tls.")
     with closing(open_pipeline(settings)) as pipeline:
         pipeline.prepare()
     return settings

@@ -9,6 +9,8 @@ from fedgauge.errors import InputError
 from fedgauge.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
 from fedgauge.text import not_unicode, open_text
 
+_LINE_CHARS = 2 * MAX_BATCH_BYTES
+
 
 def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid: bool) -> Iterator[tuple[Record, bool]]:
     """Each line as a record, with whether it is valid. `federation` replaces the name in the files."""
@@ -36,7 +38,9 @@ def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid:
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     with open_text(path) as file:
         try:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS), ""), 1):
+                if len(line) == _LINE_CHARS:
+                    raise InputError(f"{path}, line {number}: over {MAX_BATCH_BYTES:,} bytes, so not one batch.")
                 # Files that were joined end to end have a byte order mark at each seam.
                 if payload := line.strip().removeprefix("\ufeff").encode():
                     yield number, payload

@@ -33,11 +33,18 @@ class AlertSettings(BaseModel):
     def _web_address(cls, address: SecretStr | str | None) -> SecretStr | str | None:
         if address is not None:
             url = address.get_secret_value() if isinstance(address, SecretStr) else address
-            parts = urlsplit(url)
-            plain = url.isascii() and url.isprintable() and " " not in url and not parts.username
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not plain:
+            if not _is_web_address(url):
                 raise ValueError("write it as http(s)://host/path, without a user name or spaces")
         return address
 
     def budget_of(self, federation: str) -> float | None:
         return self.budgets_g.get(federation, self.budget_g)
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        plain = url.isascii() and url.isprintable() and " " not in url and "@" not in parts.netloc
+        return plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # its text would quote part of the address, which may be a secret
+        return False

@@ -15,15 +15,22 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, from_json
 
-from fedgauge.text import describe
+from fedgauge.text import describe, printable
 
 WIRE_VERSION = 1
 MAX_BATCH_BYTES = 900_000  # under Kafka's default record limit
 MAX_ROUND = 50_000_000
 MAX_NODES_PER_EVENT = 5_000
+MAX_NODES_PER_BATCH = 50_000
+MAX_NODES_PER_FEDERATION = 1_000_000
+MAX_EVENTS = 10_000
 MAX_CLASSES = 10_000
 MAX_TEXT_CHARS = 2_000
 MAX_G_PER_KWH = 5_000
+
+# A reason travels beside its record, in a Kafka header, and may quote any part of it.
+_REASON_CHARS = 600
+_MAX_PROBLEMS = 1_000
 
 Role = Literal["client", "server", "peer"]
 Phase = Literal["training", "aggregation", "evaluation"]
@@ -31,7 +38,7 @@ Direction = Literal["uplink", "downlink"]
 ProcessorKind = Literal["cpu", "gpu"]
 
 # Line protocol cannot carry a backslash or a control character in a tag without altering it.
-_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f]+$"
+_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
 NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
 
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
@@ -44,7 +51,7 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
 Amount = Annotated[float, Field(ge=0, le=1e15, strict=True)]
-Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT)]
+Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
 
 
 class _Model(BaseModel):
@@ -96,7 +103,7 @@ class Energy(_Event):
     phase: Phase
     kwh: Annotated[float, Field(ge=0, le=1e7, strict=True)]
     seconds: Annotated[float, Field(ge=0, le=1e9, strict=True)] = 0.0
-    pue: Annotated[float, Field(ge=1, strict=True, description="A factor that `kwh` already includes.")] = 1.0
+    pue: Annotated[float, Field(ge=1, le=100, strict=True, description="A factor that `kwh` already includes.")] = 1.0
     method: Label = "declared"
     source: Label | None = None
     samples: Count | None = None
@@ -231,7 +238,7 @@ class Batch(_Model):
     role: Role
     stream: Name
     seq: Positive
-    events: Annotated[list[_AnyEvent], Field(max_length=10_000)]
+    events: Annotated[list[_AnyEvent], Field(max_length=MAX_EVENTS, fail_fast=True)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,10 +267,22 @@ def parse_batch(payload: bytes) -> Batch | Invalid:
         reason = f"the batch is over {MAX_BATCH_BYTES:,} bytes: split its events"
     else:
         try:
-            return Batch.model_validate_json(payload)
+            batch = Batch.model_validate_json(payload)
         except ValidationError as error:
-            reason = _reason(error.errors())
-    return Invalid(payload, reason, _named_federation(payload))
+            many = error.error_count() > _MAX_PROBLEMS
+            reason = f"the batch has over {_MAX_PROBLEMS:,} faults" if many else _reason(error.errors())
+        else:
+            # A name takes four bytes or more, so only a large batch needs counting.
+            if len(payload) < 4 * MAX_NODES_PER_BATCH or len(nodes_named(batch)) <= MAX_NODES_PER_BATCH:
+                return batch
+            reason = f"the batch names over {MAX_NODES_PER_BATCH:,} nodes: split its events"
+    return Invalid(payload, printable(reason, _REASON_CHARS), _named_federation(payload))
+
+
+def nodes_named(batch: Batch) -> list[str]:
+    """The selected and the failed clients, with any repeats."""
+    selected = [node for event in batch.events if isinstance(event, RoundStart) for node in event.selected]
+    return selected + [node for event in batch.events if isinstance(event, RoundEnd) for node in event.failed]
 
 
 def _reason(problems: list[ErrorDetails]) -> str:

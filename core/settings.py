@@ -3,12 +3,13 @@
 import json
 import os
 import re
+from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import ConfigDict, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
@@ -20,6 +21,7 @@ SETTINGS_FILE = Path("fedgauge.toml")
 
 _BROKER = r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}"
 _HEADER_TEXT = re.compile(r"[ -~]+")
+_SECRET_NAME = re.compile("key|token|password|webhook")
 
 Secret = Annotated[SecretStr, Field(min_length=16)]
 Topic = Literal["events", "changes", "scores", "rejected"]
@@ -28,11 +30,14 @@ Topic = Literal["events", "changes", "scores", "rejected"]
 class Settings(AlertSettings):
     """docs/settings.md describes each field."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, hide_input_in_errors=True
+    )
 
     data_dir: Path = Field(default_factory=lambda: user_data_path("fedgauge", appauthor=False))
     url: str | None = None
     token: SecretStr | None = None
+    ca_file: Path | None = None
 
     node: str | None = None
     show_name: bool = False
@@ -62,15 +67,33 @@ class Settings(AlertSettings):
     write_tokens: dict[str, Secret] = Field(default_factory=dict)
 
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")] = "fedgauge"
+    kafka_user: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
+    kafka_tls: bool | None = None
     influx_url: str | None = None
     influx_database: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fedgauge"
     influx_token: SecretStr | None = None
+    influx_user: Annotated[str, Field(pattern=r"^[^:]+$")] | None = None
+    influx_password: SecretStr | None = None
 
-    @field_validator("data_dir", "grid_series")
+    @field_validator("data_dir", "grid_series", "ca_file")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         # Training code may change its working folder after the collector is made.
         return path and path.expanduser().absolute()
+
+    @field_validator("ca_file")
+    @classmethod
+    def _certificates(cls, path: Path | None) -> Path | None:
+        if path is not None:
+            import ssl
+
+            try:
+                ssl.create_default_context(cafile=path)
+            except OSError as error:
+                raise ValueError(f"cannot read PEM certificates there: {error.strerror}") from None
+        return path
 
     @field_validator("url")
     @classmethod
@@ -100,6 +123,41 @@ class Settings(AlertSettings):
             raise ValueError("a token is printable ASCII, on one line")
         return token
 
+    @field_validator("write_tokens")
+    @classmethod
+    def _for_writing_only(cls, tokens: dict[str, SecretStr], others: ValidationInfo) -> dict[str, SecretStr]:
+        for token in tokens.values():
+            if cls._fits_a_header(token) == others.data.get("read_token"):
+                raise ValueError("one of them is also the read token. Give reading a token of its own")
+        return tokens
+
+    @field_validator("kafka_password", "influx_password")
+    @classmethod
+    def _with_its_user(cls, password: SecretStr | None, others: ValidationInfo) -> SecretStr | None:
+        user = (others.field_name or "").replace("password", "user")
+        if bool(password) != bool(others.data.get(user)):
+            raise ValueError(f"set it and {user} together")
+        if password and user == "influx_user" and others.data.get("influx_token"):
+            raise ValueError("set either it or influx_token")
+        return password
+
+    @property
+    def kafka_protocol(self) -> str:
+        """A login goes over TLS unless that is switched off."""
+        if self.kafka_user:
+            return "SASL_PLAINTEXT" if self.kafka_tls is False else "SASL_SSL"
+        return "SSL" if self.kafka_tls else "PLAINTEXT"
+
+    def redacted(self, text: str) -> str:
+        """For quoting another server, whose error may repeat what it was sent."""
+        values = [*self.__dict__.values(), *self.write_tokens.values()]
+        secrets = [value.get_secret_value() for value in values if isinstance(value, SecretStr) and value]
+        if self.influx_password:
+            secrets.append(b64encode(f"{self.influx_user}:{self.influx_password.get_secret_value()}".encode()).decode())
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
     @property
     def destination(self) -> Literal["folder", "http", "kafka"]:
         if self.url is None:
@@ -115,9 +173,10 @@ class Settings(AlertSettings):
 
 
 def http_url(url: str, form: str) -> str:
+    # Before parsing, whose errors quote a password that has a slash in it.
+    if "@" in url:
+        raise ValueError("leave credentials out of the address: they have settings of their own")
     parts = urlsplit(url)
-    if parts.username or parts.password:
-        raise ValueError("leave credentials out of the address, and use the token setting")
     well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     if not well_formed or parts.query or parts.fragment or re.search(r"\s", url):
         raise ValueError(f"write it as {form}")
@@ -160,13 +219,13 @@ def load_settings(**arguments: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         origin = f"{name} in {SETTINGS_FILE.absolute()}"
-        if name in given:
+        if name in given or name not in merged:
             origin = name
         elif name in in_environment:
             origin = f"FEDGAUGE_{name.upper()}"
         if problem["type"] == "extra_forbidden":
             raise SettingsError(f"{origin} is not a setting.{suggestion(name, Settings.model_fields)}") from None
-        secret = name in ("key", "alert_webhook") or "token" in name or "@" in str(problem["input"])
+        secret = _SECRET_NAME.search(name) or re.search("[@?]", str(problem["input"]))
         found = "" if secret else f" (got {brief(problem['input'])})"
         message = problem["msg"].removeprefix("Value error, ").replace("items after validation", "characters")
         raise SettingsError(f"{origin}: {message}{found}.") from None

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -10,6 +10,8 @@ from pydantic_core import ErrorDetails
 
 from fedgauge.errors import InputError
 
+MAX_FILE_CHARS = 100_000_000
+_MAX_NESTING = 100
 _PROBLEMS_SHOWN = 3
 _VALUE_CHARS = 60
 
@@ -31,24 +33,50 @@ def not_unicode(path: Path, error: UnicodeError) -> InputError:
 def read_text(path: Path, errors: str = "strict") -> str:
     with open_text(path, errors) as file:
         try:
-            return file.read()
+            text = file.read(MAX_FILE_CHARS + 1)
         except UnicodeError as error:
             raise not_unicode(path, error) from error
+    if len(text) > MAX_FILE_CHARS:
+        raise InputError(f"{path}: over {MAX_FILE_CHARS:,} characters. Split it.")
+    return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        document: dict[str, Any] = _within_limits(path, lambda: tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}.") from error
+        raise InputError(f"{path}: not valid TOML: {error}.") from None
+    return document
 
 
 def read_json(path: Path, *, last_wins: bool = False) -> Any:
     """A key that is given twice, with different values, is refused unless `last_wins` is set."""
+    text, hook = read_text(path), None if last_wins else lambda pairs: _unique(pairs, path)
     try:
-        return json.loads(read_text(path), object_pairs_hook=None if last_wins else lambda pairs: _unique(pairs, path))
+        return _within_limits(path, lambda: json.loads(text, object_pairs_hook=hook))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}.") from None
+
+
+def _within_limits(path: Path, parse: Callable[[], Any]) -> Any:
+    """Whatever walks the document later may then use recursion."""
+    too_deep = InputError(f"{path}: nested more than {_MAX_NESTING} levels deep.")
+    try:
+        document = parse()
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        raise InputError(f"{path}: a number has thousands of digits.") from None
+    level = [document]
+    for _ in range(_MAX_NESTING):
+        inner = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [child for children in inner for child in children if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return document
 
 
 def _unique(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
@@ -63,6 +91,12 @@ def _unique(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
 def brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _VALUE_CHARS else text[: _VALUE_CHARS - 1] + "…"
+
+
+def printable(text: str, chars: int) -> str:
+    """Someone else's text, made safe for one line of a log or a terminal."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[: chars + 1])
+    return shown if len(shown) <= chars else shown[: chars - 1] + "…"
 
 
 def describe(problems: Iterable[ErrorDetails]) -> str:

@@ -38,10 +38,11 @@ def add_rows(data_dir: Path, rows: Sequence[Benchmark]) -> None:
     from filelock import FileLock
 
     path = table_path(data_dir)
-    with FileLock(path.with_suffix(".lock")):
+    with FileLock(path.with_suffix(".lock"), mode=0o600):
         merged = {(row.kind, row.name): row for row in (*stored_rows(data_dir), *rows)}
         document = {"v": TABLE_VERSION, "rows": [[r.kind, r.name, r.mark, r.tdp_watts] for r in merged.values()]}
         draft = path.with_suffix(".new")
+        draft.touch(mode=0o600)
         with draft.open("w") as file:
             json.dump(document, file)
             file.flush()

@@ -1,7 +1,11 @@
-"""Who may read, and who may write to which federation."""
+"""Who may read, who may write to which federation, and whether over TLS."""
 
 import hmac
 import ipaddress
+import re
+import ssl
+from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
@@ -14,13 +18,25 @@ ANY_FEDERATION = "*"
 class Access:
     """With no tokens set, everything is allowed, and the service may listen on loopback only."""
 
-    def __init__(self, settings: Settings, host: str) -> None:
+    def __init__(self, settings: Settings, host: str, certificate: Path | None = None, key: Path | None = None) -> None:
+        self.is_local = _is_loopback(host)
+        self.tls = _tls_options(certificate, key)
         self._read, self._write = settings.read_token, settings.write_tokens
-        if not _is_loopback(host) and not (self._read and self._write):
+        if not self.is_local and not (self._read and self._write):
             raise SettingsError(
                 f"Listening on {host} needs tokens of at least 16 characters: set FEDGAUGE_READ_TOKEN, and "
                 'FEDGAUGE_WRITE_TOKENS=\'{"<federation>": "<token>"}\'.'
             )
+
+    def is_rebound(self, host_header: str, *, writing: bool) -> bool:
+        """Whether a request that needs no token came under a name that anyone's DNS could point at loopback.
+
+        A web page can do that with its own name, and the browser then lets it read the replies.
+        """
+        if bool(self._write) if writing else self._read is not None:
+            return False
+        name = re.sub(r":\d*$", "", host_header).lower().removesuffix(".")
+        return not (_is_loopback(name.strip("[]")) or name.endswith(".localhost"))
 
     def may_read(self, authorization: str) -> bool:
         return self._read is None or _presents(authorization, self._read)
@@ -30,6 +46,23 @@ class Access:
         if not self._write:
             return {ANY_FEDERATION}
         return {federation for federation, token in self._write.items() if _presents(authorization, token)}
+
+
+def _tls_options(certificate: Path | None, key: Path | None) -> dict[str, Any]:
+    """As uvicorn takes them. The files are tried here, so that a wrong one stops the command before it listens."""
+    if certificate is None:
+        if key is not None:
+            raise SettingsError("--tls-key needs --tls-cert.")
+        return {}
+    try:
+        # With no password given, OpenSSL would ask on the terminal, and a service would hang there.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot serve TLS from {certificate}{f' and {key}' if key else ''}: {error.strerror}. "
+            "--tls-cert is a PEM certificate chain, and --tls-key its key, without a password."
+        ) from None
+    return {"ssl_certfile": str(certificate), "ssl_keyfile": key and str(key)}
 
 
 def _presents(authorization: str, token: SecretStr) -> bool:

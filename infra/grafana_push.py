@@ -29,8 +29,14 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
         settings.grafana_token.get_secret_value(), address.netloc, None, prefix, address.scheme, timeout=30
     )
     api.s.max_redirects = 0  # the data source's token must not follow one
+    api.verify = str(settings.ca_file) if settings.ca_file else True
     token = settings.influx_token.get_secret_value() if settings.influx_token else None
     source = data_source(settings.influx_url, settings.influx_database, token)
+    if settings.influx_password:
+        source |= {
+            "user": settings.influx_user,
+            "secureJsonData": {"password": settings.influx_password.get_secret_value()},
+        }
     boards, group = dashboards(profile, settings), rule_group(alert_rules(settings))
     try:
         if not _exists(api, f"/folders/{FOLDER_UID}"):
@@ -49,7 +55,9 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
     except GrafanaException as error:
         kind = SettingsError if error.status_code in (401, 403) else UnavailableError
         hint = " The token needs the Admin role." if kind is SettingsError else ""
-        raise kind(f"Grafana at {settings.grafana_url} refused: {error.message[:300]}.{hint}") from None
+        raise kind(
+            f"Grafana at {settings.grafana_url} refused: {settings.redacted(error.message)[:300]}.{hint}"
+        ) from None
     except OSError as error:
         raise UnavailableError(f"No Grafana answers at {settings.grafana_url}: {type(error).__name__}.") from None
     return {"dashboards": len(boards), "rules": len(group["rules"])}

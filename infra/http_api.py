@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.requests import ClientDisconnect
 
 from fedgauge.collectors.transports.transport import Record, Transport
 from fedgauge.dashboards import prometheus
@@ -21,6 +22,7 @@ from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.signals import Outlook
 
 MAX_BODY_BYTES = 16_000_000
+MAX_BODY_LINES = 100_000
 ROUNDS_PER_PAGE = 10_000
 _REASONS_LISTED = 100
 _NO_TELEMETRY: dict[str, Any] = {
@@ -59,22 +61,33 @@ def create_app(
         if "origin" in request.headers:
             # Without tokens, any web page that the user has open could post to loopback.
             raise HTTPException(403, "Batches are not taken from a browser.")
+        _check_host(access, request, writing=True)
         if not (writable := access.writable(authorization)):
             raise _unauthorised("write")
         body = bytearray()
-        async for piece in request.stream():
-            body += piece
-            if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Nothing was stored.")
+        try:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Nothing was stored.")
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut off. Nothing was stored.") from None
         return await run_in_threadpool(_store, log, bytes(body), writable)
 
-    def reader(authorization: Annotated[str, Header()] = "") -> None:
+    def reader(request: Request, authorization: Annotated[str, Header()] = "") -> None:
+        _check_host(access, request, writing=False)
         if not access.may_read(authorization):
             raise _unauthorised("read")
         before_reading()
 
     app.include_router(_reading_routes(scoreboard, monitor), dependencies=[Depends(reader)])
     return app
+
+
+def _check_host(access: Access, request: Request, *, writing: bool) -> None:
+    if access.is_rebound(request.headers.get("host", "localhost"), writing=writing):
+        setting = "FEDGAUGE_WRITE_TOKENS" if writing else "FEDGAUGE_READ_TOKEN"
+        raise HTTPException(403, f"Use the address localhost or 127.0.0.1. Any other name needs {setting} to be set.")
 
 
 def _unauthorised(kind: str) -> HTTPException:
@@ -84,7 +97,10 @@ def _unauthorised(kind: str) -> HTTPException:
 
 def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
     """Invalid lines go to the log too, and from there to the dead-letter store."""
-    records, reasons = [], []
+    if max(body.count(b"\n"), body.count(b"\r")) > MAX_BODY_LINES:
+        raise HTTPException(413, f"The body has over {MAX_BODY_LINES:,} lines. Nothing was stored.")
+    records, accepted = [], 0
+    reasons: list[dict[str, object]] = []
     for number, line in enumerate(body.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line.strip():
             continue
@@ -93,14 +109,15 @@ def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
         parsed = parse_batch(line)
         if parsed.federation is not None and writable.isdisjoint((parsed.federation, ANY_FEDERATION)):
             raise HTTPException(403, f"Line {number}: the token is not for {parsed.federation!r}. Nothing was stored.")
-        if isinstance(parsed, Invalid):
+        if not isinstance(parsed, Invalid):
+            accepted += 1
+        elif len(reasons) < _REASONS_LISTED:
             reasons.append({"line": number, "reason": parsed.reason})
         records.append(Record(parsed.federation, line))
     if not records:
         raise HTTPException(400, "The body is empty. Send one batch per line.")
     log.send(records)
-    accepted = len(records) - len(reasons)
-    receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons[:_REASONS_LISTED]}
+    receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons}
     return JSONResponse(receipt, 200 if accepted else 422)
 
 

@@ -7,11 +7,13 @@ from typing import Any
 from influxdb_client.client.influxdb_client import InfluxDBClient
 from influxdb_client.client.write.point import Point
 from influxdb_client.rest import ApiException
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, SSLError
 
+from fedgauge.collectors.transports.tls import explained
 from fedgauge.errors import SettingsError, UnavailableError
 from fedgauge.pieces import in_pieces
 from fedgauge.settings import Settings
+from fedgauge.text import printable
 
 _TIMEOUT_SECONDS = 30
 _BYTES_PER_WRITE = 4_000_000  # the server refuses a body over 25 MB
@@ -28,7 +30,17 @@ class Influx:
             )
         self._url, self._database = settings.influx_url, settings.influx_database
         token = settings.influx_token.get_secret_value() if settings.influx_token else ""
-        self._client = InfluxDBClient(self._url, token=token, org="-", timeout=_TIMEOUT_SECONDS * 1000)
+        if settings.influx_password:
+            token = f"{settings.influx_user}:{settings.influx_password.get_secret_value()}"
+        self._client = InfluxDBClient(
+            self._url,
+            token=token,
+            auth_basic=bool(settings.influx_password),
+            org="-",
+            timeout=_TIMEOUT_SECONDS * 1000,
+            ssl_ca_cert=settings.ca_file and str(settings.ca_file),
+        )
+        self._redacted = settings.redacted
 
     def create_database(self) -> None:
         # Version 2 lists its buckets here, and has no CREATE DATABASE.
@@ -52,7 +64,7 @@ class Influx:
         # A failed query comes back inside a 200.
         if error := result.get("error"):
             hint = " `fedgauge process` creates it." if "database not found" in error else ""
-            raise UnavailableError(f"InfluxDB at {self._url} refused a query: {error}.{hint}")
+            raise UnavailableError(f"InfluxDB at {self._url} refused a query: {self._quoted(error)}.{hint}")
         series = result.get("series", [])
         if result.get("partial") or any(one.get("partial") for one in series):
             raise UnavailableError(f"InfluxDB at {self._url} cut a result short: set its max-row-limit to 0.")
@@ -60,6 +72,9 @@ class Influx:
 
     def close(self) -> None:
         self._client.close()
+
+    def _quoted(self, text: object) -> str:
+        return printable(self._redacted(str(text).strip()), 300)
 
     def _post(self, route: str, query: dict[str, str], content_type: str, **content: Any) -> bytes:
         try:
@@ -74,9 +89,11 @@ class Influx:
             )
             return bytes(reply.data)
         except ApiException as error:
+            if isinstance(failure := error.__context__, SSLError):
+                raise UnavailableError(f"Cannot reach InfluxDB at {self._url}: {explained(failure.args[0])}.") from None
             body = error.body.decode(errors="replace") if isinstance(error.body, bytes) else error.body
-            raise UnavailableError(
-                f"InfluxDB at {self._url} answered {error.status}: {str(body or error.reason).strip()[:300]}"
-            ) from None
+            said = self._quoted(body or error.reason)
+            hint = " Check influx_token, or influx_user and influx_password." if error.status in (401, 403) else ""
+            raise UnavailableError(f"InfluxDB at {self._url} answered {error.status}: {said}{hint}") from None
         except (HTTPError, OSError) as error:
             raise UnavailableError(f"Cannot reach InfluxDB at {self._url}: {type(error).__name__}.") from error

@@ -10,17 +10,25 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from confluent_kafka.admin import AdminClient, NewTopic
 from kafka.partitioner import murmur2
 
+from fedgauge.collectors.transports.kafka import EVENT_PARTITIONS, KEEP_FOR_EVER
+from fedgauge.collectors.transports.kafka_login import diagnosis
 from fedgauge.errors import UnavailableError
 from fedgauge.settings import Settings
 
 PROCESSOR_GROUP = "processor"
 TIMEOUT_SECONDS = 10
-_EVENT_PARTITIONS = 8
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
     """What every librdkafka client needs besides the brokers' addresses. It would offer brokers its metrics."""
-    return {"enable.metrics.push": False}
+    config: dict[str, Any] = {"enable.metrics.push": False, "security.protocol": settings.kafka_protocol}
+    if settings.kafka_protocol.endswith("SSL"):
+        # Without "probe", a wheel's librdkafka looks for the system's authorities where its build machine had them.
+        config["ssl.ca.location"] = str(settings.ca_file or "probe")
+    if settings.kafka_password:
+        config |= {"sasl.mechanism": settings.kafka_mechanism, "sasl.username": settings.kafka_user}
+        config["sasl.password"] = settings.kafka_password.get_secret_value()
+    return config
 
 
 def _config(settings: Settings) -> dict[str, Any]:
@@ -39,15 +47,17 @@ def reaching(settings: Settings) -> Iterator[None]:
         yield
     except KafkaException as error:
         cause = error.args[0].str() if isinstance(error.args[0], KafkaError) else error
-        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {cause}.") from error
+        # librdkafka says the same of a broker that is down, a certificate and a password.
+        silent = isinstance(error.args[0], KafkaError) and error.args[0].code() == KafkaError._TRANSPORT
+        hint = f" {diagnosis(settings)}" if silent else ""
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {cause}.{hint}") from error
 
 
 def create_topics(settings: Settings) -> None:
     """Topics that exist are left as they are. Replication is the broker's default."""
-    forever = {"retention.ms": "-1"}
     topics = [
-        NewTopic(settings.topic("events"), _EVENT_PARTITIONS, config=forever),
-        NewTopic(settings.topic("rejected"), 1, config=forever),
+        NewTopic(settings.topic("events"), EVENT_PARTITIONS, config=KEEP_FOR_EVER),
+        NewTopic(settings.topic("rejected"), 1, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("changes"), 1),
         NewTopic(settings.topic("scores"), 1),
     ]

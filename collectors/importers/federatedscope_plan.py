@@ -6,30 +6,11 @@ from typing import Any
 
 from fedgauge.collectors.importers.parts import Document
 from fedgauge.events import MAX_TEXT_CHARS
+from fedgauge.facts import CONFIG_PATHS
 
 # FactSheet values by field path, as scoring/factsheet.py reads them.
 Stated = Mapping[str, Any]
 
-_FIELDS = {
-    "overview": "project/overview",
-    "purpose": "project/purpose",
-    "background": "project/background",
-    "provenance": "data/provenance",
-    "preprocessing": "data/preprocessing",
-    "clients": "participants/client_num",
-    "selection_rate": "participants/sample_client_rate",
-    "selector": "participants/client_selector",
-    "algorithm": "configuration/optimization_algorithm",
-    "model_type": "configuration/training_model",
-    "personalization": "configuration/personalization",
-    "differential_privacy": "configuration/differential_privacy",
-    "dp_epsilon": "configuration/dp_epsilon",
-    "rounds": "configuration/total_round_num",
-    "learning_rate": "configuration/learning_rate",
-    "local_steps": "configuration/local_update_steps",
-    # Not trainable_param_num, which counts tensors.
-    "model_parameters": "system/avg_model_size",
-}
 _DESCRIPTIONS = ("overview", "purpose", "background", "provenance", "preprocessing", "model_type")
 _WHOLE = ("clients", "rounds", "local_steps", "model_parameters")
 _MODELS = {"convnet2": "CNN", "convnet5": "CNN", "vgg11": "CNN", "lr": "logistic regression", "mlp": "MLP"}
@@ -45,13 +26,13 @@ def setting(config: Document, path: str) -> Any:
 
 def plan(config: Document, sheet: Stated) -> tuple[Document, list[str]]:
     """The fields of a `config` event, and the FactSheet's fields that state something other than what ran."""
-    stated = _cleaned({name: sheet.get(path) for name, path in _FIELDS.items()})
+    stated = _cleaned({name: sheet.get(path) for name, path in CONFIG_PATHS.items()})
     ran = _cleaned(_configured(config)) if config else {}
     fields = stated | ran | {name: stated[name] for name in _DESCRIPTIONS if name in stated}
     if not fields.get("differential_privacy"):
         fields.pop("dp_epsilon", None)
     numeric = [name for name in fields if name in stated and isinstance(fields[name], int | float)]
-    return fields, [_FIELDS[name] for name in numeric if _differs(fields[name], stated[name])]
+    return fields, [CONFIG_PATHS[name] for name in numeric if _differs(fields[name], stated[name])]
 
 
 def _differs(ran: float, stated: object) -> bool:

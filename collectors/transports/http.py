@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.error import HTTPError, URLError
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
+from fedgauge.collectors.transports.tls import explained, trust
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
 from fedgauge.settings import Settings
+from fedgauge.text import printable
 
 _TIMEOUT_SECONDS = 30
+_MAX_REPLY_BYTES = 200_000_000
 
 
 class NoRedirects(HTTPRedirectHandler):
@@ -25,7 +29,14 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.url = settings.url or ""
         self._headers = {"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else {}
-        self._opener = build_opener(NoRedirects)
+        self._settings = settings
+
+    @cached_property
+    def _opener(self) -> OpenerDirector:
+        """Made on the sender's thread, where a failure only makes the events wait."""
+        return build_opener(
+            NoRedirects, HTTPSHandler(context=trust(self._settings) if self._settings.ca_file else None)
+        )
 
     def request(self, route: str, body: bytes | None = None) -> tuple[int, Any]:
         """The status and JSON of the reply, whatever the status. Raises UnavailableError without them."""
@@ -36,17 +47,21 @@ class Service:
             except HTTPError as refusal:
                 reply = refusal
             with reply:
-                status, content = reply.status, reply.read()
+                status, content = reply.status, reply.read(_MAX_REPLY_BYTES)
         except (OSError, HTTPException) as error:
-            raise UnavailableError(f"Cannot reach {self.url}: {getattr(error, 'reason', error)}.") from error
+            cause = explained(error.reason if isinstance(error, URLError) else error)
+            raise UnavailableError(f"Cannot reach {self.url}: {self._quoted(cause)}.") from None
         try:
             return status, json.loads(content)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise UnavailableError(f"{self.url} answered {status}, and not as a fedgauge service.") from None
 
     def refusal(self, status: int, document: Any) -> UnavailableError:
         detail = document.get("detail") if isinstance(document, dict) else None
-        return UnavailableError(f"{self.url} answered {status}: {detail or 'not a fedgauge reply.'}")
+        return UnavailableError(f"{self.url} answered {status}: {self._quoted(detail or 'not a fedgauge reply.')}")
+
+    def _quoted(self, text: object) -> str:
+        return printable(self._settings.redacted(str(text)), 600)
 
 
 class HttpTransport:

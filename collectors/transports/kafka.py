@@ -3,15 +3,26 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from typing import Any
 
-from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import (
+    ClusterAuthorizationFailedError,
+    KafkaError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+)
 
+from fedgauge.collectors.transports.kafka_login import client_options, diagnosis
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
 from fedgauge.settings import Settings, Topic
 
+EVENT_PARTITIONS = 8
+KEEP_FOR_EVER = {"retention.ms": "-1"}
 _TIMEOUT_SECONDS = 10
 
 # Without a handler, the client's retries would fill the training job's standard error.
@@ -27,7 +38,7 @@ class KafkaTransport:
     """Connects on first use, because the client's constructor blocks while the broker is down."""
 
     def __init__(self, settings: Settings, topic: Topic) -> None:
-        self._brokers, self._topic = settings.brokers, settings.topic(topic)
+        self._settings, self._topic = settings, settings.topic(topic)
         self._producer: Any = None
         self._lock = threading.RLock()
 
@@ -50,8 +61,8 @@ class KafkaTransport:
             except (KafkaError, OSError) as error:
                 self.close()
                 raise UnavailableError(
-                    f"Kafka at {self._brokers} did not take the records for {self._topic}: {error}. Check that "
-                    "it is running, and that `fedgauge process` has been started once to create the topics."
+                    f"Kafka at {self._settings.brokers} did not take the records for {self._topic}: {error}. "
+                    f"{self._advice(error)}"
                 ) from error
 
     def close(self) -> None:
@@ -60,16 +71,29 @@ class KafkaTransport:
             if producer is not None:
                 producer.close(timeout=1)
 
+    def _advice(self, error: Exception) -> str:
+        if isinstance(error, TopicAuthorizationFailedError | ClusterAuthorizationFailedError | PolicyViolationError):
+            return "This user must be allowed to write to that topic, which `fedgauge process` creates."
+        return diagnosis(self._settings)
+
+    def _create_missing_topic(self, options: dict[str, Any]) -> None:
+        """So that training may start before the processor ever has."""
+        with closing(KafkaAdminClient(**options)) as admin:
+            if admin.describe_topics([self._topic])[0]["error_code"] == UnknownTopicOrPartitionError.errno:
+                layout = {"num_partitions": EVENT_PARTITIONS, "configs": KEEP_FOR_EVER}
+                with suppress(TopicAlreadyExistsError):
+                    admin.create_topics({self._topic: layout}, wait_for_metadata=True)
+
     def _connect(self) -> Any:
+        options = client_options(self._settings, _TIMEOUT_SECONDS)
+        if self._topic == self._settings.topic("events"):
+            self._create_missing_topic(options)
         return KafkaProducer(
-            bootstrap_servers=self._brokers.split(","),
-            client_id="fedgauge",
+            **options,
             acks="all",
             # A topic made by the broker would have one partition, and delete its events after a week.
             allow_auto_create_topics=False,
-            bootstrap_timeout_ms=_TIMEOUT_SECONDS * 1000,
             max_block_ms=_TIMEOUT_SECONDS * 1000,
-            request_timeout_ms=_TIMEOUT_SECONDS * 1000,
             delivery_timeout_ms=2 * _TIMEOUT_SECONDS * 1000,
             batch_size=256 * 1024,
             metrics_enabled=False,

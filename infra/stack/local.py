@@ -64,7 +64,13 @@ class LocalStack:
                 undo.callback(self._stop, server)
                 self._start(server, settings, service_port, progress)
             for server in stopped:
-                self._await(server)
+                if not (listening := self._await(server)) and _accepts(self._record(server)["port"]):
+                    # Another program took the port in the seconds before the server could.
+                    self._stop(server)
+                    self._start(server, settings, service_port, progress)
+                    listening = self._await(server)
+                if not listening:
+                    raise self._failure(server)
             undo.pop_all()
             return stopped
 
@@ -97,18 +103,26 @@ class LocalStack:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                umask=0o077,
             )
         record = {"v": 1, "port": port, "second_port": second_port, "pid": process.pid}
         (folder / "server.json").write_text(json.dumps(record))
 
-    def _await(self, server: Server) -> None:
-        port = self._record(server)["port"]
-        wait_until(lambda: self._process(server) is None or _accepts(port), _START_SECONDS, step=0.1)
-        if self._process(server) is None or not _accepts(port):
-            log = self.folder / server.name / "server.log"
-            raise UnavailableError(
-                f"{server.name} did not start. {log} ends:\n{log.read_text(errors='replace')[-1500:]}"
-            )
+    def _await(self, server: Server) -> bool:
+        wait_until(lambda: self._process(server) is None or self._listens(server), _START_SECONDS, step=0.1)
+        return self._listens(server)
+
+    def _listens(self, server: Server) -> bool:
+        """Asks the process, since whatever answers on the port may be another folder's server."""
+        process, port = self._process(server), self._record(server)["port"]
+        with suppress(psutil.Error):
+            sockets = process.net_connections("tcp") if process else []
+            return any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets)
+        return False
+
+    def _failure(self, server: Server) -> UnavailableError:
+        log = self.folder / server.name / "server.log"
+        return UnavailableError(f"{server.name} did not start. {log} ends:\n{log.read_text(errors='replace')[-1500:]}")
 
     def _stop(self, server: Server) -> None:
         if process := self._process(server):

@@ -1,0 +1,18 @@
+"""Which servers to trust."""
+
+import ssl
+
+from fedgauge.settings import Settings
+
+
+def trust(settings: Settings) -> ssl.SSLContext:
+    """The authorities in `ca_file`, or else the system's. A server's name is always checked."""
+    return ssl.create_default_context(cafile=settings.ca_file)
+
+
+def explained(error: object) -> str:
+    """Why a connection failed, with the fix where that is about TLS."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        fix = "Use a name that it is for, and set ca_file to its authority's certificate"
+        return f"its certificate is not trusted ({error.verify_message.rstrip('.')}). {fix}"
+    return f"it does not seem to speak TLS ({error.reason})" if isinstance(error, ssl.SSLError) else str(error)
