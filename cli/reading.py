@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -114,6 +114,10 @@ def watch(
     with open_board(settings, live=True, overrides=overrides) as board:
         known = [row["federation"] for row in board.federations()]
         if federation not in known:
+            with suppress(UnknownFederationError):
+                if "variant" in (saved := board.report(federation)):  # which has nothing to follow
+                    show(saved, report_view, as_json)
+                    return
             say(f"{UnknownFederationError(federation, known)} Waiting for one; Ctrl-C stops.")
         follow(board, federation, err if as_json else out, lambda last: bool(last and last["finished"]))
         show(board.report(federation), report_view, as_json)

@@ -49,7 +49,9 @@ def rescored(
     """Of one federation, or with None, of all. A mistake in the changes is found before anything is saved."""
     with open_series(settings) as pipeline:
         series, live = pipeline.series, pipeline.scorer.profile
-        chosen = series.federations() if federation is None else [_original(pipeline, federation)]
+        chosen = (
+            series.federations() if federation is None else [Scoreboard(series, pipeline.scorer).totals(federation)]
+        )
         if save is not None:
             for totals in chosen:
                 variants.check_unused(series, totals.federation, save)
@@ -71,13 +73,6 @@ def rescored(
             for result in results:
                 variants.save(series, save, result.report, _score_rows(result, save, progress))
         return results
-
-
-def _original(pipeline: Pipeline, federation: str) -> FederationRow:
-    totals, variant = Scoreboard(pipeline.series, pipeline.scorer).resolve(federation)
-    if variant:
-        raise InputError(f"{federation} is a variant. Rescore {totals.federation!r}, with all the changes you want.")
-    return totals
 
 
 def _score_rows(result: Rescored, name: str, progress: Progress) -> Iterator[Sequence[ScoreRow]]:

@@ -4,13 +4,13 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from fedgauge.errors import InputError, UnknownFederationError
+from fedgauge.errors import UnknownFederationError
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
-from fedgauge.scoring.variants import scores_name, summary
+from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 from fedgauge.series import FederationRow, ScoreRow, Series, VariantRow
 
 
@@ -45,7 +45,7 @@ class Scoreboard:
         totals, variant = self.resolve(federation)
         if variant:
             if overrides or between:
-                raise InputError(f"{federation} is a variant, and stands as it was saved. Ask {totals.federation!r}.")
+                raise not_a_federation(variant.report)
             return variant.report
         report = federation_report(
             totals,
@@ -97,7 +97,11 @@ class Scoreboard:
         ]
 
     def totals(self, federation: str) -> FederationRow:
-        return self.resolve(federation)[0]
+        """For what only a federation has, and not its variants."""
+        totals, variant = self.resolve(federation)
+        if variant:
+            raise not_a_federation(variant.report)
+        return totals
 
     def resolve(self, name: str) -> tuple[FederationRow, VariantRow | None]:
         """A federation, or for `F@name`, F and that variant. A federation's own name wins."""

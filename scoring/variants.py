@@ -18,9 +18,16 @@ def scores_name(variant: str) -> str:
     return f"@{variant}"
 
 
+def not_a_federation(report: Report) -> InputError:
+    name, original = report["federation"], report["variant"]["of"]
+    return InputError(f"{name} is a variant, and stands as it was saved. Name its federation, {original!r}.")
+
+
 def check_unused(series: Series, federation: str, name: str) -> None:
     if not _NAME.fullmatch(name):
         raise InputError(f"--save: a name has up to 63 letters, digits, dots, dashes and underscores (got {name!r}).")
+    if any(row.federation == f"{federation}@{name}" for row in series.federations()):
+        raise InputError(f"{federation}@{name} is a federation's name. Choose another one.")
     if any(row.name == name for row in series.variants(federation)):
         raise InputError(f"{federation}@{name} exists already, and a variant never changes. Choose another name.")
 

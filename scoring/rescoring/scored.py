@@ -15,6 +15,7 @@ from fedgauge.series import ScoreRow, SpanScore
 
 SCOPES = ("cumulative", "window")
 _ROWS_PER_PIECE = 2000
+_COUNTS = ("planned_rounds", "participants", "dropouts")
 
 # A field of a row, and for a mapping or a pair, the key or the position in it.
 _Place = tuple[str, str | int | None]
@@ -67,8 +68,7 @@ class Scored:
                     federation,
                     int(history.round[index]),
                     *heading,
-                    **own
-                    | {name: own[name] and int(own[name]) for name in ("planned_rounds", "participants", "dropouts")},
+                    **own | {name: int(own[name]) for name in _COUNTS if own[name] is not None},
                     at=float(history.at[index]),
                     open=index == open_row,
                     finished=bool(history.finished[index]),

@@ -85,6 +85,13 @@ def test_a_mistake_is_named_and_nothing_is_saved(arguments, message):
     assert run_json("report", "cape")["variants"] == []
 
 
+def test_a_variant_can_be_read_but_not_worked_on():
+    assert "Warning" not in run("rescore", "cape", "--move", "ZA=100", "--save", "green").stderr
+    assert run_json("watch", "cape@green")["emissions_g"]["total"] == 400
+    for command in ("rescore", "export"):
+        assert "is a variant" in run(command, "cape@green", expect=2).stderr
+
+
 def test_compare_gives_grams_per_round_and_to_an_accuracy():
     store("alps", 30, "CH", [0.3, 0.5, 0.7, 0.8, 0.85])
     run("rescore", "cape", "--move", "ZA=100", "--save", "green")

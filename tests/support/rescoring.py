@@ -1,7 +1,7 @@
 """Runs with every kind of evidence, and comparing scores."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 from fedgauge.scoring.rescoring.rescore import EVERY_ROUND, Rescorer
 from fedgauge.scoring.rescoring.what_if import WhatIf
@@ -72,4 +72,5 @@ def _close(ours, theirs):
 def assert_same_scores(found, expected):
     assert len(found) == len(expected) > 0
     for ours, theirs in zip(found, expected, strict=True):
+        assert list(map(type, astuple(ours))) == list(map(type, astuple(theirs)))
         assert_close(asdict(ours) | {"stamp_ns": 0}, asdict(theirs) | {"stamp_ns": 0})
