@@ -8,6 +8,8 @@ from typing import Any
 
 from fedgauge.errors import FormatError
 from fedgauge.events import (
+    MAX_NODES_PER_BATCH,
+    MAX_NODES_PER_FEDERATION,
     Batch,
     Config,
     Dataset,
@@ -24,6 +26,7 @@ from fedgauge.events import (
     RoundStart,
     Transfer,
     UnknownEvent,
+    nodes_named,
 )
 from fedgauge.hardware_refs.processors import Catalogue
 from fedgauge.series import AggregateRow, PartRow, RejectedRow, RoundRow
@@ -102,6 +105,9 @@ class Aggregator:
         totals = self._totals
         if isinstance(record, Invalid):
             self._reject(record, received_at)
+        elif totals.sites >= MAX_NODES_PER_FEDERATION - MAX_NODES_PER_BATCH and self._overfills(record):
+            reason = f"the federation would have over {MAX_NODES_PER_FEDERATION:,} nodes: give each one a lasting name"
+            self._reject(Invalid(record.model_dump_json(exclude_unset=True).encode(), reason, self._name), received_at)
         elif (missing := admit(self._state, record.stream, record.seq)) is None:
             totals.repeated += 1
         else:
@@ -150,6 +156,13 @@ class Aggregator:
             if isinstance(value, (SiteState, RegionState, RoundState, FederationState)):
                 rows.append(value.row(name))
         return rows
+
+    def _overfills(self, batch: Batch) -> bool:
+        keys = {site_key("client", node) for node in nodes_named(batch)}
+        if batch.role != "server" or any(type(event) in _OWN_WORK for event in batch.events):
+            keys.add(site_key(batch.role, batch.node))
+        new = sum(self._state.read(f"site/{key}", SiteState) is None for key in keys)
+        return self._totals.sites + new > MAX_NODES_PER_FEDERATION
 
     def _reject(self, record: Invalid, received_at: float) -> None:
         digest = hashlib.sha256(record.payload).hexdigest()[:32]

@@ -185,3 +185,18 @@ def test_state_from_a_newer_release_is_refused():
 
     with pytest.raises(FormatError, match="format version 2"):
         memory.feed(run.round(2))
+
+
+def test_a_full_federation_refuses_new_nodes_and_goes_on_counting_known_ones(monkeypatch):
+    monkeypatch.setattr("fedgauge.stream_processor.aggregator.MAX_NODES_PER_FEDERATION", 3)
+    run = Run()
+    for node in "abcda":
+        run.add(node, energy(1, 1.0))
+    run.add("server", event("round_start", 2, selected=["a", "e"]))
+    run.add("server", event("round_start", 3, selected=["a", "b"]))
+
+    memory = Memory().feed(run.batches[:2]).feed(run.batches[2:])
+    assert [json.loads(row.payload)["node"] for row in memory.rejected(9)] == ["d", "server"]
+    assert "over 3 nodes" in memory.rejected(1)[0].reason
+    assert [row.round for row in memory.rounds()] == [1, 3]
+    assert memory.report()["energy_kwh"]["total"] == 4.0
