@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 
 from fedgauge.collectors.transports.kafka import KafkaTransport, routing_key
 from fedgauge.collectors.transports.transport import Record
+from fedgauge.errors import FormatError
 from fedgauge.infra import kafka_topics
 from fedgauge.infra.influx_client import Influx
 from fedgauge.infra.influx_points import status_points
@@ -96,5 +97,7 @@ def _changes(messages: Sequence[Any]) -> dict[str, int]:
         if message.error():
             raise KafkaException(message.error())
         notice = json.loads(message.value())
+        if notice["v"] != 1:
+            raise FormatError(f"A notice in the Kafka topic {message.topic()}", notice["v"], 1)
         first[notice["federation"]] = min(notice["round"], first.get(notice["federation"], notice["round"]))
     return first

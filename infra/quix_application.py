@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 from quixstreams import Application, State
+from quixstreams.state.rocksdb import RocksDBStorePartition
 
 from fedgauge.errors import UnavailableError
 from fedgauge.infra.kafka_topics import TIMEOUT_SECONDS
@@ -44,6 +45,8 @@ class BulkApplication(Application):
     """A dataframe's path through Quix costs 50 µs a record, which is more than we have for all our own work."""
 
     def __init__(self, topic: str, handler: Callable[["BulkApplication"], Handler], **options: Any) -> None:
+        # Or Quix guesses from recovered values whether they begin with a time of expiry, and warns of a migration.
+        RocksDBStorePartition.uses_ttl_stamps = False
         super().__init__(processing_guarantee="exactly-once", **options)
         self._topic = topic
         self._stream = self.dataframe(self.topic(topic))

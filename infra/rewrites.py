@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -26,13 +27,14 @@ _PAUSE_SECONDS = 20.0
 @dataclass(frozen=True, slots=True)
 class _Request:
     rewrite: list[RowName]
+    v: Literal[1]
 
 
 _REQUEST = TypeAdapter(_Request)
 
 
 def requested(payload: bytes) -> list[RowName] | None:
-    """None for any other record."""
+    """None for any other record. Sites write to this topic too, so an unknown version is only a dead letter."""
     try:
         return _REQUEST.validate_json(payload).rewrite if payload.startswith(b'{"rewrite":') else None
     except ValidationError:

@@ -3,12 +3,15 @@
 import json
 import shutil
 import signal
+from contextlib import closing
 from dataclasses import replace
 from random import Random
 from threading import Event
 
 import pytest
 
+from fedgauge.collectors.transports.kafka import KafkaTransport
+from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import FormatError, UnavailableError
 from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.servers import INFLUXDB
@@ -106,6 +109,20 @@ def test_rows_from_a_newer_release_are_refused(cluster_env):
         assert http(url, b'federation,federation=x v=2i,written=1i,doc="?" 1')[0] == 204
         with pytest.raises(FormatError, match="format version 2"):
             deployment.series.federations()
+
+
+def test_a_notice_from_a_newer_release_is_refused(cluster_env):
+    with stores(cluster_env()) as deployment:
+        with closing(KafkaTransport(settings_from(deployment.env), "changes")) as changes:
+            changes.send([Record("mnist", b'{"v": 2}')])
+        with pytest.raises(FormatError, match="format version 2"):
+            deployment.pipeline.run_scorer(Event())
+
+
+def test_a_request_to_rewrite_from_a_newer_release_is_a_dead_letter(cluster, federation):
+    cluster.feed([json.dumps({"rewrite": [], "v": 2, "federation": federation}).encode()])
+    (reason,) = (row.reason for row in cluster.series.rejected(100) if row.federation == federation)
+    assert "version 2" in reason
 
 
 def test_a_query_error_inside_a_200_is_raised(cluster_env):
