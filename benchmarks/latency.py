@@ -1,0 +1,66 @@
+"""From a round's last event to its score being served, embedded and on the cluster. See docs/performance.md."""
+
+import math
+import time
+from random import Random
+
+from load import Federation
+from rig import FEDGAUGE, Deployment, deployment, figure, servers, show
+
+from fedgauge.collectors.transports.transport import Record
+
+CLIENTS, ROUNDS = 1000, 200
+BASELINE_ROUNDS = 40
+_WARM_UP_ROUNDS = 3
+_ASK_EVERY_SECONDS = 0.02
+
+
+def measure() -> list[dict]:
+    with deployment(None) as embedded:
+        embedded.serve("up")
+        figures = _figures("embedded", embedded, p99_seconds=1)
+    with servers() as stack, deployment(stack) as cluster:
+        cluster.start(*FEDGAUGE, "process")
+        cluster.serve("serve")
+        return figures + _figures("cluster", cluster, p99_seconds=3)
+
+
+def _figures(kind: str, place: Deployment, p99_seconds: float) -> list[dict]:
+    alone = _latencies(place, Federation("alone", 1), BASELINE_ROUNDS)
+    crowd = _latencies(place, Federation("crowd", CLIENTS), ROUNDS)
+    return [
+        figure(f"latency, {kind}, 1 client, p50", _percentile(alone, 50), "s"),
+        figure(f"latency, {kind}, {CLIENTS:,} clients, p50", _percentile(crowd, 50), "s"),
+        figure(f"latency, {kind}, {CLIENTS:,} clients, p99", _percentile(crowd, 99), "s", most=p99_seconds),
+    ]
+
+
+def _latencies(place: Deployment, federation: Federation, rounds: int) -> list[float]:
+    """The worst case: all of a round's batches come at once, so its last one waits behind the others."""
+    random, seconds = Random(0), []
+
+    def is_served() -> bool:
+        try:
+            rows = place.get(f"{federation.name}/rounds?first={federation.rounds}")
+        except OSError:  # the service is starting, or has yet to hear of the federation
+            return False
+        return any(not row["open"] and row["participants"] == federation.clients for row in rows)
+
+    for _ in range(_WARM_UP_ROUNDS + rounds):
+        *others, last = (Record(federation.name, payload) for payload in federation.next_round())
+        time.sleep(random.uniform(0, 0.1))  # or the rounds would fall into step with the services' polling
+        place.pipeline.log.send(others)
+        sent = time.perf_counter()
+        place.pipeline.log.send([last])
+        place.wait(is_served, _ASK_EVERY_SECONDS)
+        seconds.append(time.perf_counter() - sent)
+    place.check(federation)
+    return seconds[_WARM_UP_ROUNDS:]
+
+
+def _percentile(values: list[float], percent: int) -> float:
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+
+
+if __name__ == "__main__":
+    show(measure())
