@@ -16,6 +16,8 @@ from fedgauge.settings import Settings, load_settings
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs tokens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+Certificate = Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")]
+Key = Annotated[Path | None, typer.Option(help="The certificate's PEM key, unless that file holds it too.")]
 
 
 def up(
@@ -24,9 +26,11 @@ def up(
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
+    tls_cert: Certificate = None,
+    tls_key: Key = None,
 ) -> None:
     """Run ingest, the processor, the scoring service, alerts and the page in one process."""
-    _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=True)
+    _serve(profile, overrides_from(factsheet, assignments), host, port, (tls_cert, tls_key), with_processor=True)
 
 
 def serve(
@@ -35,9 +39,11 @@ def serve(
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
+    tls_cert: Certificate = None,
+    tls_key: Key = None,
 ) -> None:
     """Run ingest, the scoring service, alerts and the page, without the processor."""
-    _serve(load_settings(profile=profile), overrides_from(factsheet, assignments), host, port, with_processor=False)
+    _serve(profile, overrides_from(factsheet, assignments), host, port, (tls_cert, tls_key), with_processor=False)
 
 
 def process(
@@ -52,13 +58,25 @@ def process(
         services.run_processor(pipeline, heartbeat)
 
 
-def _serve(settings: Settings, overrides: FactSheet, host: str, port: int, *, with_processor: bool) -> None:
-    access = Access(settings, host)
+def _serve(
+    profile: str | None,
+    overrides: FactSheet,
+    host: str,
+    port: int,
+    tls: tuple[Path | None, Path | None],
+    *,
+    with_processor: bool,
+) -> None:
+    settings = load_settings(profile=profile)
+    access = Access(settings, host, *tls)
+    if not access.is_local and not access.tls:
+        say("Warning: without --tls-cert or a TLS proxy, tokens and events cross the network unencrypted.")
     with closing(open_pipeline(settings, overrides)) as pipeline, services.listen(host, port) as listener:
         if settings.destination != "kafka":
             pipeline.prepare()
         address = f"[{host}]" if ":" in host else host
-        say(f"Listening on http://{address}:{listener.getsockname()[1]} for {_stores(settings)}.")
+        scheme = "https" if access.tls else "http"
+        say(f"Listening on {scheme}://{address}:{listener.getsockname()[1]} for {_stores(settings)}.")
         services.run_server(pipeline, settings, access, listener, with_processor=with_processor)
 
 

@@ -81,7 +81,10 @@ class Settings(AlertSettings):
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         # Training code may change its working folder after the collector is made.
-        return path and path.expanduser().absolute()
+        try:
+            return path and path.expanduser().absolute()
+        except RuntimeError:
+            raise ValueError("there is no such home folder") from None
 
     @field_validator("ca_file")
     @classmethod

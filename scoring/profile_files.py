@@ -1,6 +1,7 @@
 """Loading a profile by name or path, with whatever it extends."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,14 @@ def load_profile(reference: str) -> Profile:
 
 
 def _locate(reference: str, folder: Path) -> Path:
-    path = BUILT_IN.get(reference) or folder / Path(reference).expanduser()
-    if not path.is_file():
-        raise InputError(
-            f"The profile {reference!r} is neither a file nor one of {', '.join(BUILT_IN)}."
-            + suggestion(reference, BUILT_IN)
-        )
-    return path
+    # A name may be too long for a file, or start with the home folder of no one.
+    with suppress(OSError, RuntimeError, ValueError):
+        if (path := BUILT_IN.get(reference) or folder / Path(reference).expanduser()).is_file():
+            return path
+    raise InputError(
+        f"The profile {reference!r} is neither a file nor one of {', '.join(BUILT_IN)}."
+        + suggestion(reference, BUILT_IN)
+    )
 
 
 def _resolved(path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
