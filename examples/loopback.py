@@ -108,7 +108,7 @@ def main(name: str, train: Callable[[Machine, str], None], *, needs: str | None 
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     as_json = parser.parse_args().json
     if needs and not find_spec(needs):
-        parser.error(f"{needs} is not installed. Run `pip install 'fedgauge[{name}]'`.")
+        parser.error(f"{needs} is not installed. Run `pip install '.[{name}]'` in the fedgauge checkout.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     federation = f"{name}-digits-{secrets.token_hex(3)}"
     print(f"Training {federation} for {ROUNDS} rounds.", file=sys.stderr)

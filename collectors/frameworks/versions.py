@@ -15,7 +15,7 @@ _SUPPORTED = {
 def require(module: str) -> None:
     """Raises SettingsError, before a missing hook could fail in the middle of a run."""
     name, extra, oldest, limit = _SUPPORTED[module]
-    fix = f"Run `pip install 'fedgauge[{extra}]'`."
+    fix = f"Run `pip install '.[{extra}]'` in the fedgauge checkout."
     try:
         version = str(getattr(import_module(module), "__version__", "of an unknown version"))
     except ModuleNotFoundError as error:
