@@ -45,7 +45,11 @@ class Machine:
             "OPENBLAS_NUM_THREADS": "1",
             "TMPDIR": str(self.folder),
         }
-        self.environment.setdefault("FEDGAUGE_DATA_DIR", str(self.folder / "data"))
+        # The processes work in the scratch folder, where a relative path would mean another place.
+        data_dir = Path(os.environ.get("FEDGAUGE_DATA_DIR") or self.folder / "data").expanduser().absolute()
+        self.environment["FEDGAUGE_DATA_DIR"] = str(data_dir)
+        for name in ("no_proxy", "NO_PROXY"):
+            self.environment[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1,localhost"]))
 
     def __enter__(self) -> Self:
         return self

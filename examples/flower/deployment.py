@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import digits
@@ -10,6 +11,8 @@ from loopback import PLACES, Machine, free_port, site_variables
 
 
 def deploy(machine: Machine) -> None:
+    if tuple(map(int, version("flwr").split(".")[:2])) < (1, 42):
+        raise SystemExit(f"This example uses the commands of Flower 1.42 or later, and {version('flwr')} is installed.")
     port, home = free_port(), machine.folder / "flower"
     home.mkdir()
     (home / "config.toml").write_text(f'[superlink.loop]\naddress = "127.0.0.1:{port}"\ninsecure = true\n')
@@ -17,6 +20,7 @@ def deploy(machine: Machine) -> None:
         "FLWR_HOME": str(home),
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3",
         "PYTHONPATH": str(Path(digits.__file__).parent),
     }
     listen = ["--insecure", "--host", "127.0.0.1", "--port"]

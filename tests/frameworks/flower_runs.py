@@ -15,7 +15,7 @@ from loopback import Machine  # noqa: E402
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 with Machine() as machine:
-    machine.environment |= {"FEDGAUGE_DATA_DIR": sys.argv[1], "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3"}
+    machine.environment["FEDGAUGE_DATA_DIR"] = sys.argv[1]
     deployment.deploy(machine)
     for variant in json.loads(sys.argv[2]):
         app = shutil.copytree(HERE / "flower_app", machine.folder / variant["name"])

@@ -1,5 +1,6 @@
 """Running code in the environments that scripts/get-frameworks makes."""
 
+import os
 import subprocess
 
 from support.environment import ROOT, unavailable
@@ -11,7 +12,10 @@ def python_with(framework):
 
 
 def output_of(*command):
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+    # Without bytecode, each process that Flower starts for a message would compile it again.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(list(map(str, command)), env=environment, text=True, **pipes) as child:
         try:
             output, errors = child.communicate(timeout=900)
         finally:
