@@ -1,11 +1,12 @@
 """The object that goes into a training job."""
 
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
@@ -14,8 +15,8 @@ from fedgauge.collectors.models import describe_model
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.probes.run import run_probes
 from fedgauge.collectors.publisher import Publisher
-from fedgauge.collectors.site_grid import SiteGrid
 from fedgauge.collectors.spans import Span
+from fedgauge.collectors.spool_files import SpoolFiles
 from fedgauge.errors import SettingsError
 from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
 from fedgauge.hardware_refs.grid import WORLD, grid_figure
@@ -91,7 +92,7 @@ class Collector:
         self._publisher = self._open_publisher(federation)
         self._spans: list[Span] = []
         self._last_round: int | None = None
-        self._pid = os.getpid()
+        self._pid: int | None = os.getpid()
         self._own_meter = meter if callable(meter) else None
         try:
             process_ledger(self._settings, self._own_meter)
@@ -103,6 +104,12 @@ class Collector:
             self._publisher.grid.announce()
             self._publisher.grid.refresh()
             self._publisher.outbox.wake()  # for what an earlier process left in the spool
+            if role != "client" and self._files().finished.exists():
+                warn_once(
+                    f"reused {federation}",
+                    f"a run named {federation!r} has already finished on this machine, and this one's figures will be "
+                    "added to it. Unless you are continuing that run, give this one a name of its own.",
+                )
 
     def training(
         self, round: int, *, samples: int | None = None, local_steps: int | None = None
@@ -215,13 +222,14 @@ class Collector:
         with _contained("move"):
             for span in self._open_spans():
                 span.cut()
-            before, self._publisher.grid = self._publisher.grid.yearly, SiteGrid(WORLD)
+            before = self._publisher.grid.yearly
+            self._publisher.move(WORLD)
             intensity = number(g_per_kwh)
             if g_per_kwh is not None and (intensity is None or not 0 <= intensity <= MAX_G_PER_KWH):
                 raise SettingsError(f"g_per_kwh must be from 0 to {MAX_G_PER_KWH} (got {g_per_kwh!r}).")
             if location is None and before.place_source is not None:
                 location = before.region
-            self._publisher.grid = SiteGrid(grid_figure(location, intensity))
+            self._publisher.move(grid_figure(location, intensity))
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
@@ -243,6 +251,30 @@ class Collector:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._close(finished=error_type is None)
 
+    def __copy__(self) -> Self:
+        """There is one node, however often a model that refers to its collector is copied."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The twin reports as the same node. Open spans, and the right to finish the run, stay here."""
+        state = vars(self) | {"_spans": [], "_pid": None, "_settings": None}
+        try:
+            pickle.dumps(self._own_meter)
+        except Exception:
+            warn_once("pickle", "the meter function cannot be pickled, so a pickled collector uses the built-in ones.")
+            state["_own_meter"] = None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._settings = self._publisher.settings
+
+    def _files(self) -> SpoolFiles:
+        return SpoolFiles.of(self._settings.data_dir, self._publisher.federation)
+
     def _open_publisher(self, federation: str) -> Publisher:
         return Publisher(federation, self._role, self._settings)
 
@@ -251,12 +283,14 @@ class Collector:
             if finished and self._role != "client" and self._last_round and os.getpid() == self._pid:
                 last_round, self._last_round = self._last_round, None
                 self._publisher.publish(last_round, {"type": "finish"})
+                with suppress(OSError):
+                    self._files().finished.touch(mode=0o600)
         if not self.flush() and self._settings.flush_seconds:
             warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
 
     @contextmanager
     def _span(self, phase: str, round: int, once: Fields) -> Iterator[None]:
-        span, pid, failed = None, os.getpid(), True
+        span, failed = None, True
         with _contained(phase):
             plain_round = self._seen(round)
             self._publisher.grid.refresh()
@@ -272,13 +306,13 @@ class Collector:
             failed = False
         finally:
             # A child forked inside the block leaves through here too, and the span is its parent's.
-            if span is not None and os.getpid() == pid:
+            if span is not None and os.getpid() == span.pid:
                 with _contained(phase):
                     self._spans.remove(span)
                     span.end(failed=failed)
 
     def _open_spans(self) -> list[Span]:
-        return list(self._spans) if os.getpid() == self._pid else []
+        return [span for span in self._spans if span.pid == os.getpid()]
 
     def _current(self, round: int | None) -> float | None:
         return (self._last_round or 1) if round is None else self._seen(round)

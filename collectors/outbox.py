@@ -11,12 +11,16 @@ from collections.abc import Callable, Sequence
 from fedgauge.collectors.backlog import Backlog
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.spool import Spool
+from fedgauge.collectors.spool_files import Tally
 from fedgauge.collectors.transports import open_transport
+from fedgauge.collectors.transports.transport import Record
 from fedgauge.settings import Settings
 
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
 _BUSY_RETRY_SECONDS = 0.02
+# A round's batches come close together, and one send for them all spares the disk and the training thread.
+_GATHER_SECONDS = 0.05
 # After this long without work the thread ends and closes its connections. The next batch starts another.
 _IDLE_SECONDS = 120.0
 
@@ -27,7 +31,9 @@ class Outbox:
     def __init__(self, federation: str, settings: Settings) -> None:
         self._settings = settings
         self._transport = open_transport(settings)
-        self._backlog = Backlog(federation, Spool.of(settings.data_dir, federation), local=settings.url is None)
+        spool = Spool.of(settings.data_dir, federation, settings.spool_max_mb * 1e6)
+        tally = spool.files and Tally(spool.files)
+        self._backlog = Backlog(federation, spool, local=settings.url is None, tally=tally)
         # A destination that was not sent a stream's first batches would report them missing.
         self._destination = hashlib.sha256(f"{settings.url} {settings.topic_prefix}".encode()).hexdigest()[:8]
         self._pid = os.getpid()
@@ -49,24 +55,28 @@ class Outbox:
         self.wake()
         return payload
 
-    def forward(self, payloads: Sequence[bytes]) -> None:
-        """Spool batches that another node has numbered."""
-        self._backlog.extend(payloads)
+    def forward(self, payloads: Sequence[bytes]) -> bool:
+        """Spool batches that another node has numbered, and say whether there was room for them all."""
+        fitted = self._backlog.extend(payloads)
         self.wake()
+        return fitted
 
     def wake(self, *, hurry: bool = False) -> int:
         """Have the sender look at the spool. `hurry` cuts short its wait after a failure."""
         with self._changed:
+            is_idle = self._delivered == self._requests
             self._requests += 1
             self._hurry |= hurry
             if not self._running:
                 threading.Thread(target=self._run, name="fedgauge-sender", daemon=True).start()
                 self._running = True
-            self._changed.notify_all()
+            if is_idle or hurry:
+                self._changed.notify_all()
             return self._requests
 
     def flush(self, seconds: float) -> bool:
         """Wait for one attempt at everything spooled so far, and say whether it was all delivered."""
+        self._backlog.save()
         with self._changed:
             request = self._waited_for = self.wake(hurry=True)
             self._changed.wait_for(lambda: self._tried >= request, timeout=seconds)
@@ -74,8 +84,10 @@ class Outbox:
 
     def _at_exit(self) -> None:
         # A forked child inherits this handler, but not the thread.
-        if os.getpid() == self._pid and self._running and max(self._delivered, self._waited_for) < self._requests:
-            self.flush(self._settings.flush_seconds)
+        if os.getpid() == self._pid:
+            self._backlog.save()
+            if self._running and max(self._delivered, self._waited_for) < self._requests:
+                self.flush(self._settings.flush_seconds)
 
     def _run(self) -> None:
         pause = _FIRST_RETRY_SECONDS
@@ -100,13 +112,21 @@ class Outbox:
     def _next_request(self) -> int | None:
         with self._changed:
             self._running = self._changed.wait_for(lambda: self._delivered < self._requests, _IDLE_SECONDS)
+            if self._running:
+                self._changed.wait_for(lambda: self._hurry, _GATHER_SECONDS)
             self._hurry = False
             return self._requests if self._running else None
 
     def _deliver(self) -> None:
+        self._backlog.save()
         for spool in self._backlog.spools():
-            while spool.drain(self._transport.send) is None:
+            while spool.drain(self._send) is None:
                 time.sleep(_BUSY_RETRY_SECONDS)
+            self._backlog.recount()
+
+    def _send(self, records: Sequence[Record]) -> None:
+        self._backlog.recount()
+        self._transport.send(records)
 
 
 _OUTBOXES: dict[tuple[object, ...], Outbox] = {}

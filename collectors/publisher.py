@@ -4,16 +4,19 @@ import json
 import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from time import time
 from typing import Any
+
+from pydantic import SecretStr
 
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.outbox import Outbox, process_outbox
-from fedgauge.collectors.site_grid import site_grid
+from fedgauge.collectors.site_grid import SiteGrid, site_grid
 from fedgauge.collectors.spans import Slice
 from fedgauge.errors import FedgaugeError, SettingsError
 from fedgauge.events import (
@@ -26,9 +29,10 @@ from fedgauge.events import (
     is_name,
     parse_batch,
 )
+from fedgauge.hardware_refs.grid import GridFigure
 from fedgauge.hardware_refs.processors import Catalogue
 from fedgauge.hardware_refs.stored_table import load_catalogue
-from fedgauge.settings import Settings
+from fedgauge.settings import Settings, load_settings
 
 
 class Publisher:
@@ -36,16 +40,37 @@ class Publisher:
         node = settings.node or ("server" if role == "server" else platform.node())
         if settings.show_name and not is_name(settings.node):
             raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
-        self.grid = site_grid(settings)
+        self.grid, self._moved = site_grid(settings), False
         self._ratings: dict[tuple[ProcessorKind, str], Fields] = {}
         self.pseudonyms = Pseudonyms(federation, settings)
-        self._federation, self._settings = federation, settings
+        self.federation, self.settings = federation, settings
         self._header = {"v": WIRE_VERSION, "federation": federation, "node": self.pseudonyms.node(node)}
         self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
 
     @property
     def outbox(self) -> Outbox:
-        return process_outbox(self._federation, self._settings)
+        return process_outbox(self.federation, self.settings)
+
+    def move(self, figure: GridFigure) -> None:
+        self.grid, self._moved = SiteGrid(figure), True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may end up in a published checkpoint, so tokens and passwords stay behind."""
+        withheld = {name: {} if isinstance(value, dict) else None for name, value in self.settings if _is_secret(value)}
+        settings = self.settings.model_copy(update=withheld)
+        return vars(self) | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        withheld = state.pop("_withheld")
+        vars(self).update(state)
+        with suppress(SettingsError):
+            own = load_settings()
+            self.settings = self.settings.model_copy(update={name: getattr(own, name) for name in withheld})
+        if not self._moved:
+            try:
+                self.grid = site_grid(self.settings)
+            except SettingsError as error:
+                warn_once("grid", f"{error} The yearly figure stands in.")
 
     def publish(self, round: Any, *events: Fields) -> None:
         """Spool one batch. An invalid one is sent too, so that the report can say that it was rejected."""
@@ -67,7 +92,7 @@ class Publisher:
         for draw in piece.draws:
             meter = (draw.device.method, draw.device.source)
             by_meter[meter] = by_meter.get(meter, 0.0) + draw.kwh
-        pue = self._settings.pue
+        pue = self.settings.pue
         common = {"type": "energy", "phase": phase} | ({} if pue == 1 else {"pue": pue})
         events: list[Fields] = [
             common | {"kwh": kwh * pue, "method": method, "source": source}
@@ -108,17 +133,17 @@ class Publisher:
         """A figure that rests on this machine's table or overrides, which the server may not have."""
         if (kind, name) not in self._ratings:
             try:
-                catalogue = load_catalogue(self._settings)
+                catalogue = load_catalogue(self.settings)
             except (FedgaugeError, OSError) as error:
                 warn_once("table", f"the hardware table is not used: {error}")
-                catalogue = Catalogue((), self._settings.mark_per_watt)
+                catalogue = Catalogue((), self.settings.mark_per_watt)
             found = catalogue.local(kind, name)
             rating = {"mark_per_watt": found.mark_per_watt, "mark_source": found.source} if found else {}
             self._ratings[kind, name] = rating
         return self._ratings[kind, name]
 
     def _hardware(self, draws: list[Draw]) -> Fields:
-        declared = self._settings.cpu
+        declared = self.settings.cpu
         models = Counter(
             (device.kind, declared if declared and device.kind == "cpu" else device.name, draw.worked)
             for draw in draws
@@ -133,3 +158,7 @@ class Publisher:
             "processors": processors,
             "source": "declared" if declared else "detected",
         }
+
+
+def _is_secret(value: object) -> bool:
+    return any(map(_is_secret, value.values())) if isinstance(value, dict) else isinstance(value, SecretStr)

@@ -1,5 +1,6 @@
 """A stretch of measured work, reported in slices while it runs."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -31,6 +32,7 @@ class Span:
         self._report, self._on_error = report, on_error
         self._lock = threading.RLock()
         self._ended = threading.Event()
+        self.pid = os.getpid()
         self._first = True
         self._since = time.monotonic()
         self._account = ledger.open()

@@ -52,7 +52,7 @@ class Coordinator:
         with self._lock:
             self._highest_round = max(round, self._highest_round)
             return Note(
-                federation=self._publisher._federation,
+                federation=self._publisher.federation,
                 node=self._publisher.pseudonyms.node(client),
                 round=round,
                 phase=task,
@@ -65,9 +65,9 @@ class Coordinator:
         with _contained("relay"), self._lock:
             if parcel is not None and client in self._received:
                 node = self._publisher.pseudonyms.node(client)
-                opened = open_parcel(parcel, self._publisher._federation, node, self._highest_round)
-                self._publisher.outbox.forward(opened.payloads)
-                self._received[client] = opened.received
+                opened = open_parcel(parcel, self._publisher.federation, node, self._highest_round)
+                if self._publisher.outbox.forward(opened.payloads):
+                    self._received[client] = opened.received
 
     def delivered(self, client: Hashable, round: int) -> None:
         """The client's update arrived. One for an earlier round does not make up for this one's."""

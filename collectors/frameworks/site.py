@@ -3,6 +3,8 @@
 import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields
@@ -24,7 +26,14 @@ class _SitePublisher(Publisher):
     def __init__(self, note: Note, settings: Settings, *, relay: bool) -> None:
         super().__init__(note.federation, "client", settings)
         self._header["node"] = note.node
-        self.relay = RelayOutbox(settings.data_dir, note.federation, note.node) if relay else None
+        self._relays = relay
+
+    @cached_property
+    def relay(self) -> RelayOutbox | None:
+        return RelayOutbox(self.settings, self.federation, str(self._header["node"])) if self._relays else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "relay"}
 
     @property
     def outbox(self) -> Outbox | RelayOutbox:  # type: ignore[override]

@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import suppress
 
 from fedgauge.collectors.backlog import Backlog
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel
 from fedgauge.collectors.spool import Spool
 from fedgauge.errors import FedgaugeError
+from fedgauge.settings import Settings
 
 
 class RelayOutbox:
     """Stands in for an Outbox, with no thread and no connection. A batch stays until a note acknowledges it."""
 
-    def __init__(self, data_dir: Path, federation: str, node: str) -> None:
+    def __init__(self, settings: Settings, federation: str, node: str) -> None:
         self._node = node
-        self._backlog = Backlog(federation, Spool.for_relay(data_dir, federation, node), local=False)
+        spool = Spool.for_relay(settings.data_dir, federation, node, settings.spool_max_mb * 1e6)
+        self._backlog = Backlog(federation, spool, local=False)
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         # The prefix lets the server check that no client uses up the numbers of another's stream.
@@ -26,7 +28,7 @@ class RelayOutbox:
         batches: list[str] = []
         for spool in self._backlog.spools():
             try:
-                batches += [payload.decode() for _, _, payload in spool.oldest()]
+                batches += [payload.decode(errors="replace") for _, _, payload in spool.oldest()]
             except (FedgaugeError, OSError) as error:  # what waits in memory can still go
                 warn_once("spool", f"the spool cannot be read: {error}")
         return Parcel(batches=batches).model_dump_json()
@@ -34,13 +36,18 @@ class RelayOutbox:
     def acknowledge(self, received: Mapping[str, int]) -> None:
         for spool in self._backlog.spools():
             if received and spool.opens():
-                batches = {row: json.loads(payload) for row, _, payload in spool.oldest()}
-                spool.forget(
-                    [row for row, batch in batches.items() if batch["seq"] <= received.get(batch["stream"], 0)]
-                )
+                spool.forget([row for row, _, payload in spool.oldest() if _is_settled(payload, received)])
 
     def wake(self) -> None:
         """Nothing can leave before the next reply."""
 
     def flush(self, seconds: float) -> bool:
         return not any(spool.waiting() for spool in self._backlog.spools())
+
+
+def _is_settled(payload: bytes, received: Mapping[str, int]) -> bool:
+    """A batch that is too damaged to name itself can never be acknowledged. Its number shows as missing."""
+    with suppress(ValueError, LookupError, TypeError):
+        batch = json.loads(payload)
+        return bool(batch["seq"] <= received.get(batch["stream"], 0))
+    return True
