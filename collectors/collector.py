@@ -1,7 +1,9 @@
-"""The object that goes into a training job."""
+"""The object that goes into a training job.
+
+A framework may start a process for each message, so what only some calls need is imported by those calls.
+"""
 
 import os
-import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,9 +13,7 @@ from typing import Any, Literal, Self, get_args
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.meters.choice import process_ledger
-from fedgauge.collectors.models import describe_model
 from fedgauge.collectors.notices import warn_once
-from fedgauge.collectors.probes.run import run_probes
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.spans import Span
 from fedgauge.collectors.spool_files import SpoolFiles
@@ -180,6 +180,8 @@ class Collector:
     def model(self, model: object, *, round: int | None = None) -> None:
         """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
         with _contained("model"):
+            from fedgauge.collectors.models import describe_model
+
             self._publisher.publish(self._current(round), {"type": "model"} | asdict(describe_model(model)))
 
     def dataset(self, labels: object, *, round: int | None = None) -> None:
@@ -203,6 +205,8 @@ class Collector:
         Two numbers are sent, or the reason why there is none.
         """
         with _contained("probe"):
+            from fedgauge.collectors.probes.run import run_probes
+
             with self.evaluation(round):
                 outcomes = run_probes(model, inputs)
             self._publisher.publish(self._seen(round), *({"type": "probe"} | asdict(one) for one in outcomes))
@@ -260,6 +264,8 @@ class Collector:
 
     def __getstate__(self) -> dict[str, Any]:
         """The twin reports as the same node. Open spans, and the right to finish the run, stay here."""
+        import pickle
+
         state = vars(self) | {"_spans": [], "_pid": None, "_settings": None}
         try:
             pickle.dumps(self._own_meter)

@@ -36,12 +36,12 @@ class Pseudonyms:
 
 @cache
 def _local_key(data_dir: Path) -> str:
-    from filelock import FileLock
-
     path = data_dir / "key"
     with suppress(OSError, ValueError):
         if key := path.read_text().strip():
             return key
+    from filelock import FileLock
+
     key = secrets.token_hex(32)
     try:
         # Clients that start together must end up with the same key.

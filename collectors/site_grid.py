@@ -13,7 +13,6 @@ from fedgauge.collectors.notices import warn_once
 from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, inferred_figure, local_figure
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
-from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.hardware_refs.places import Place, find_place
 from fedgauge.settings import Settings
 
@@ -116,6 +115,8 @@ def _series(path: Path, zone: str | None, place: Place | None) -> IntensitySerie
 
 @lru_cache(maxsize=8)
 def _read_once(path: Path, zone: str | None, _stamp: object) -> IntensitySeries:
+    from fedgauge.hardware_refs.intensity_files import read_series
+
     return read_series(path, zone, lambda message: warn_once("series", message))
 
 
