@@ -14,6 +14,7 @@ from fedgauge.collectors.meters.host import HostCpu, host_cpu
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.machine import MachineMeter, constant_draw
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
+from fedgauge.collectors.meters.nvml import NvmlMeter
 from fedgauge.collectors.meters.rapl import RaplMeter
 from fedgauge.collectors.meters.turns import Turns
 from fedgauge.collectors.notices import warn_once
@@ -116,8 +117,6 @@ def _nvidia(root: Path, missing: list[str]) -> Meter | None:
         return None
     try:
         import pynvml
-
-        from fedgauge.collectors.meters.nvml import NvmlMeter
 
         pynvml.nvmlInit()
         return NvmlMeter(pynvml)

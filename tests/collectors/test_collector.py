@@ -212,6 +212,14 @@ def test_a_long_span_is_visible_while_it_runs(data_dir, monkeypatch):
     assert [piece.get("local_steps") for piece in slices] == [2] + [None] * (len(slices) - 1)
 
 
+def test_a_span_with_short_slices_does_not_wait_for_one_with_long_ones(data_dir, monkeypatch):
+    slow = Collector("mnist", node="slow")
+    monkeypatch.setenv("FEDGAUGE_SLICE_SECONDS", "0.02")
+    with slow.training(round=1), Collector("mnist", node="quick").training(round=2):
+        eventually(lambda: len(events(data_dir, "energy")) >= 3)
+        assert {piece["round"] for piece in events(data_dir, "energy")} == {2}
+
+
 def test_a_move_during_a_span_prices_each_part_where_it_ran(data_dir):
     with Collector("mnist", location="CH") as client, client.training(round=1):
         work()

@@ -1,12 +1,15 @@
 """Both ends of the relay, with the test as the framework that carries notes and parcels."""
 
 import json
+import pickle
 
 import pytest
 
 from fedgauge.collectors.frameworks.coordinator import Coordinator
 from fedgauge.collectors.frameworks.site import Sites
+from fedgauge.collectors.outbox import Outbox
 from fedgauge.collectors.relay.formats import Note, unpack
+from fedgauge.collectors.spool import Spool
 from fedgauge.errors import InputError
 from support.batches import energy, event
 from support.environment import python, run_json
@@ -88,6 +91,46 @@ def test_a_client_with_an_unwritable_spool_still_reports(server, data_dir):
         reply(server, "a", round, work(server, "a", round))
     found = closed(server, data_dir)
     assert (found["bytes"]["uplink"], found["clients"], found["telemetry"]["missing_batches"]) == (200, 1, 0)
+
+
+def test_a_clients_damaged_spool_is_replaced_and_its_loss_reaches_the_server(server, data_dir):
+    server.select(1, ["a"])
+    node = unpack(Note, server.note("a", 1, "training")).node
+    queue = Spool.for_relay(data_dir, "mnist", node).files.queue(1)
+    queue.parent.mkdir()
+    queue.write_bytes(b"?" * 9000)
+    for round in (1, 2):
+        reply(server, "a", round, parcel := work(server, "a", round))
+    found = closed(server, data_dir)
+    assert (found["bytes"]["uplink"], found["clients"], rounds_in(parcel)) == (200, 1, {2})
+    assert (found["telemetry"]["missing_batches"], found["telemetry"]["rejected_batches"]) == (1, 0)
+
+
+def test_what_a_full_server_drops_stays_with_the_client_and_comes_again(data_dir, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setenv("FEDGAUGE_SPOOL_MAX_MB", "0.01")
+        server = Coordinator("mnist")
+    with monkeypatch.context() as offline:
+        offline.setattr(Outbox, "wake", lambda self: 0)
+        for round in range(1, 21):
+            reply(server, "a", round, work(server, "a", round))
+    assert server.collector.flush(60)
+    assert report(data_dir)["telemetry"]["missing_batches"] > 0
+
+    monkeypatch.setattr(server._publisher.outbox._backlog.disk, "_max_bytes", 1e9)
+    reply(server, "a", 21, work(server, "a", 21))
+    assert server.collector.flush(60)
+    assert report(data_dir)["bytes"]["uplink"] == 2100
+
+
+def test_a_sites_collector_can_be_pickled_in_a_task(server, data_dir):
+    server.select(1, ["a"])
+    note = unpack(Note, server.note("a", 1, "training"))
+    site = Sites(relay=True).of(note)
+    with site.task(note, with_start_up=False):
+        pickle.loads(pickle.dumps(site)).sent(1, 5)
+    reply(server, "a", 1, site.parcel())
+    assert closed(server, data_dir)["bytes"]["uplink"] == 5
 
 
 def test_events_that_no_reply_carried_can_be_sent_by_hand(server, data_dir):

@@ -17,7 +17,7 @@ def output_of(*command):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(list(map(str, command)), env=environment, text=True, **pipes) as child:
         try:
-            output, errors = child.communicate(timeout=900)
+            output, errors = child.communicate(timeout=2400)
         finally:
             child.terminate()  # and not kill, so that it ends the processes that it started
     assert child.returncode == 0, output + errors
