@@ -266,7 +266,7 @@ class Collector:
         """The twin reports as the same node. Open spans, and the right to finish the run, stay here."""
         import pickle
 
-        state = vars(self) | {"_spans": [], "_pid": None, "_settings": None}
+        state: dict[str, Any] = vars(self) | {"_spans": [], "_pid": None, "_settings": None}
         try:
             pickle.dumps(self._own_meter)
         except Exception:

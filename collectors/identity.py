@@ -45,7 +45,7 @@ def _local_key(data_dir: Path) -> str:
     key = secrets.token_hex(32)
     try:
         # Clients that start together must end up with the same key.
-        with FileLock(private_folder(data_dir) / "key.lock", timeout=5):
+        with FileLock(private_folder(data_dir) / "key.lock", timeout=5, mode=0o600):
             if path.exists() and (theirs := path.read_text().strip()):
                 return theirs
             draft = path.with_suffix(".new")

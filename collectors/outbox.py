@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from fedgauge.collectors.backlog import Backlog
 from fedgauge.collectors.notices import warn_once
@@ -32,7 +33,7 @@ class Outbox:
         self._settings = settings
         self._transport = open_transport(settings)
         spool = Spool.of(settings.data_dir, federation, settings.spool_max_mb * 1e6)
-        tally = spool.files and Tally(spool.files)
+        tally = Tally(spool.files) if spool.files else None
         self._backlog = Backlog(federation, spool, local=settings.url is None, tally=tally)
         # A destination that was not sent a stream's first batches would report them missing.
         self._destination = hashlib.sha256(f"{settings.url} {settings.topic_prefix}".encode()).hexdigest()[:8]
@@ -129,10 +130,14 @@ class Outbox:
         self._transport.send(records)
 
 
+_delivery_settings = attrgetter(
+    *("data_dir", "spool_max_mb", "url", "topic_prefix", "token", "ca_file"),
+    *("kafka_user", "kafka_password", "kafka_mechanism", "kafka_tls"),
+)
 _OUTBOXES: dict[tuple[object, ...], Outbox] = {}
 
 
 def process_outbox(federation: str, settings: Settings) -> Outbox:
     """A thousand simulated clients share one thread and one connection. A forked child gets its own."""
-    key = (os.getpid(), federation, settings.data_dir, settings.url, settings.topic_prefix, settings.token)
+    key = (os.getpid(), federation, *_delivery_settings(settings))
     return _OUTBOXES.get(key) or _OUTBOXES.setdefault(key, Outbox(federation, settings))

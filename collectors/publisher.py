@@ -56,7 +56,9 @@ class Publisher:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may end up in a published checkpoint, so tokens and passwords stay behind."""
-        withheld = {name: {} if isinstance(value, dict) else None for name, value in self.settings if _is_secret(value)}
+        withheld: dict[str, Any] = {
+            name: {} if isinstance(value, dict) else None for name, value in self.settings if _is_secret(value)
+        }
         settings = self.settings.model_copy(update=withheld)
         return vars(self) | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
 

@@ -49,7 +49,7 @@ class Spool:
     def __init__(
         self, path: Path | None, max_bytes: float = math.inf, federation: str | None = None, node: str = "spool"
     ) -> None:
-        self.files = path and SpoolFiles(path)
+        self.files = SpoolFiles(path) if path else None
         self.dropped = 0
         self._max_bytes, self._federation, self._node = max_bytes, federation, node
         self._origins: dict[Label, str] = {}
@@ -200,10 +200,10 @@ class Spool:
         return self._successor is not None and os.access(self._successor, os.F_OK)
 
     def _open(self, generation: int) -> None:
-        path = self.files and self.files.queue(generation)
+        path = self.files.queue(generation) if self.files else None
         schema = _SCHEMA if generation == 1 else f"{_SCHEMA}; {_FIRST_ID.format(generation << 48)}"
         self._database = Database(path, schema, SPOOL_VERSION, wait_seconds=5)
-        self._generation, self._successor = generation, self.files and self.files.queue(generation + 1)
+        self._generation, self._successor = generation, self.files.queue(generation + 1) if self.files else None
 
     def _replace(self, generation: int, damaged: Database) -> bool:
         """Go on in a new file. The old one is never moved, since other processes may have it open."""

@@ -50,7 +50,7 @@ class Turns:
         from psutil import pid_exists
 
         private_folder(self._path.parent)
-        with FileLock(self._path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+        with FileLock(self._path.with_suffix(".lock"), timeout=_LOCK_SECONDS, mode=0o600):
             now = self._clock()
             at, shared, workers = now, 0.0, {}
             with suppress(FileNotFoundError, ValueError, TypeError):

@@ -2,13 +2,22 @@
 
 import os
 import subprocess
+from pathlib import Path
 
+import fedgauge
 from support.environment import ROOT, unavailable
 
 
 def python_with(framework):
-    path = ROOT / ".tools" / framework / "bin" / "python"
-    return path if path.exists() else unavailable(f"To enable this test of {framework}: make test FRAMEWORKS=1")
+    """The environment holds a copy of fedgauge, and a test of an older copy would prove nothing."""
+    home = ROOT / ".tools" / framework
+    if [sources(copy) for copy in home.glob("lib/*/site-packages/fedgauge")] != [sources(Path(fedgauge.__path__[0]))]:
+        unavailable(f"The environment of {framework} is missing or out of date. Run: make test FRAMEWORKS=1")
+    return home / "bin" / "python"
+
+
+def sources(package):
+    return {path.relative_to(package): path.read_bytes() for path in package.rglob("*.py")}
 
 
 def output_of(*command):
