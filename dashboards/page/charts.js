@@ -53,8 +53,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
 });
 
 function makeCharts() {
-  const [dashed, dotted] = [[5, 4], [1, 3]];
-  const [label, dash] = withOriginal ? ["original", dotted] : ["overall", dashed];
+  const [label, dash] = [withOriginal ? "original" : "overall", [5, 4]];
   return {
     scores: chart(
       document.getElementById("score-chart"),
