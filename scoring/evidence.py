@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from fedgauge.facts import Scalar
+from fedgauge.facts import CONFIG_PATHS, Scalar
 from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet, overridden
 from fedgauge.scoring.metrics import NOT_APPLICABLE
 from fedgauge.scoring.observed import findings
@@ -12,26 +12,6 @@ from fedgauge.sums import Sums, mean, source_shares
 
 # A model whose size is not declared is taken to send one 32-bit number per parameter.
 _BYTES_PER_PARAMETER = 4
-
-_DECLARED = {
-    "overview": "project/overview",
-    "purpose": "project/purpose",
-    "background": "project/background",
-    "provenance": "data/provenance",
-    "preprocessing": "data/preprocessing",
-    "clients": "participants/client_num",
-    "selection_rate": "participants/sample_client_rate",
-    "selector": "participants/client_selector",
-    "algorithm": "configuration/optimization_algorithm",
-    "model_type": "configuration/training_model",
-    "personalization": "configuration/personalization",
-    "differential_privacy": "configuration/differential_privacy",
-    "dp_epsilon": "configuration/dp_epsilon",
-    "rounds": "configuration/total_round_num",
-    "learning_rate": "configuration/learning_rate",
-    "local_steps": "configuration/local_update_steps",
-    "model_parameters": "system/avg_model_size",
-}
 
 # What only a server does: it has a place and hardware, it selects, and it sends the downlink.
 _SERVER_ONLY = (
@@ -52,7 +32,7 @@ def observed_clients(sums: Sums) -> int:
 def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
     """`span` is the moment's cumulative or window sums. It decides the means, and nothing else differs."""
     facts, whole = moment.facts, moment.cumulative
-    sheet = {path: Evidence(facts[name], "declared") for name, path in _DECLARED.items() if name in facts}
+    sheet = {path: Evidence(facts[name], "declared") for name, path in CONFIG_PATHS.items() if name in facts}
 
     def observe(path: str, value: Scalar | None, source: str = "measured") -> None:
         if value is not None and path not in sheet:

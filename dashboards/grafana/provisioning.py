@@ -32,9 +32,14 @@ def data_source(url: str, database: str, token: str | None) -> dict[str, Any]:
 
 
 def export(folder: Path, settings: Settings, profile: Profile, mounted_at: str | None = None) -> list[Path]:
-    """`mounted_at` is the folder's path as Grafana sees it. The InfluxDB token is named, never written."""
+    """`mounted_at` is the folder's path as Grafana sees it. InfluxDB's secret is named, never written."""
     token = "${FEDGAUGE_INFLUX_TOKEN}" if settings.influx_token else None
     source = data_source(_literal(settings.influx_url or DEFAULT_INFLUX_URL), settings.influx_database, token)
+    if settings.influx_user:
+        source |= {
+            "user": _literal(settings.influx_user),
+            "secureJsonData": {"password": "${FEDGAUGE_INFLUX_PASSWORD}"},
+        }
     boards = _literal(f"{mounted_at or folder.absolute()}/dashboards")
     provider = {"name": "fedgauge", "type": "file", "folder": FOLDER_TITLE, "folderUid": FOLDER_UID}
     rules = alert_rules(settings)

@@ -71,6 +71,12 @@ def test_the_export_is_valid_and_complete_and_holds_no_secret():
     assert b"SUCCESS: 9 rules" in check.stdout
 
 
+def test_the_export_names_influxdbs_password_and_does_not_hold_it():
+    files = exported({"FEDGAUGE_INFLUX_USER": "reader", "FEDGAUGE_INFLUX_PASSWORD": TOKEN})
+    (source,) = files["datasources/fedgauge.yaml"]["datasources"]
+    assert (source["user"], source["secureJsonData"]) == ("reader", {"password": "${FEDGAUGE_INFLUX_PASSWORD}"})
+
+
 def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
     module("art", PROBES_HOW)
     name, env = "it's a/b (v1.0)", cluster_env() | {"FEDGAUGE_BUDGET_G": "2"}
