@@ -1,5 +1,7 @@
 """Facts are stated rather than summed: the plan, the model, a probe's result. Each holds until another replaces it."""
 
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 Scalar = bool | int | float | str
@@ -41,3 +43,7 @@ def standing(name: str, older: Any, newer: Any) -> Scalar:
     """Which of two statements of a fact holds."""
     chosen: Scalar = min(older, newer) if name in _LOWEST else max(older, newer) if name in _HIGHEST else newer
     return chosen
+
+
+def standing_after_each(name: str, statements: list[Scalar]) -> list[Scalar]:
+    return list(accumulate(statements, partial(standing, name))) if name in _LOWEST | _HIGHEST else statements

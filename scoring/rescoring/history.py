@@ -2,19 +2,23 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
+from struct import Struct
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgauge.facts import Scalar, standing
+from fedgauge.facts import Scalar, standing_after_each
 from fedgauge.scoring.rescoring.columns import Column, Floats, Indices, agreed
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, ClassTally, Moment
 from fedgauge.series import RoundRow
 from fedgauge.sums import Sums
+
+_MARK, _MARK_FIELDS = Struct("qqqdd"), np.dtype("i8,i8,i8,f8,f8")
+_ROWS_PER_TURN = 1000
 
 
 class _Sum(NamedTuple):
@@ -24,50 +28,65 @@ class _Sum(NamedTuple):
     present: NDArray[np.bool_]
 
 
-@dataclass(slots=True)
-class _Statements:
+class _Statements(NamedTuple):
     """The rows in which something changed, and what it became."""
 
-    rows: list[int] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)
-
-    def add(self, row: int, value: object) -> None:
-        self.rows.append(row)
-        self.values.append(value)
+    rows: list[int]
+    values: list[Any]
 
     def in_force(self, count: int) -> Indices:
         """For each row, the index of its statement, or -1 before the first."""
         return np.searchsorted(self.rows, np.arange(count), side="right") - 1
 
 
+class _Layout:
+    """The sums of the rounds that have the same keys, as most have. They are copied without a look at each."""
+
+    def __init__(self, size: int) -> None:
+        self.rows, self.values, self.pack = array("q"), bytearray(), Struct(f"{size}d").pack
+
+
 class Recording:
-    """Takes rounds in ascending order, and keeps only their numbers."""
+    """Takes rounds in ascending order, and keeps only their numbers. All that can wait is left to `History`."""
 
     def __init__(self) -> None:
-        self.last = BEFORE_ANY_ROUND.row
-        self.facts: dict[str, Scalar] = {}
-        self.tally = BEFORE_ANY_ROUND.classes
-        self.marks: list[tuple[int, float, float, bool, int]] = []
-        self.statements: dict[str, _Statements] = {}
+        self.last, self.tally = BEFORE_ANY_ROUND.row, BEFORE_ANY_ROUND.classes
+        self.marks = bytearray()
+        self.stated: list[Mapping[str, Scalar]] = []
         self.tallies = _Statements([0], [(0, 0, 0)])
-        # Most rounds have the same keys, and are copied without a look at each.
-        self.layouts: dict[tuple[str, ...], tuple[list[int], array[float]]] = {}
+        self.layouts: dict[tuple[str, ...], _Layout] = {}
 
     def add(self, row: RoundRow) -> None:
-        index, self.last = len(self.marks), row
-        self.marks.append((row.round, row.first_at, row.last_at, row.finished, row.stamp_ns))
-        keys = tuple(row.sums)
-        rows, values = self.layouts.get(keys) or self.layouts.setdefault(keys, ([], array("d")))
-        rows.append(index)
-        values.fromlist(list(row.sums.values()))
-        for name, value in row.facts.items():
-            if name not in self.facts:
-                self.statements[name] = _Statements()
-            self.facts[name] = stands = standing(name, self.facts.get(name, value), value)
-            self.statements[name].add(index, stands)
-        if self.tally and row.classes != {}:
+        index, self.last, sums = len(self.stated), row, row.sums
+        self.stated.append(row.facts)
+        self.marks += _MARK.pack(row.round, row.finished, row.stamp_ns, row.first_at, row.last_at)
+        keys = tuple(sums)
+        layout = self.layouts.get(keys) or self.layouts.setdefault(keys, _Layout(len(keys)))
+        layout.rows.append(index)
+        layout.values += layout.pack(*sums.values())
+        if row.classes != {} and self.tally:
             tally = self.tally = None if row.classes is None else self.tally.after(row.classes)
-            self.tallies.add(index, (tally.size, tally.total, tally.squares) if tally else (-1, 0, 0))
+            self.tallies.rows.append(index)
+            self.tallies.values.append((tally.size, tally.total, tally.squares) if tally else (-1, 0, 0))
+
+    def statements(self) -> Iterator[tuple[str, _Statements]]:
+        for name in dict.fromkeys(chain.from_iterable(self.stated)):
+            rows = [index for index, facts in enumerate(self.stated) if name in facts]
+            yield name, _Statements(rows, standing_after_each(name, [self.stated[index][name] for index in rows]))
+
+    def columns(self) -> dict[str, _Sum]:
+        """Turned in pieces that fit the processor's cache."""
+        keys = {key: index for index, key in enumerate(dict.fromkeys(chain.from_iterable(self.layouts)))}
+        values, present = (np.zeros((len(keys), len(self.stated)), kind) for kind in (float, bool))
+        for names, layout in self.layouts.items():
+            targets, rows = [keys[name] for name in names], np.array(layout.rows)
+            table = np.frombuffer(layout.values).reshape(len(rows), len(names))
+            for start in range(0, len(rows), _ROWS_PER_TURN):
+                piece = rows[start : start + _ROWS_PER_TURN]
+                unbroken = piece[-1] - piece[0] < len(piece)
+                cells = (targets, slice(piece[0], piece[-1] + 1)) if unbroken else np.ix_(targets, piece)
+                values[cells], present[cells] = table[start : start + _ROWS_PER_TURN].T, True
+        return {key: _Sum(values[index], present[index]) for key, index in keys.items()}
 
 
 class _Fact:
@@ -76,12 +95,10 @@ class _Fact:
     _ABSENT, _NUMBER = 0, 1
 
     def __init__(self, statements: _Statements, count: int) -> None:
+        values = statements.values
         others: dict[Scalar, int] = {}
-        kinds, numbers = [], []
-        for value in statements.values:
-            is_number = not isinstance(value, str | bool)
-            kinds.append(self._NUMBER if is_number else others.setdefault(value, len(others) + 2))
-            numbers.append(value if is_number else 0.0)
+        kinds = [others.setdefault(v, len(others) + 2) if type(v) in (str, bool) else self._NUMBER for v in values]
+        numbers = [0.0 if type(value) is str else value for value in values] if others else values
         in_force = statements.in_force(count)
         self._kinds = np.array([*kinds, self._ABSENT])[in_force]
         self._numbers = np.array([*numbers, 0.0], float)[in_force]
@@ -97,22 +114,18 @@ class History:
 
     def __init__(self, recording: Recording, window_rounds: int) -> None:
         self._recording, self.window_rounds = recording, window_rounds
-        self.count = count = len(recording.marks)
-        columns = zip(*recording.marks, strict=True) if count else [()] * 5
-        self.round, first_at, self.at, self.finished, self.stamp_ns = (np.array(column) for column in columns)
+        self.count = count = len(recording.stated)
+        marks = np.frombuffer(recording.marks, _MARK_FIELDS)
+        self.round, self.finished, self.stamp_ns, first_at, self.at = (
+            marks[name].copy() for name in _MARK_FIELDS.names or ()
+        )
         self._first_at, self._last_at = np.minimum.accumulate(first_at), np.maximum.accumulate(self.at)
-
-        self._own: dict[str, _Sum] = {}
-        for keys, (rows, values) in recording.layouts.items():
-            indices = np.array(rows)
-            for key, column in zip(keys, np.frombuffer(values).reshape(len(rows), len(keys)).T, strict=True):
-                if key not in self._own:
-                    self._own[key] = _Sum(np.zeros(count), np.zeros(count, bool))
-                self._own[key].values[indices], self._own[key].present[indices] = column, True
+        self._own, statements = recording.columns(), dict(recording.statements())
+        self._standing = {name: one.values[-1] for name, one in statements.items()}
         worked = self._own["rounds"].present if "rounds" in self._own else False
         self._last_round = np.maximum.accumulate(self.round * worked)
         self._in_window = np.arange(1, count + 1) - np.searchsorted(self.round, self.round - window_rounds, "right")
-        self._facts = {name: _Fact(statements, count) for name, statements in recording.statements.items()}
+        self._facts = {name: _Fact(one, count) for name, one in statements.items()}
         self._tallies = np.array(recording.tallies.values, float)[recording.tallies.in_force(count)]
         self._cumulative, self._window = cache(self._added_up), cache(self._added_in_window)
 
@@ -145,7 +158,7 @@ class History:
 
         times = float(self._first_at[-1]), float(self._last_at[-1])
         return Moment(
-            recording.last, added(0), added(first), recording.facts, recording.tally, *times, int(self._last_round[-1])
+            recording.last, added(0), added(first), self._standing, recording.tally, *times, int(self._last_round[-1])
         )
 
     def _added_up(self, key: str) -> _Sum:
@@ -157,7 +170,7 @@ class History:
         own, total = self._own[key], _Sum(np.zeros(self.count), np.zeros(self.count, bool))
         for back in reversed(range(self._in_window.max())):
             inside, end = self._in_window[back:] > back, self.count - back
-            total.values[back:] += own.values[:end] * inside
+            np.add(total.values[back:], own.values[:end], out=total.values[back:], where=inside)
             total.present[back:] |= own.present[:end] & inside
         return total
 
