@@ -79,7 +79,7 @@ class Recording:
         keys = {key: index for index, key in enumerate(dict.fromkeys(chain.from_iterable(self.layouts)))}
         values, present = (np.zeros((len(keys), len(self.stated)), kind) for kind in (float, bool))
         for names, layout in self.layouts.items():
-            targets, rows = [keys[name] for name in names], np.array(layout.rows)
+            targets, rows = np.array([keys[name] for name in names], int), np.array(layout.rows)
             table = np.frombuffer(layout.values).reshape(len(rows), len(names))
             for start in range(0, len(rows), _ROWS_PER_TURN):
                 piece = rows[start : start + _ROWS_PER_TURN]
