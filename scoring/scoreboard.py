@@ -1,8 +1,9 @@
 """The questions that the JSON routes and the commands ask of a series store."""
 
-from dataclasses import asdict
 from itertools import islice
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from fedgauge.errors import UnknownFederationError
 from fedgauge.scoring.factsheet import FactSheet
@@ -122,6 +123,6 @@ class Scoreboard:
 
 def score_document(row: ScoreRow) -> dict[str, Any]:
     """A round's score as the rounds route and the scores topic give it."""
-    document = asdict(row) | {"at": iso_time(row.at)}
+    document: dict[str, Any] = to_jsonable_python(row) | {"at": iso_time(row.at)}
     del document["stamp_ns"]
     return document
