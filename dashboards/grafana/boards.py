@@ -56,6 +56,11 @@ def _both_scopes(field: str) -> dict[str, str]:
     }
 
 
+def _sustainability_lines(steps: Steps, width: int) -> Any:
+    queries = _both_scopes("pillar_sustainability")
+    return lines_panel(Spec("Sustainability", "The lowest score in each interval.", "none", queries, steps, width))
+
+
 def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
     trust, green = _score_steps(settings.alert_trust_below), _score_steps(settings.alert_sustainability_below)
     spent: Steps = [(None, "green"), (0.8, "yellow"), (1, "red")]
@@ -100,16 +105,7 @@ def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
                 8,
             )
         ),
-        lines_panel(
-            Spec(
-                "Sustainability",
-                "The lowest score in each interval.",
-                "none",
-                _both_scopes("pillar_sustainability"),
-                green,
-                8,
-            )
-        ),
+        _sustainability_lines(green, 8),
     ]
 
 
@@ -132,15 +128,7 @@ def _sustainability(settings: AlertSettings) -> list[Any]:
             ),
             stacked=True,
         ),
-        lines_panel(
-            Spec(
-                "Sustainability",
-                "The lowest score in each interval.",
-                "none",
-                _both_scopes("pillar_sustainability"),
-                green,
-            )
-        ),
+        _sustainability_lines(green, 12),
         lines_panel(
             Spec(
                 "Grid intensity by region",
