@@ -70,7 +70,9 @@ def spellings() -> Iterator[str]:
 
 
 def _fold(text: str) -> str:
-    letters = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    letters = text.casefold()
+    if not letters.isascii():
+        letters = "".join(c for c in unicodedata.normalize("NFKD", letters) if not unicodedata.combining(c))
     return " ".join(re.findall(r"[^\W_]+", letters.replace(".", "").replace("&", " and "))).removeprefix("the ")
 
 
