@@ -117,7 +117,9 @@ def _readings(sheet: Sheet, warn: Warn) -> Iterator[Reading]:
 
 
 def _identities(sheet: Sheet) -> Iterator[tuple[str, tuple[str, int] | None]]:
-    has_runs, has_tasks = sheet.column("run_id") is not None, sheet.column("task_name") is not None
+    # A later version's file whose run_id was deleted still holds running totals, and must not pass for version 1.
+    has_runs = any(sheet.column(name) is not None for name in ("run_id", "emissions_rate", "cpu_energy"))
+    has_tasks = sheet.column("task_name") is not None
     ids = [cell.lower() for cell in sheet.cells("run_id" if has_runs else "experiment_id")]
     # Version 1 writes one row for each run, under an id of its own. Should an id come again, that is another run.
     names = sheet.cells("task_name") if has_runs else [""] * len(ids)

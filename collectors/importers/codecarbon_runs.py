@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from fedgauge.collectors.importers.codecarbon_rows import Reading
 from fedgauge.collectors.importers.parts import SPREADSHEET_ERROR, Warn, digest
@@ -61,6 +61,11 @@ def _total(rows: Sequence[Reading], warn: Warn) -> Reading:
             break
     tasks = list({row.task: row for row in rows if row.task}.values())
     if not tasks:
+        if apart := next((row for before, row in pairwise(sorted(totals, key=_end)) if _follows(before, row)), None):
+            warn(
+                f"{apart.origin}: this row began after an earlier one of its run had ended. Only the highest is "
+                "counted. If they are tasks, which add up, the file needs its task_name column."
+            )
         return totals[-1]
     final = max(tasks, key=_end)
     summed = replace(
@@ -73,6 +78,12 @@ def _total(rows: Sequence[Reading], warn: Warn) -> Reading:
     if last is None or summed.kwh > last.kwh * (1 + 2 * SPREADSHEET_ERROR):
         return summed
     return replace(last, seconds=max(last.seconds, summed.seconds))
+
+
+def _follows(before: Reading, row: Reading) -> bool:
+    """Running totals share their start."""
+    leeway = _leeway(before, row)
+    return _start(row) > max(_start(before) + leeway, _end(before) - leeway)
 
 
 def _named(unnamed: Iterable[Reading]) -> Iterator[Reading]:

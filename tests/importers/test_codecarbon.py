@@ -153,6 +153,19 @@ def test_a_run_and_its_tasks_count_once_in_either_order(order):
     assert (totals("tasks"), totals()) == ((0.75, 0.03, 1), (1.0, 0.04, 1))
 
 
+def test_tasks_that_lost_their_names_are_pointed_out():
+    later = row(1, 20, 2.0, timestamp=(NOON + timedelta(hours=1, seconds=30)).isoformat())
+    assert "needs its task_name column" in warnings_of(write("tasks.csv", row(1, 10, 1.0), later))
+    assert "task_name" not in warnings_of(write("flushed.csv", row(2, 10, 1.0), row(2, 30, 2.0)))
+
+
+def test_running_totals_that_lost_their_run_id_column_are_not_added_up():
+    rows = [row(1, seconds, kwh, experiment_id=run_id(9)) for seconds, kwh in ((10, 1.0), (30, 2.0))]
+    trimmed = [{name: cell for name, cell in each.items() if name != "run_id"} for each in rows]
+    assert "without a run id" in warnings_of(write("trimmed.csv", *trimmed))
+    assert totals() == pytest.approx((2.0, 0.08, 1))
+
+
 def test_a_run_without_an_id_that_goes_on_is_still_one_run():
     rows = [row(1, seconds, seconds / 64, run_id="") for seconds in (16, 48)] + [row(2, 16, 2.0, run_id="")]
     imported(write("a.csv", rows[0]))
