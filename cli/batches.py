@@ -28,6 +28,7 @@ from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.variants import not_a_federation
 from fedgauge.settings import load_settings
 from fedgauge.text import counted
 
@@ -152,7 +153,10 @@ def finish(federation: Federation, as_json: AsJson = False) -> None:
     """Mark a federation as finished when its server did not, which ends its alerts."""
     settings = load_settings()
     with open_board(settings) as board:
-        last_round = board.report(federation)["last_round"] or 1
+        report = board.report(federation)
+    if "variant" in report:
+        raise not_a_federation(report)
+    last_round = report["last_round"] or 1
     event = {"type": "finish", "at": datetime.now(UTC).isoformat(), "round": last_round}
     batch = {"v": WIRE_VERSION, "federation": federation, "node": "operator", "role": "server"}
     batch |= {"stream": secrets.token_hex(8), "seq": 1, "events": [event]}

@@ -88,7 +88,7 @@ def test_a_mistake_is_named_and_nothing_is_saved(arguments, message):
 def test_a_variant_can_be_read_but_not_worked_on():
     assert "Warning" not in run("rescore", "cape", "--move", "ZA=100", "--save", "green").stderr
     assert run_json("watch", "cape@green")["emissions_g"]["total"] == 400
-    for command in ("rescore", "export"):
+    for command in ("rescore", "export", "finish"):
         assert "is a variant" in run(command, "cape@green", expect=2).stderr
 
 
