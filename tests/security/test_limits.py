@@ -15,7 +15,7 @@ from fedgauge.events import Batch, Invalid, parse_batch
 from support.batches import Run, energy, event, grid, hardware, lines, payload, transfer
 from support.environment import http, python
 from support.every_event import EVERY_EVENT, leaves, replaced
-from support.memory import Memory
+from support.memory import Memory, metrics
 
 
 def batch(*events, **header):
@@ -61,6 +61,18 @@ def test_no_number_of_any_event_lets_an_absurd_value_into_a_sum(value):
     assert len(places) > 40
     assert [path for path, one in zip(places, bad, strict=True) if not isinstance(parse_batch(one), Invalid)] == []
     assert list(Memory().feed([*bad, *good]).rounds()) == expected
+
+
+def test_classes_beyond_a_federations_limit_withdraw_their_evidence_and_say_why():
+    def report(classes):
+        run = Run()
+        for node, names in (("a", range(6000)), ("b", range(6000, classes))):
+            run.add(node, energy(1), event("dataset", 1, counts=dict.fromkeys(names, 1), key_id="k"))
+        return Memory().feed(run.batches).report()
+
+    within, beyond = report(10_000), report(10_001)
+    assert (metrics(within)["class_imbalance"]["value"], metrics(beyond)["class_imbalance"]["value"]) == (0, None)
+    assert "too many classes" in json.dumps(beyond["missing"])
 
 
 def test_the_highest_values_that_pass_still_give_finite_figures():

@@ -71,6 +71,21 @@ def test_an_influxdb_that_repeats_the_login_is_quoted_without_it_and_no_redirect
     assert followed == []
 
 
+def test_grafana_gets_influxdbs_password_and_its_refusal_does_not_show_it():
+    module("grafana_api", "pip install '.[grafana]'")
+
+    def refusing(request):
+        status = 400 if b"secureJsonData" in request.body else 200
+        return status, json.dumps({"message": request.body.decode()[-100:]}).encode(), []
+
+    env = {"FEDGAUGE_GRAFANA_TOKEN": "token", "FEDGAUGE_INFLUX_USER": "me", "FEDGAUGE_INFLUX_PASSWORD": "canary"}
+    with serving(refusing) as (url, requests):
+        stderr = run("grafana", "push", "--url", url, "--influx-url", url, env=env, expect=1).stderr
+    source = json.loads(requests[-1].body)
+    assert (source["user"], source["secureJsonData"]) == ("me", {"password": "canary"})
+    assert '"password": "***"' in stderr
+
+
 def test_a_whole_run_writes_no_secret_and_no_data_that_others_can_read(data_dir, request):
     module("grafana_foundation_sdk", "pip install '.[grafana]'")
     before = os.umask(0)
@@ -99,8 +114,7 @@ def test_a_whole_run_writes_no_secret_and_no_data_that_others_can_read(data_dir,
         modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in data.iterdir()}
 
     assert {"log.db", "log.db-wal", "key", "export", "hardware.json"} <= modes.keys()
-    # A lock file is empty.
-    assert {name: oct(mode) for name, mode in modes.items() if mode & 0o077 and name != "key.lock"} == {}
+    assert {name: oct(mode) for name, mode in modes.items() if mode & 0o077} == {}
     said = f"{replies} {[(result.stdout, result.stderr) for result in results]}"
     assert "canary" not in said
     assert [file for file in Path().rglob("*") if file.is_file() and b"canary" in file.read_bytes()] == []

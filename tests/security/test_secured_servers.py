@@ -40,22 +40,25 @@ def edited(server, old, new):
     return replace(server, command=command)
 
 
-def secured_kafka(pem, inner_port):
+def secured_kafka(pem, ports):
     """The broker talks to itself, and the test sets it up, on a second port without a login."""
     logins = " ".join(f'user_{user}="{password}"' for user, password in PASSWORDS.items())
-    listeners = f"SASL_SSL://127.0.0.1:{{launch.port}},PLAINTEXT://127.0.0.1:{inner_port}"
+    everywhere = {"SASL_SSL": "{launch.port}"} | ports
+    listeners = ",".join(f"{protocol}://127.0.0.1:{port}" for protocol, port in everywhere.items())
     scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
     last_line = "log.cleaner.dedupe.buffer.size=33554432"
     further = f"""{last_line}
 listeners={listeners},CONTROLLER://127.0.0.1:{{launch.second_port}}
 advertised.listeners={listeners}
-listener.security.protocol.map=SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
+listener.security.protocol.map={",".join(f"{name}:{name}" for name in everywhere)},CONTROLLER:PLAINTEXT
 ssl.keystore.type=PEM
 ssl.keystore.location={pem.both}
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required {logins};
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={scram}
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={scram}
+listener.name.sasl_plaintext.sasl.enabled.mechanisms=SCRAM-SHA-512
+listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config={scram}
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS"""
     return edited(KAFKA, last_line, further)
@@ -72,8 +75,7 @@ def grant(broker):
         for change in client.alter_user_scram_credentials(users).values():
             change.result()
     rights = [
-        *(("service", "ALL", kind, "PREFIXED", "fedgauge.") for kind in ("TOPIC", "GROUP")),
-        ("service", "ALL", "TRANSACTIONAL_ID", "LITERAL", "*"),
+        *(("service", "ALL", kind, "PREFIXED", "fedgauge.") for kind in ("TOPIC", "GROUP", "TRANSACTIONAL_ID")),
         ("service", "ALL", "TOPIC", "PREFIXED", "changelog__fedgauge."),
         ("site", "WRITE", "TOPIC", "LITERAL", "fedgauge.events"),
         ("site", "WRITE", "TOPIC", "LITERAL", "new.events"),
@@ -89,13 +91,18 @@ def grant(broker):
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory, pem):
+def ports():
+    return {protocol: free_port() for protocol in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT")}
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory, pem, ports):
     """The services' variables, and an administrator's client of Kafka."""
     module("quixstreams", "pip install '.[cluster]'")
-    stack, inner_port = LocalStack(tmp_path_factory.mktemp("secured")), free_port()
+    stack = LocalStack(tmp_path_factory.mktemp("secured"))
     https = f'[http]\nauth-enabled = true\nhttps-enabled = true\nhttps-certificate = "{pem.both}"'
     try:
-        stack.up(load_settings(), print, [secured_kafka(pem, inner_port), edited(INFLUXDB, "[http]", https)])
+        stack.up(load_settings(), print, [secured_kafka(pem, ports), edited(INFLUXDB, "[http]", https)])
     except SettingsError as error:
         unavailable(f"This test needs Kafka and InfluxDB. {error}")
     try:
@@ -111,7 +118,7 @@ def secured(tmp_path_factory, pem):
                 assert b"error" not in reply.read()
         env = {"FEDGAUGE_URL": stack.status()["kafka"].url, "FEDGAUGE_CA_FILE": pem.ca, **login("service")}
         env |= {"FEDGAUGE_INFLUX_URL": influx, "FEDGAUGE_INFLUX_USER": "influx"}
-        yield env | {"FEDGAUGE_INFLUX_PASSWORD": PASSWORDS["influx"]}, grant(f"127.0.0.1:{inner_port}")
+        yield env | {"FEDGAUGE_INFLUX_PASSWORD": PASSWORDS["influx"]}, grant(f"127.0.0.1:{ports['PLAINTEXT']}")
     finally:
         stack.down(purge=True)
 
@@ -138,11 +145,26 @@ def test_the_pipeline_runs_with_the_least_rights_and_no_password_is_written_anyw
             result = run(*command, env=plain)
             said += [result.stdout, result.stderr]
 
+    assert (tmp_path / "data" / "state").stat().st_mode & 0o077 == 0
     assert all("DEBUG:kafka" in log for log in said[:3])
     assert ": ready" in said[-2]
     written = "".join(said).encode() + b"".join(file.read_bytes() for file in Path().rglob("*") if file.is_file())
     basic = base64.b64encode(f"influx:{PASSWORDS['influx']}".encode())
     assert [secret for secret in (b"canary", basic) if secret in written] == []
+
+
+@pytest.mark.parametrize(
+    ("protocol", "change"),
+    [("SSL", {"TLS": "true", "USER": None, "PASSWORD": None}), ("SASL_PLAINTEXT", {"TLS": "false"})],
+)
+def test_tls_and_a_login_each_work_alone(secured, ports, protocol, change):
+    from fedgauge.infra import kafka_topics
+
+    env = secured[0] | {f"FEDGAUGE_KAFKA_{name}": value for name, value in change.items()}
+    env |= {"FEDGAUGE_URL": f"kafka://127.0.0.1:{ports[protocol]}", "FEDGAUGE_TOPIC_PREFIX": f"fedgauge.{protocol}"}
+    send(env)
+    stored = kafka_topics.read_key(settings_from(env), f"fedgauge.{protocol}.events", b"mnist")
+    assert list(stored) == [payload(Run().round(1)[0])]
 
 
 def test_a_collector_creates_the_events_topic_if_it_may(secured):
