@@ -56,18 +56,20 @@ class Influx:
     def query(self, influxql: str, **parameters: str | int) -> list[list[Any]]:
         """The rows of every series in the result. Users' text goes in `parameters`, never in the query."""
         form = [("q", influxql), ("params", json.dumps(parameters))]
-        reply = self._post("/query", {"epoch": "ns"}, "application/x-www-form-urlencoded", post_params=form)
+        # Unchunked, version 1 marks every result over 10,000 rows as partial, whether or not it has cut it short.
+        options = {"epoch": "ns", "chunked": "true"}
+        reply = self._post("/query", options, "application/x-www-form-urlencoded", post_params=form)
         try:
-            (result,) = json.loads(reply)["results"]
+            *earlier, last = [result for chunk in reply.splitlines() for result in json.loads(chunk)["results"]]
         except (ValueError, KeyError, TypeError):
             raise UnavailableError(f"{self._url} did not answer as InfluxDB does.") from None
         # A failed query comes back inside a 200.
-        if error := result.get("error"):
+        if error := last.get("error"):
             hint = " `fedgauge process` creates it." if "database not found" in error else ""
             raise UnavailableError(f"InfluxDB at {self._url} refused a query: {self._quoted(error)}.{hint}")
-        series = result.get("series", [])
-        if result.get("partial") or any(one.get("partial") for one in series):
-            raise UnavailableError(f"InfluxDB at {self._url} cut a result short: set its max-row-limit to 0.")
+        if last.get("partial") or any(one.get("partial") for one in last.get("series", [])):
+            raise UnavailableError(f"InfluxDB at {self._url} cut a result short.")
+        series = [one for result in (*earlier, last) for one in result.get("series", [])]
         return [row for one in series for row in one.get("values", [])]
 
     def close(self) -> None:
