@@ -25,7 +25,7 @@ class Backlog:
     def __init__(self, federation: str, disk: Spool, *, local: bool, tally: Tally | None = None) -> None:
         self._federation, self.disk, self._local, self._tally = federation, disk, local, tally
         self._memory: Spool | None = None
-        self._unsaved = 0
+        self.unsaved = 0  # batches that would be lost with this process
         self._resting_until = 0.0
         self._lock = threading.RLock()
 
@@ -46,7 +46,7 @@ class Backlog:
 
     def save(self) -> None:
         """Move what waits in memory to the disk, if that now takes it."""
-        if self._unsaved and self._memory is not None and time.monotonic() >= self._resting_until:
+        if self.unsaved and self._memory is not None and time.monotonic() >= self._resting_until:
             with suppress(FedgaugeError):
                 self._memory.drain(self._to_disk)
             self.recount()
@@ -57,9 +57,9 @@ class Backlog:
             if self._memory is not None:
                 if not (waiting := self._memory.waiting()):
                     self._memory.dropped = 0  # the batches that show their gaps have left
-                self._unsaved = waiting + self._memory.dropped
+                self.unsaved = waiting + self._memory.dropped
                 if self._tally:
-                    self._tally.set(self._unsaved)
+                    self._tally.set(self.unsaved)
 
     def _store(self, write: Callable[[Spool], _Result]) -> _Result:
         if time.monotonic() >= self._resting_until:

@@ -21,6 +21,7 @@ from fedgauge.errors import SettingsError
 from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
 from fedgauge.hardware_refs.grid import WORLD, grid_figure
 from fedgauge.settings import load_settings
+from fedgauge.text import counted
 
 
 class Collector:
@@ -291,8 +292,13 @@ class Collector:
                 self._publisher.publish(last_round, {"type": "finish"})
                 with suppress(OSError):
                     self._files().finished.touch(mode=0o600)
-        if not self.flush() and self._settings.flush_seconds:
-            warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
+        with _contained("close"):
+            if self.flush() or not self._settings.flush_seconds:
+                return
+            if unsaved := self._publisher.outbox.unsaved:
+                warn_once("unsaved", f"{counted(unsaved, 'batch', 'batches')} will be lost if this process ends now.")
+            else:
+                warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
 
     @contextmanager
     def _span(self, phase: str, round: int, once: Fields) -> Iterator[None]:

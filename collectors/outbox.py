@@ -50,6 +50,10 @@ class Outbox:
         self._waited_for = 0
         atexit.register(self._at_exit)
 
+    @property
+    def unsaved(self) -> int:
+        return self._backlog.unsaved
+
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         """Spool the next batch of `owner`, and return it."""
         payload = self._backlog.append(f"{owner}/{self._destination}", encode)

@@ -21,6 +21,7 @@ from fedgauge.collectors.spans import Slice
 from fedgauge.errors import FedgaugeError, SettingsError
 from fedgauge.events import (
     MAX_NODES_PER_EVENT,
+    MAX_ROUND,
     NAME_RULE,
     WIRE_VERSION,
     Invalid,
@@ -76,15 +77,16 @@ class Publisher:
 
     def publish(self, round: Any, *events: Fields) -> None:
         """Spool one batch. An invalid one is sent too, so that the report can say that it was rejected."""
-        shared = {"at": datetime.now(UTC).isoformat(), "round": number(round)}
+        now = datetime.now(UTC)
+        shared = {"at": now.isoformat(), "round": number(round)}
         body = [event | shared for event in events]
 
         def encode(stream: str, seq: int) -> bytes:
             batch = self._header | {"stream": stream, "seq": seq, "events": body}
             return json.dumps(batch, separators=(",", ":")).encode()
 
-        parsed = parse_batch(self.outbox.put(f"{self._header['role']}/{self._header['node']}", encode))
-        if isinstance(parsed, Invalid):
+        payload = self.outbox.put(f"{self._header['role']}/{self._header['node']}", encode)
+        if not _is_routine(body[-1], now) and isinstance(parsed := parse_batch(payload), Invalid):
             hint = " Rounds count from 1." if shared["round"] == 0 else ""
             warn_once(f"invalid {events[-1]['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
 
@@ -160,6 +162,18 @@ class Publisher:
             "processors": processors,
             "source": "declared" if declared else "detected",
         }
+
+
+def _is_routine(event: Fields, now: datetime) -> bool:
+    """Whether a batch is a span's or a transfer's, with nothing in doubt.
+
+    Validating here only words a warning, and building the validator is a twentieth of a new process's start.
+    """
+    match event:
+        case {"round": int(round), "kwh": amount} | {"round": int(round), "bytes": int(amount)}:
+            usual = 1e3 if "kwh" in event else 1e12
+            return 1 <= round <= MAX_ROUND and 0 <= amount <= usual and 2000 <= now.year < 2100
+    return False
 
 
 def _is_secret(value: object) -> bool:

@@ -20,6 +20,10 @@ class RelayOutbox:
         spool = Spool.for_relay(settings.data_dir, federation, node, settings.spool_max_mb * 1e6)
         self._backlog = Backlog(federation, spool, local=False)
 
+    @property
+    def unsaved(self) -> int:
+        return self._backlog.unsaved
+
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         # The prefix lets the server check that no client uses up the numbers of another's stream.
         return self._backlog.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))

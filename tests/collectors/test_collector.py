@@ -162,6 +162,12 @@ def test_round_zero_is_explained_and_shows_in_the_report(data_dir, caplog):
     assert any("1 batch rejected" in warning for warning in report(data_dir)["warnings"])
 
 
+@pytest.mark.parametrize("size", [-1, 1.5, None, 10**16])
+def test_an_unusable_number_of_bytes_is_explained(size, caplog):
+    Collector("mnist").sent(1, size)
+    assert "a batch will not be counted: events.1.bytes" in caplog.text
+
+
 def test_a_bad_count_does_not_cost_the_span_its_energy(data_dir, caplog):
     with Collector("mnist") as client, client.training(round=1, samples=-5):
         work()
@@ -309,8 +315,8 @@ with Collector("mnist", node="a") as client:
 def test_a_training_process_imports_nothing_heavy():
     loaded = python(
         "import sys; from fedgauge import Collector\n"
-        "with Collector('mnist', location='CH') as c, c.training(round=1): pass\n"
+        f"with Collector('mnist', location='CH', key={KEY!r}) as c, c.training(round=1): pass\n"
         "print(*sys.modules)"
     ).stdout.split()
     assert "fedgauge.collectors.spool" in loaded
-    assert not {"pandas", "numpy", "fastapi", "kafka", "codecarbon", "rich", "sklearn"} & set(loaded)
+    assert not {"pandas", "numpy", "fastapi", "kafka", "codecarbon", "rich", "sklearn", "asyncio"} & set(loaded)

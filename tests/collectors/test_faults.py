@@ -150,7 +150,8 @@ for round in range(2, 9):
         print(round, flush=True)
 {ending}
 """
-    assert python(code, expect=status).stdout.split() == list("2345678")
+    ended = python(code, expect=status)
+    assert (ended.stdout.split(), "7 batches will be lost" in ended.stderr) == (list("2345678"), status == 0)
     for _ in range(2):
         assert uplink_and_missing(run_json("report", "mnist")) == (1, 7)
     assert not list(data_dir.glob("spool/*.unsaved"))
