@@ -10,6 +10,7 @@ from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flare_data import exchanged, payload_bytes
 from fedgauge.collectors.frameworks.site import SiteCollector, Sites
 from fedgauge.collectors.frameworks.versions import require
+from fedgauge.collectors.meters.processes import leave_out_children
 from fedgauge.collectors.models import made_by
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import KEY, Note, unpack
@@ -101,6 +102,7 @@ class FlareServer(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
         with _contained("FLARE server"):
             if event_type == EventType.START_RUN:
+                leave_out_children()  # the simulator starts the sites from the server's process
                 self._coordinator = Coordinator(self.federation.replace("{job_id}", str(fl_ctx.get_job_id())))
             elif self._coordinator:
                 self._follow(self._coordinator, event_type, fl_ctx)

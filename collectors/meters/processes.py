@@ -9,9 +9,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
+_ALONE: set[int] = set()
+
+
+def leave_out_children() -> None:
+    """For a process whose children are other nodes, which count their own work. Call it before any span."""
+    _ALONE.add(os.getpid())
+
 
 def descendants() -> list["psutil.Process"]:
     """Live children at any depth, such as a data loader's workers."""
+    if os.getpid() in _ALONE:
+        return []
     if hasattr(os, "waitid"):
         try:
             # Reaps nothing. It spares a childless process the scan of every process on the host.
@@ -39,6 +48,8 @@ def tree_pids() -> set[int]:
 
 def process_tree_seconds() -> float:
     """CPU time of this process and its children, living or ended."""
+    if os.getpid() in _ALONE:
+        return time.process_time()
     ended = os.times()
     seconds = time.process_time() + ended.children_user + ended.children_system
     for child in descendants():

@@ -12,7 +12,7 @@ from loopback import PLACES, Machine, free_port, site_variables
 
 def deploy(machine: Machine) -> None:
     if tuple(map(int, version("flwr").split(".")[:2])) < (1, 42):
-        raise SystemExit(f"This example uses the commands of Flower 1.42 or later, and {version('flwr')} is installed.")
+        raise SystemExit(f"This example needs a later Flower than {version('flwr')}. Run `pip install 'flwr>=1.42'`.")
     port, home = free_port(), machine.folder / "flower"
     home.mkdir()
     (home / "config.toml").write_text(f'[superlink.loop]\naddress = "127.0.0.1:{port}"\ninsecure = true\n')

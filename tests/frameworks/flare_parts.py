@@ -1,6 +1,8 @@
 """A FLARE controller and executor in which site-0 raises in the first round, and site-1 straggles in the second."""
 
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -43,6 +45,13 @@ class Impatient(BaseFedAvg):
     def __init__(self, seen):
         super().__init__(num_clients=3, num_rounds=3, persistor_id="", ignore_result_error=True)
         self.seen = seen
+
+    def aggregate(self, results):
+        def beside_a_busy_child(results):
+            subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 2: pass"], check=True)
+            return self.aggregate_fn(results)
+
+        return super().aggregate(results, beside_a_busy_child if self.current_round == 2 else None)
 
     def run(self):
         model = FLModel(params={"w": np.zeros(50)}, total_rounds=3)

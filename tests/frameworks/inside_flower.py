@@ -126,13 +126,13 @@ def test_a_wrapper_that_adds_no_noise_is_not_privacy(data_dir):
 
 
 def test_an_accountants_epsilon_is_the_runs(data_dir):
-    from flwr.supercore.privacy_accounting import PrivacySpent
+    accounting = pytest.importorskip("flwr.supercore.privacy_accounting", reason="this Flower has no accountant")
 
     class Accounted(strategies.DifferentialPrivacyServerSideFixedClipping):
         epsilons = iter([1.5, 2.25])
 
         def privacy_spent(self):
-            return PrivacySpent(next(self.epsilons), 1e-5, 1, "rdp")
+            return accounting.PrivacySpent(next(self.epsilons), 1e-5, 1, "rdp")
 
     train(gauged(Accounted(FedAvg(), 1.0, 2.0, 7)), client_app())
     assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 2.25

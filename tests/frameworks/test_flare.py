@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+from fedgauge.collectors.meters.host import host_cpu
 from support.frameworks import failures, output_of, python_with, sites
-from support.logged import logged
+from support.logged import events, logged
 from support.memory import Memory
 
 
-def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_both(tmp_path, data_dir):
+def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_both(tmp_path, data_dir, monkeypatch):
+    monkeypatch.setenv("FEDGAUGE_METER", "cpu_time")
     output_of(python_with("flare"), Path(__file__).with_name("flare_runs.py"), tmp_path)
     weights = (tmp_path / "plain/weights").read_bytes()
     assert any(weights)
@@ -23,6 +25,11 @@ def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_bo
     assert report["bytes"]["downlink"] == 9 * len(weights)
     assert report["telemetry"]["missing_batches"] == report["telemetry"]["rejected_batches"] == 0
     assert not any(b"Mustermann" in batch for batch in logged(data_dir))
+
+    # The server's children are the sites, so a child's 2 CPU seconds during aggregation are not the server's.
+    joules = report["energy_kwh"]["aggregation"] * 3.6e6
+    assert max(event["seconds"] for event in events(data_dir, "energy") if event["phase"] == "aggregation") > 2
+    assert 0 < joules < 1.5 * host_cpu(data_dir).watts_per_thread
 
     # An exported job names public paths only, and holds none of our source.
     job = tmp_path / "gauged/job"

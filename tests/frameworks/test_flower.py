@@ -102,4 +102,5 @@ def test_the_legacy_api_gives_the_same_evidence(runs):
 
 def test_strategies_and_mods_inside_one_process():
     options = ["-q", "--noconftest", "-p", "no:cacheprovider", "--rootdir", ROOT]
-    assert " passed" in output_of(python_with("flower"), "-m", "pytest", *options, HERE / "inside_flower.py")
+    output = output_of(python_with("flower"), "-m", "pytest", *options, HERE / "inside_flower.py")
+    assert (" passed" in output, " skipped" in output) == (True, False)
