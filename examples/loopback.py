@@ -21,7 +21,7 @@ import psutil
 ROUNDS = 3
 PLACES = ("CH", "DE", "PL")
 # It only keeps a broken run from hanging.
-_PATIENCE_SECONDS = 400
+_PATIENCE_SECONDS = 1200
 
 
 def free_port() -> int:

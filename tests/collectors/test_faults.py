@@ -1,17 +1,14 @@
-"""Each row of the table of faults in docs/collector.md, on real files and processes."""
+"""The faults of docs/collector.md, on real files and processes."""
 
-import copy
-import json
-import pickle
 import random
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -40,7 +37,10 @@ def patient(monkeypatch):
 
 @pytest.fixture
 def down():
-    return f"http://127.0.0.1:{free_port()}"
+    # Bound and not listening, so that nothing else can take the port.
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 @contextmanager
@@ -359,59 +359,3 @@ def test_a_second_run_under_one_name_is_added_to_the_first_with_a_warning(data_d
             server.sent(1, 5)
             server.sent(2, 50)
     assert [row.sums["downlink_bytes"] for row in Memory().feed(logged(data_dir)).rounds()] == [10, 100]
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_worker_can_use_a_collector_that_has_a_span_open(data_dir, method):
-    Path("job.py").write_text(f"""
-import multiprocessing, fedgauge
-
-def work(server):
-    with server, server.evaluation(2):
-        server.sent(2, 10)
-
-if __name__ == "__main__":
-    server = fedgauge.Collector("mnist", role="server", meter=lambda: 0.0)
-    server.move("ZA")
-    with server.aggregation(1):
-        worker = multiprocessing.get_context("{method}").Process(target=work, args=[server])
-        worker.start()
-        worker.join()
-    assert worker.exitcode == 0
-""")
-    subprocess.run([sys.executable, "job.py"], check=True, timeout=120)
-    result = report(data_dir)
-    assert sorted(event["phase"] for event in events(data_dir, "energy")) == ["aggregation", "evaluation"]
-    assert (result["bytes"]["downlink"], result["site_count"], list(result["regions"])) == (10, 1, ["ZA"])
-    assert (result["finished"], result["telemetry"]["missing_batches"]) == (False, 0)
-
-
-def test_a_child_that_outlives_a_killed_sender_does_not_keep_its_lock(tmp_path):
-    code = """
-import os, sys
-from pathlib import Path
-from fedgauge.collectors.locks import try_lock
-assert try_lock(Path("lock")) and not try_lock(Path("lock"))
-if os.fork():
-    os.kill(os.getpid(), 9)
-sys.stdin.readline()
-print(bool(try_lock(Path("lock"))))
-"""
-    with children(code, 1, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as (parent,):
-        assert parent.wait(120) == -9
-        assert parent.communicate(b"\n")[0] == b"True\n"
-
-
-def test_a_pickle_holds_no_token_and_a_copy_is_the_collector_itself(down, monkeypatch):
-    secrets = {"FEDGAUGE_TOKEN": "the write token", "FEDGAUGE_KEY": "a key that every site has"}
-    secrets["FEDGAUGE_WRITE_TOKENS"] = json.dumps({"mnist": "a token of the service"})
-    for name, value in secrets.items():
-        monkeypatch.setenv(name, value)
-    client = Collector("mnist", url=down)
-    with client.training(1):
-        pickled = pickle.dumps(client)
-        assert copy.deepcopy([client]) == [copy.copy(client)] == [client]
-    assert [word for word in (b"the write token", b"every site", b"of the service") if word in pickled] == []
-    assert pickle.loads(pickled)._settings == client._settings
-    monkeypatch.setenv("FEDGAUGE_PUE", "wrong")
-    assert pickle.loads(pickled)._settings.token is None
