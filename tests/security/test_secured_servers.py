@@ -18,7 +18,7 @@ from fedgauge.infra.stack.servers import INFLUXDB, KAFKA
 from fedgauge.settings import load_settings
 from support.batches import Run, payload
 from support.deployment import deployed, settings_from
-from support.environment import eventually, free_port, module, python, run, run_json, unavailable
+from support.environment import eventually, free_port, module, python, run, unavailable
 
 PASSWORDS = {user: f"canary-of-{user}, =1" for user in ("service", "site", "founder", "influx")}
 TRAINING = """
@@ -207,12 +207,18 @@ def test_the_services_client_does_not_trust_a_strangers_broker(secured, pem, mon
 
 
 def test_a_refusal_by_influxdb_names_its_cause(secured, pem):
-    env, _ = secured
-    assert isinstance(run_json("list", env=env), list)
+    from fedgauge.infra.influx_client import Influx
+
+    def databases(change):
+        with closing(Influx(settings_from(secured[0] | change))) as influx:
+            return influx.query("SHOW DATABASES")
+
+    assert databases({}) == [["fedgauge"]]
     for change, advice in (
         ({"FEDGAUGE_INFLUX_PASSWORD": "canary-that-is-wrong"}, "Check influx_token, or influx_user"),
-        ({"FEDGAUGE_INFLUX_PASSWORD": "", "FEDGAUGE_INFLUX_USER": ""}, "answered 401"),
+        ({"FEDGAUGE_INFLUX_PASSWORD": None, "FEDGAUGE_INFLUX_USER": None}, "answered 401"),
         ({"FEDGAUGE_CA_FILE": pem.stranger}, "certificate is not trusted"),
     ):
-        stderr = run("list", env=env | change, expect=1).stderr
-        assert (advice in stderr, "canary" in stderr) == (True, False), stderr
+        with pytest.raises(UnavailableError, match=advice) as caught:
+            databases(change)
+        assert "canary" not in str(caught.value)
