@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from fedgauge import Collector
+from fedgauge.cli import serving
 from fedgauge.collectors.transports.http import Service
-from fedgauge.errors import SettingsError, UnavailableError
+from fedgauge.errors import InputError, SettingsError, UnavailableError
 from fedgauge.infra.access import Access
 from fedgauge.settings import load_settings
 from support.environment import http, run_json, service
@@ -42,6 +43,19 @@ def test_neither_side_falls_back_to_plain_http(url, unguarded):
         http(f"{url.replace('https', 'http')}/healthz")
     with pytest.raises(UnavailableError, match="does not seem to speak TLS"):
         Service(load_settings(url=unguarded.url.replace("http", "https"))).request("/healthz")
+
+
+def test_listening_beyond_loopback_without_a_certificate_is_warned_of(pem, monkeypatch, capsys):
+    def refuse(host, port):
+        raise InputError("A test listens on loopback only.")
+
+    monkeypatch.setattr("fedgauge.infra.services.listen", refuse)
+    monkeypatch.setenv("FEDGAUGE_READ_TOKEN", "r" * 16)
+    monkeypatch.setenv("FEDGAUGE_WRITE_TOKENS", f'{{"mnist": "{"w" * 16}"}}')
+    for host, certificate, warned in (("::", None, True), ("::", Path(pem.both), False), ("::1", None, False)):
+        with pytest.raises(InputError, match="loopback only"):
+            serving.up(host=host, tls_cert=certificate)
+        assert ("unencrypted" in capsys.readouterr().err) == warned
 
 
 def test_files_that_cannot_serve_are_named_before_listening(pem):
