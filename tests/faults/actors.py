@@ -30,7 +30,8 @@ class Program:
     def start(self):
         if self._process is None:
             with self.log.open("a") as log:
-                self._process = subprocess.Popen(self._command, env=os.environ | self.env, stdout=log, stderr=log)
+                env = os.environ | self.env | {"PYTHONFAULTHANDLER": "1"}
+                self._process = subprocess.Popen(self._command, env=env, stdout=log, stderr=log)
 
     def signal(self, number):
         self._process.send_signal(number)
@@ -52,8 +53,8 @@ class Program:
         return status
 
     def check(self):
-        ended = self._process is not None and self._process.poll() is not None
-        assert not ended, f"{self.name} ended by itself:\n{self.log.read_text()[-3000:]}"
+        status = self._process and self._process.poll()
+        assert status is None, f"{self.name} ended by itself, with status {status}:\n{self.log.read_text()[-3000:]}"
 
 
 class Store:

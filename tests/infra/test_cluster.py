@@ -15,7 +15,7 @@ from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import FormatError, UnavailableError
 from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.servers import INFLUXDB
-from support.batches import Run, energy, payload
+from support.batches import Run, energy, event, payload
 from support.deployment import settings_from, stores
 from support.environment import eventually, free_port, http, run, service
 from support.memory import Memory
@@ -123,6 +123,16 @@ def test_a_request_to_rewrite_from_a_newer_release_is_a_dead_letter(cluster, fed
     cluster.feed([json.dumps({"rewrite": [], "v": 2, "federation": federation}).encode()])
     (reason,) = (row.reason for row in cluster.series.rejected(100) if row.federation == federation)
     assert "version 2" in reason
+
+
+def test_more_sites_than_influxdb_sends_in_one_chunk_are_all_read(cluster, federation):
+    run, nodes = Run(federation), [f"client-{number}" for number in range(12_000)]
+    for start in range(0, len(nodes), 4000):
+        run.add("server", event("round_start", 1, selected=nodes[start : start + 4000]))
+    cluster.feed([*run.batches, run.add("server", event("finish", 1))])
+
+    for parts in (cluster.series.parts(federation, "site"), cluster.series.round_parts(federation, "site", 1, 1)):
+        assert [part.site.node for part in parts] == sorted(nodes)
 
 
 def test_a_query_error_inside_a_200_is_raised(cluster_env):
