@@ -33,8 +33,8 @@ class _Services:
     def __init__(self, place: Deployment) -> None:
         self._place = place
         self._processes = {"processor": place.start(*FEDGAUGE, "process"), "scoring service": place.serve("serve")}
-        self._events, self._start = 0, 0.0
-        self.peak_mb = dict.fromkeys(self._processes, 0.0)
+        self._events = 0
+        self._peak_mb = dict.fromkeys(self._processes, 0.0)
         self.feed(Federation("warm-up", 1), 20)
         self._events, self._start = 0, self._cpu_seconds()
 
@@ -45,18 +45,24 @@ class _Services:
 
         def is_scored() -> bool:
             for name, process in self._processes.items():
-                self.peak_mb[name] = max(self.peak_mb[name], process.memory_info().rss / _MB)
+                self._peak_mb[name] = max(self._peak_mb[name], process.memory_info().rss / _MB)
             # From the store, since asking the service would add to its work.
             last = self._place.pipeline.series.last_score(federation.name, "default")
             return last is not None and (last.round, last.open) == (federation.rounds, False)
 
         self._place.wait(is_scored)
 
-    def microseconds_per_event(self) -> float:
-        return 1e6 * (self._cpu_seconds() - self._start) / self._events
+    def figures(self, most_memory: float | None) -> dict[tuple, float]:
+        """By their name, their unit, and the most that they may grow."""
+        spent = {name: seconds - self._start[name] for name, seconds in self._cpu_seconds().items()}
+        return {
+            ("processor's CPU per event", "µs", _MOST_COST): 1e6 * spent["processor"] / self._events,
+            ("both services' CPU per event", "µs", _MOST_COST): 1e6 * sum(spent.values()) / self._events,
+            **{(f"{name}'s memory", "MB", most_memory): mb for name, mb in self._peak_mb.items()},
+        }
 
-    def _cpu_seconds(self) -> float:
-        return sum(map(cpu_seconds, self._processes.values()))
+    def _cpu_seconds(self) -> dict[str, float]:
+        return {name: cpu_seconds(process) for name, process in self._processes.items()}
 
 
 def _rounds(kind: str, stack: LocalStack | None) -> list[dict]:
@@ -66,8 +72,7 @@ def _rounds(kind: str, stack: LocalStack | None) -> list[dict]:
         for length in (FEW, MANY):
             while federation.rounds < length:
                 services.feed(federation, min(_ROUNDS_PER_PIECE, length - federation.rounds))
-            found[length] = {("CPU per event", "µs", _MOST_COST): services.microseconds_per_event()}
-            found[length] |= {(f"{name}'s memory", "MB", _MOST_MEMORY): mb for name, mb in services.peak_mb.items()}
+            found[length] = services.figures(_MOST_MEMORY)
             for route in ("report", "trend"):
                 found[length][f"{route} route", "ms", None] = _milliseconds(place, f"{federation.name}/{route}")
         place.check(federation)
@@ -82,8 +87,7 @@ def _clients(kind: str, stack: LocalStack | None) -> list[dict]:
             services = _Services(place)
             for _ in range(ROUNDS_OF_MANY_CLIENTS):
                 services.feed(federation, 1)
-            found[clients] = {("CPU per event", "µs", _MOST_COST): services.microseconds_per_event()}
-            found[clients] |= {(f"{name}'s memory", "MB", None): mb for name, mb in services.peak_mb.items()}
+            found[clients] = services.figures(None)
             place.check(federation)
     return _compared(kind, "clients", found)
 
