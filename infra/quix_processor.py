@@ -29,8 +29,7 @@ from fedgauge.settings import Settings, Topic
 from fedgauge.stream_processor.aggregator import Aggregator, Row
 from fedgauge.stream_processor.commit import Commit, first_changed
 
-# Bounds a commit's memory. A larger one would be a little cheaper, since a site's totals are written once in each.
-_FULL_WEIGHT = 30_000
+_MOST_STRAYS = 10_000
 _MB = 1024 * 1024
 
 
@@ -78,7 +77,7 @@ class _Processor:
             aggregator.add(record, received_at)
 
     def is_full(self) -> bool:
-        return self._commit.weight() + len(self._strays) >= _FULL_WEIGHT
+        return self._commit.is_full() or len(self._strays) >= _MOST_STRAYS
 
     def flush(self) -> None:
         commit, strays = self._commit, self._strays

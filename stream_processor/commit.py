@@ -8,6 +8,9 @@ from fedgauge.series import RoundRow
 from fedgauge.stream_processor.aggregator import Aggregator, Row
 from fedgauge.stream_processor.state import Store
 
+# Bounds a commit's memory. A larger one would be a little cheaper, since a site's totals are written once in each.
+_FULL_WEIGHT = 30_000
+
 
 class Commit:
     """Dropping one before `finish` leaves every store as it was."""
@@ -26,9 +29,9 @@ class Commit:
             self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at, self._catalogue())
         return self._aggregators[name]
 
-    def weight(self) -> int:
-        """What its memory and the length of `finish` grow with. One site's round weighs 1."""
-        return sum(aggregator.weight for aggregator in self._aggregators.values())
+    def is_full(self) -> bool:
+        """Whether it should be finished before it takes more. A few records can name 100,000 sites."""
+        return sum(aggregator.weight for aggregator in self._aggregators.values()) >= _FULL_WEIGHT
 
     def finish(self) -> list[Row]:
         return [row for aggregator in self._aggregators.values() for row in aggregator.finish()]
