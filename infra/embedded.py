@@ -123,9 +123,12 @@ class Embedded:
         with self._writer.database.transaction() as sql:
             if self._writer.cursor(cursor) == position:  # or else another process has just done these
                 commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
-                for _, received_at, payload in records:
+                for taken, (at, received_at, payload) in enumerate(records, 1):
                     record = parse_batch(payload)
                     commit.add(record, received_at, SqliteStore(sql, record.federation))
+                    if commit.is_full():
+                        records, reached = records[:taken], at
+                        break
                 self._writer.write(commit.finish())
                 self._writer.set_cursor(cursor, reached)
                 if lacking := reached - position - len(records):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from fedgauge.events import MAX_CLASSES
 from fedgauge.facts import Scalar, standing
 from fedgauge.series import RoundRow, Series
 from fedgauge.sums import Sums, added
@@ -25,11 +26,14 @@ class ClassTally:
     def size(self) -> int:
         return len(self.counts)
 
-    def after(self, change: dict[str, int]) -> "ClassTally":
+    def after(self, change: dict[str, int]) -> "ClassTally | None":
+        """None beyond the limit, which the processor can see only within one round."""
         if not change:
             return self
         counts = {name: self.counts.get(name, 0) + change.get(name, 0) for name in self.counts | change}
         counts = {name: count for name, count in counts.items() if count}
+        if len(counts) > MAX_CLASSES:
+            return None
         return ClassTally(counts, sum(counts.values()), sum(count**2 for count in counts.values()))
 
 

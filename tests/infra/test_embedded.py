@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from fedgauge.infra.sqlite_series import SqliteSeries
-from support.batches import Run, energy
+from support.batches import Run, energy, event
 from support.deployment import stores
 from support.environment import eventually, service
 from support.memory import Memory
@@ -35,6 +35,19 @@ def test_a_failure_before_the_commit_counts_nothing_twice(monkeypatch):
         with pytest.raises(ZeroDivisionError):
             stored_scores()
     assert stored_scores() == list(Memory().feed(batches).scores())
+
+
+def test_a_full_commit_leaves_the_other_records_to_the_next(monkeypatch, caplog):
+    monkeypatch.setattr("fedgauge.stream_processor.commit._FULL_WEIGHT", 100)
+    run, sizes, write = Run(), [], SqliteSeries.write
+    for part in range(5):
+        run.add("server", event("round_start", 1, selected=[f"{part}-{number}" for number in range(50)]))
+    monkeypatch.setattr(SqliteSeries, "write", lambda series, rows: (sizes.append(len(rows)), write(series, rows)))
+    send(run.batches)
+
+    assert stored_scores() == list(Memory().feed(run.batches).scores())
+    assert len(sizes) == 5
+    assert "pruned" not in caplog.text
 
 
 def test_several_pipelines_may_work_on_one_folder():

@@ -63,11 +63,12 @@ def test_no_number_of_any_event_lets_an_absurd_value_into_a_sum(value):
     assert list(Memory().feed([*bad, *good]).rounds()) == expected
 
 
-def test_classes_beyond_a_federations_limit_withdraw_their_evidence_and_say_why():
+@pytest.mark.parametrize("second_round", [1, 2])
+def test_classes_beyond_a_federations_limit_withdraw_their_evidence_and_say_why(second_round):
     def report(classes):
         run = Run()
-        for node, names in (("a", range(6000)), ("b", range(6000, classes))):
-            run.add(node, energy(1), event("dataset", 1, counts=dict.fromkeys(names, 1), key_id="k"))
+        for node, round, names in (("a", 1, range(6000)), ("b", second_round, range(6000, classes))):
+            run.add(node, energy(round), event("dataset", round, counts=dict.fromkeys(names, 1), key_id="k"))
         return Memory().feed(run.batches).report()
 
     within, beyond = report(10_000), report(10_001)
