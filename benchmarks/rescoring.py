@@ -27,7 +27,7 @@ from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import load_settings
 
 _NAME = "long"
-_REPEATS = 3
+_REPEATS = 7
 _CPUS = {"server": "Intel Xeon E5-2650 v2", "a": "Intel Core i7-8650U", "b": "AMD FX-9590"}
 
 

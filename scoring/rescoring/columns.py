@@ -17,6 +17,9 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Key = TypeVar("Key", bound=Hashable)
 
+# Longer columns fall out of the processor's cache, and each would need fresh pages of memory.
+_MOST_ROWS = 12_000
+
 
 class _DisagreementError(Exception):
     def __init__(self, answers: NDArray[Any]) -> None:
@@ -74,7 +77,7 @@ class Column:
 def evaluate(define: Callable[[Indices], Mapping[Key, Any]], rows: Indices) -> dict[Key, Floats]:
     """What `define` gives for each of `rows`. None, and a key that it leaves out, become NaN."""
     results: dict[Key, Floats] = {}
-    waiting = [np.arange(len(rows))] if len(rows) else []
+    waiting = [np.arange(start, min(start + _MOST_ROWS, len(rows))) for start in range(0, len(rows), _MOST_ROWS)]
     # A plain number would raise here too.
     with np.errstate(divide="raise", invalid="raise"):
         while waiting:

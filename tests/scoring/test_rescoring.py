@@ -272,6 +272,19 @@ def test_an_event_that_arrives_during_the_pass_is_not_taken_for_an_effect():
     assert cause["emissions_g"] == pytest.approx(-350)
 
 
+def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch):
+    for name, size in (("columns._MOST_ROWS", 4), ("history._ROWS_PER_TURN", 2), ("scored._ROWS_PER_PIECE", 7)):
+        monkeypatch.setattr(f"fedgauge.scoring.rescoring.{name}", size)
+    run = Run()
+    for number in range(1, 24):
+        run.round(number, clients=int(number % 5 != 0), g_per_kwh=30 * number)
+    memory = Memory().feed(run.batches)
+    result, live = rescore(memory, live=DEFAULT), list(memory.scores())
+
+    assert_same_scores(score_rows(result), live)
+    assert list(result.frame["window_trust"]) == pytest.approx([row.window.trust_score for row in live], rel=1e-12)
+
+
 def test_code_for_one_number_gives_each_row_its_own_answer():
     numbers = np.array([4.0, -1.0, 9.0, 0.0, 2.5])
 
