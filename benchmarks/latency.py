@@ -9,8 +9,8 @@ from rig import FEDGAUGE, Deployment, deployment, figure, servers, show
 
 from fedgauge.collectors.transports.transport import Record
 
-CLIENTS, ROUNDS = 1000, 200
-BASELINE_ROUNDS = 40
+CLIENTS, ROUNDS = 1000, 100
+BASELINE_ROUNDS = 20
 _WARM_UP_ROUNDS = 3
 _ASK_EVERY_SECONDS = 0.02
 
