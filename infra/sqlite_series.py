@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +47,13 @@ CREATE TABLE IF NOT EXISTS trend (
     compute_g REAL, uplink_g REAL, downlink_g REAL, PRIMARY KEY (federation, profile, round)
 ) WITHOUT ROWID"""
 _ALL_ROUNDS = 0
+_LONG_JOURNAL_BYTES = 32 * 1024 * 1024
+# REPLACE would move the row and so write its page of the index too. With many sites, each has pages of its own.
+_SET_STATE = "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (federation, key) DO UPDATE SET value = excluded.value"
+_SET_PART = (
+    "INSERT INTO parts VALUES (?, ?, ?, ?, ?) "
+    "ON CONFLICT (federation, dimension, round, key) DO UPDATE SET doc = excluded.doc"
+)
 
 T = TypeVar("T")
 
@@ -128,7 +136,16 @@ class SqliteSeries:
                     sql.execute("REPLACE INTO federations VALUES (?, ?)", (row.federation, doc))
                 else:
                     sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
-            sql.executemany("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", parts)
+            sql.executemany(_SET_PART, parts)
+
+    def let_journal_restart(self) -> None:
+        """Call it between transactions. SQLite reuses its write-ahead log only once all of it has been copied back.
+
+        The scoring service commits while the processor is copying, so behind a backlog that might never be so.
+        """
+        with suppress(FileNotFoundError):
+            if Path(f"{self.database.path}-wal").stat().st_size > _LONG_JOURNAL_BYTES:
+                self.database.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def revision(self) -> int:
         """Rises with every write that changes a round."""
@@ -172,7 +189,7 @@ class SqliteStore:
         return None if row is None else bytes(row[0])
 
     def set(self, key: str, value: bytes) -> None:
-        self._sql.execute("REPLACE INTO state VALUES (?, ?, ?)", (self._federation, key, value))
+        self._sql.execute(_SET_STATE, (self._federation, key, value))
 
     def delete(self, key: str) -> None:
         self._sql.execute("DELETE FROM state WHERE federation = ? AND key = ?", (self._federation, key))
