@@ -120,6 +120,7 @@ class Embedded:
             return False
         records = self.log.after(position, _RECORDS_PER_COMMIT)
         reached = records[-1][0] if records else end
+        self._writer.let_journal_restart()
         with self._writer.database.transaction() as sql:
             if self._writer.cursor(cursor) == position:  # or else another process has just done these
                 commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
