@@ -7,6 +7,7 @@ from fedgauge.scoring.signals import BASELINE_ROUNDS, Outlook, Signal, is_over, 
 from fedgauge.series import FederationRow, PartRow, ScoreRow, Series
 
 _SITES_SECONDS = 15
+_SITES_PER_PAUSE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,7 @@ class HealthCheck:
             read.batches = totals.batches
         # There may be 100,000 sites, so within a round they are read only now and then.
         version, known = (last.round, last.open, totals.batches), read.sites_version
-        if known is None or known[:2] != version[:2] or (known != version and now - read.sites_at > _SITES_SECONDS):
+        pause = _SITES_SECONDS * max(1, len(read.sites) / _SITES_PER_PAUSE)
+        if known is None or known[:2] != version[:2] or (known != version and now - read.sites_at > pause):
             read.sites = self._series.parts(totals.federation, "site")
             read.sites_version, read.sites_at = version, now
