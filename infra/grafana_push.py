@@ -31,12 +31,8 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
     api.s.max_redirects = 0  # the data source's token must not follow one
     api.verify = str(settings.ca_file) if settings.ca_file else True
     token = settings.influx_token.get_secret_value() if settings.influx_token else None
-    source = data_source(settings.influx_url, settings.influx_database, token)
-    if settings.influx_password:
-        source |= {
-            "user": settings.influx_user,
-            "secureJsonData": {"password": settings.influx_password.get_secret_value()},
-        }
+    password = settings.influx_password.get_secret_value() if settings.influx_password else None
+    source = data_source(settings.influx_url, settings.influx_database, token, settings.influx_user, password)
     boards, group = dashboards(profile, settings), rule_group(alert_rules(settings))
     try:
         if not _exists(api, f"/folders/{FOLDER_UID}"):

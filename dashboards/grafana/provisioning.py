@@ -16,7 +16,7 @@ DEFAULT_INFLUX_URL = "http://127.0.0.1:8086"
 _API_ONLY = ("orgID", "folderUID", "ruleGroup")
 
 
-def data_source(url: str, database: str, token: str | None) -> dict[str, Any]:
+def data_source(url: str, database: str, token: str | None, user: str | None, password: str | None) -> dict[str, Any]:
     source: dict[str, Any] = {
         "name": "fedgauge",
         "uid": DATASOURCE_UID,
@@ -28,18 +28,16 @@ def data_source(url: str, database: str, token: str | None) -> dict[str, Any]:
     if token is not None:
         source["jsonData"]["httpHeaderName1"] = "Authorization"
         source["secureJsonData"] = {"httpHeaderValue1": f"Token {token}"}
+    if user:
+        source |= {"user": user, "secureJsonData": {"password": password}}
     return source
 
 
 def export(folder: Path, settings: Settings, profile: Profile, mounted_at: str | None = None) -> list[Path]:
     """`mounted_at` is the folder's path as Grafana sees it. InfluxDB's secret is named, never written."""
     token = "${FEDGAUGE_INFLUX_TOKEN}" if settings.influx_token else None
-    source = data_source(_literal(settings.influx_url or DEFAULT_INFLUX_URL), settings.influx_database, token)
-    if settings.influx_user:
-        source |= {
-            "user": _literal(settings.influx_user),
-            "secureJsonData": {"password": "${FEDGAUGE_INFLUX_PASSWORD}"},
-        }
+    url, user = _literal(settings.influx_url or DEFAULT_INFLUX_URL), _literal(settings.influx_user or "")
+    source = data_source(url, settings.influx_database, token, user, "${FEDGAUGE_INFLUX_PASSWORD}")
     boards = _literal(f"{mounted_at or folder.absolute()}/dashboards")
     provider = {"name": "fedgauge", "type": "file", "folder": FOLDER_TITLE, "folderUid": FOLDER_UID}
     rules = alert_rules(settings)
