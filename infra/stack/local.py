@@ -38,6 +38,7 @@ class LocalStack:
     def __init__(self, data_dir: Path) -> None:
         self.folder = data_dir / "stack"
         self._lock = FileLock(data_dir / "stack.lock", mode=0o600)
+        self._children: dict[str, psutil.Popen] = {}
 
     def status(self) -> dict[str, Status]:
         statuses = {}
@@ -95,7 +96,7 @@ class LocalStack:
         # InfluxDB and Grafana let such variables overrule their files, and with it the loopback address.
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("INFLUXDB_", "GF_"))}
         with (folder / "server.log").open("wb") as log:
-            process = psutil.Popen(
+            process = self._children[server.name] = psutil.Popen(
                 command,
                 cwd=folder,
                 env=environment,
@@ -109,8 +110,9 @@ class LocalStack:
         (folder / "server.json").write_text(json.dumps(record))
 
     def _await(self, server: Server) -> bool:
-        wait_until(lambda: self._process(server) is None or self._listens(server), _START_SECONDS, step=0.1)
-        return self._listens(server)
+        """One sighting settles it: the system's list of sockets can skip an entry while others open and close."""
+        settled = wait_until(lambda: self._process(server) is None or self._listens(server), _START_SECONDS, step=0.1)
+        return settled and self._process(server) is not None
 
     def _listens(self, server: Server) -> bool:
         """Asks the process, since whatever answers on the port may be another folder's server."""
@@ -121,8 +123,10 @@ class LocalStack:
         return False
 
     def _failure(self, server: Server) -> UnavailableError:
-        log = self.folder / server.name / "server.log"
-        return UnavailableError(f"{server.name} did not start. {log} ends:\n{log.read_text(errors='replace')[-1500:]}")
+        status, log = self._children[server.name].poll(), self.folder / server.name / "server.log"
+        cause = f"it was not listening after {_START_SECONDS} s" if status is None else f"it ended with status {status}"
+        ending = log.read_text(errors="replace")[-1500:].strip()
+        return UnavailableError(f"{server.name} did not start: {cause}. {log} ends:\n{ending or '(nothing)'}")
 
     def _stop(self, server: Server) -> None:
         if process := self._process(server):
@@ -131,8 +135,6 @@ class LocalStack:
                 if not wait_until(lambda: self._process(server) is None, _STOP_SECONDS, step=0.1):
                     process.kill()
                     wait_until(lambda: self._process(server) is None, _STOP_SECONDS, step=0.1)
-                with suppress(psutil.TimeoutExpired):
-                    process.wait(timeout=1)  # reaps it, if it is our child
         shutil.rmtree(self.folder / server.name / "tmp", ignore_errors=True)
 
     def _record(self, server: Server) -> dict[str, int]:
@@ -143,6 +145,9 @@ class LocalStack:
 
     def _process(self, server: Server) -> psutil.Process | None:
         """Ids are used again after a reboot, so the process must also be running our file in our folder."""
+        # Our own child needs no such proof, and could not give it at first: a new process has no command line yet.
+        if (child := self._children.get(server.name)) is not None and child.poll() is None:
+            return child
         with suppress(KeyError, OSError, psutil.Error):
             process = psutil.Process(self._record(server)["pid"])
             if server.config in process.cmdline() and (self.folder / server.name).samefile(process.cwd()):

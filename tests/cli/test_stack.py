@@ -2,9 +2,15 @@ import ipaddress
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
+import pytest
 
+from fedgauge.errors import UnavailableError
+from fedgauge.infra.stack.local import LocalStack
+from fedgauge.infra.stack.servers import INFLUXDB
+from fedgauge.settings import load_settings
 from support.environment import eventually, free_port, http, program, run, run_json
 from support.prometheus import HOW
 
@@ -34,6 +40,33 @@ def test_the_stack_listens_on_loopback_keeps_its_data_and_cleans_up(stack, data_
     finally:
         run("stack", "down", "--purge")
     assert not (data_dir / "stack").exists()
+
+
+def test_a_server_is_awaited_before_its_command_line_shows(data_dir):
+    """A new process has no command line for a moment, which this launcher stretches."""
+    program("influxd", "apt-get install influxdb")
+
+    def through_a_launcher(launch):
+        command = INFLUXDB.command(launch)
+        return [sys.executable, "-c", f"import os, time; time.sleep(0.5); os.execv({command[0]!r}, {command!r})"]
+
+    stack = LocalStack(data_dir)
+    try:
+        stack.up(load_settings(), print, [replace(INFLUXDB, command=through_a_launcher, default_port=free_port())])
+        assert http(f"{run_json('stack', 'status')['influxdb']['url']}/ping")[0] == 204
+    finally:
+        stack.down(purge=True)
+
+
+def test_a_server_that_fails_is_reported_with_its_status_and_stops_the_others(data_dir):
+    def fake(name, code):
+        return replace(INFLUXDB, name=name, check=lambda: None, command=lambda _: [sys.executable, "-c", code])
+
+    servers = [fake("broken", "print('no disk'); exit(3)"), fake("slow", "import time; time.sleep(600)")]
+    before = set(psutil.Process().children())
+    with pytest.raises(UnavailableError, match=r"(?s)broken did not start: it ended with status 3.*no disk"):
+        LocalStack(data_dir).up(load_settings(), print, servers)
+    assert set(psutil.Process().children()) <= before
 
 
 def test_a_process_that_took_over_a_servers_id_is_left_alone(data_dir):
