@@ -1,6 +1,5 @@
 """A service's latest answer: fetched by a background thread, and shared with other processes through a file."""
 
-import hashlib
 import json
 import os
 import threading
@@ -12,6 +11,7 @@ from typing import Any
 
 from fedgauge.collectors.notices import warn_once
 from fedgauge.database import private_folder
+from fedgauge.text import digest
 
 _CACHE_VERSION = 1
 _RETRY_SECONDS = 300
@@ -90,5 +90,5 @@ _FEEDS: dict[Path, Feed] = {}
 
 def shared_feed(data_dir: Path, question: object, fetch: Callable[[], Any], every_seconds: float) -> Feed:
     """One feed for all collectors that ask the same `question`."""
-    path = data_dir / "feeds" / f"{hashlib.sha256(repr(question).encode()).hexdigest()[:16]}.json"
+    path = data_dir / "feeds" / f"{digest(repr(question))}.json"
     return _FEEDS.get(path) or _FEEDS.setdefault(path, Feed(path, fetch, every_seconds))

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 from fedgauge.collectors.locks import try_lock
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.salvage import is_damage, readable_rows
-from fedgauge.collectors.spool_files import Label, SpoolFiles, digest
+from fedgauge.collectors.spool_files import Label, SpoolFiles
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.database import Database
 from fedgauge.errors import FedgaugeError
 from fedgauge.events import WIRE_VERSION
 from fedgauge.pieces import in_pieces
+from fedgauge.text import digest
 
 SPOOL_VERSION = 1
 _SCHEMA = """

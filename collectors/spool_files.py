@@ -7,7 +7,6 @@ STEM.ID.unsaved as many bytes long as a process has batches that are in its memo
 STEM.finished   a run of this name has ended
 """
 
-import hashlib
 import json
 import os
 import platform
@@ -20,6 +19,7 @@ from typing import NamedTuple
 
 from fedgauge.collectors.locks import Release, try_lock
 from fedgauge.database import private_folder
+from fedgauge.text import digest
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -29,11 +29,6 @@ class Label(NamedTuple):
 
     federation: str
     local: bool
-
-
-def digest(name: str) -> str:
-    """Stands for a name in a file's name."""
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 class SpoolFiles:

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, SecretStr, ValidationError, ValidationIn
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.events import MAX_G_PER_KWH
-from fedgauge.text import brief, read_toml
+from fedgauge.text import brief, printable, read_toml
 from fedgauge.units import KWH_PER_BYTE
 
 SETTINGS_FILE = Path("fedgauge.toml")
@@ -151,15 +151,16 @@ class Settings(AlertSettings):
             return "SASL_PLAINTEXT" if self.kafka_tls is False else "SASL_SSL"
         return "SSL" if self.kafka_tls else "PLAINTEXT"
 
-    def redacted(self, text: str) -> str:
-        """For quoting another server, whose error may repeat what it was sent."""
+    def quoted(self, said: object) -> str:
+        """Another server's words, as one line without our secrets: its error may repeat what it was sent."""
+        text = str(said).strip()
         values = [*self.__dict__.values(), *self.write_tokens.values()]
         secrets = [value.get_secret_value() for value in values if isinstance(value, SecretStr) and value]
         if self.influx_password:
             secrets.append(b64encode(f"{self.influx_user}:{self.influx_password.get_secret_value()}".encode()).decode())
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
-        return text
+        return printable(text, 600)
 
     @property
     def destination(self) -> Literal["folder", "http", "kafka"]:

@@ -1,5 +1,6 @@
 """Reading the text files that users hand us, and saying what is wrong in them."""
 
+import hashlib
 import json
 import tomllib
 from collections.abc import Callable, Iterable
@@ -97,6 +98,11 @@ def printable(text: str, chars: int) -> str:
     """Someone else's text, made safe for one line of a log or a terminal."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[: chars + 1])
     return shown if len(shown) <= chars else shown[: chars - 1] + "…"
+
+
+def digest(text: str) -> str:
+    """Stands for any text, such as in a file's name. Stored files are found by it, so it must not change."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def describe(problems: Iterable[ErrorDetails]) -> str:

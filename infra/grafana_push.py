@@ -51,9 +51,7 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
     except GrafanaException as error:
         kind = SettingsError if error.status_code in (401, 403) else UnavailableError
         hint = " The token needs the Admin role." if kind is SettingsError else ""
-        raise kind(
-            f"Grafana at {settings.grafana_url} refused: {settings.redacted(error.message)[:300]}.{hint}"
-        ) from None
+        raise kind(f"Grafana at {settings.grafana_url} refused: {settings.quoted(error.message)}.{hint}") from None
     except OSError as error:
         raise UnavailableError(f"No Grafana answers at {settings.grafana_url}: {type(error).__name__}.") from None
     return {"dashboards": len(boards), "rules": len(group["rules"])}

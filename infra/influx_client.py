@@ -13,7 +13,6 @@ from fedgauge.collectors.transports.tls import explained
 from fedgauge.errors import SettingsError, UnavailableError
 from fedgauge.pieces import in_pieces
 from fedgauge.settings import Settings
-from fedgauge.text import printable
 
 _TIMEOUT_SECONDS = 30
 _BYTES_PER_WRITE = 4_000_000  # the server refuses a body over 25 MB
@@ -40,7 +39,7 @@ class Influx:
             timeout=_TIMEOUT_SECONDS * 1000,
             ssl_ca_cert=settings.ca_file and str(settings.ca_file),
         )
-        self._redacted = settings.redacted
+        self._quoted = settings.quoted
 
     def create_database(self) -> None:
         # Version 2 lists its buckets here, and has no CREATE DATABASE.
@@ -74,9 +73,6 @@ class Influx:
 
     def close(self) -> None:
         self._client.close()
-
-    def _quoted(self, text: object) -> str:
-        return printable(self._redacted(str(text).strip()), 300)
 
     def _post(self, route: str, query: dict[str, str], content_type: str, **content: Any) -> bytes:
         try:

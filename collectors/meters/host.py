@@ -1,6 +1,5 @@
 """This host's CPU, detected once and cached: detection is slow, and frameworks start a process per message."""
 
-import hashlib
 import json
 import os
 import platform
@@ -13,6 +12,7 @@ from pathlib import Path
 from fedgauge.database import private_folder
 from fedgauge.hardware_refs import codecarbon_data
 from fedgauge.hardware_refs.specs import cpu_cores, tdp_watts
+from fedgauge.text import digest
 
 _CACHE_VERSION = 1
 
@@ -42,7 +42,7 @@ def host_cpu(data_dir: Path) -> HostCpu:
     description = _first_processor()
     # Hosts may share a data folder, and a virtual machine may wake on other hardware.
     identity = (_CACHE_VERSION, platform.node(), os.cpu_count(), re.findall(r"model name.*", description))
-    path = data_dir / "hosts" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.json"
+    path = data_dir / "hosts" / f"{digest(repr(identity))}.json"
     with suppress(OSError, ValueError, TypeError):
         return HostCpu(**json.loads(path.read_bytes()))
 

@@ -1,6 +1,5 @@
 """Shares a machine evenly among the processes that have a span open on it, for meters that cannot tell them apart."""
 
-import hashlib
 import json
 import os
 import platform
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from fedgauge.collectors.notices import warn_once
 from fedgauge.database import private_folder
+from fedgauge.text import digest
 
 _FILE_VERSION = 1
 _LOCK_SECONDS = 1
@@ -22,8 +22,7 @@ class Turns:
     """A file holds who is working, and a clock that runs at one over their number. A share is read off that clock."""
 
     def __init__(self, data_dir: Path, clock: Callable[[], float] = time.monotonic) -> None:
-        host = hashlib.sha256(platform.node().encode()).hexdigest()[:16]
-        self._path = data_dir / "turns" / f"{host}.v{_FILE_VERSION}.json"
+        self._path = data_dir / "turns" / f"{digest(platform.node())}.v{_FILE_VERSION}.json"
         self._me, self._clock = f"{os.getpid()}/{id(self)}", clock
         self._working = False
         self._last = (clock(), 0.0)

@@ -1,6 +1,5 @@
 """The server's end of the relay. It publishes with its own credentials, so it checks what it is handed."""
 
-import hashlib
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel, unpack
 from fedgauge.errors import InputError
 from fedgauge.events import WIRE_VERSION, Finish, Invalid, RoundEnd, RoundStart, UnknownEvent, is_name, parse_batch
+from fedgauge.text import digest
 
 # An honest client has one stream on disk and one in memory.
 _MAX_STREAMS = 8
@@ -28,9 +28,8 @@ def open_parcel(carried: object, federation: str, node: str, last_round: int) ->
 
     def refuse(reason: str, text: str) -> None:
         warn_once("relay", f"events from the client {node} are not counted: {reason}")
-        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
-        letter = {"v": WIRE_VERSION, "federation": federation, "node": node, "refused": reason, "digest": digest}
-        opened.payloads.append(json.dumps(letter).encode())
+        letter = {"v": WIRE_VERSION, "federation": federation, "node": node, "refused": reason}
+        opened.payloads.append(json.dumps(letter | {"digest": digest(text)}).encode())
 
     try:
         batches = unpack(Parcel, carried).batches

@@ -12,7 +12,6 @@ from fedgauge.collectors.transports.tls import explained, trust
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
 from fedgauge.settings import Settings
-from fedgauge.text import printable
 
 _TIMEOUT_SECONDS = 30
 _MAX_REPLY_BYTES = 200_000_000
@@ -50,7 +49,7 @@ class Service:
                 status, content = reply.status, reply.read(_MAX_REPLY_BYTES)
         except (OSError, HTTPException) as error:
             cause = explained(error.reason if isinstance(error, URLError) else error)
-            raise UnavailableError(f"Cannot reach {self.url}: {self._quoted(cause)}.") from None
+            raise UnavailableError(f"Cannot reach {self.url}: {self._settings.quoted(cause)}.") from None
         try:
             return status, json.loads(content)
         except (ValueError, RecursionError):
@@ -58,10 +57,8 @@ class Service:
 
     def refusal(self, status: int, document: Any) -> UnavailableError:
         detail = document.get("detail") if isinstance(document, dict) else None
-        return UnavailableError(f"{self.url} answered {status}: {self._quoted(detail or 'not a fedgauge reply.')}")
-
-    def _quoted(self, text: object) -> str:
-        return printable(self._settings.redacted(str(text)), 600)
+        said = self._settings.quoted(detail or "not a fedgauge reply.")
+        return UnavailableError(f"{self.url} answered {status}: {said}")
 
 
 class HttpTransport:
