@@ -20,6 +20,7 @@ def pem(tmp_path_factory):
     contents = {"ca": authority.cert_pem.bytes(), "stranger": trustme.CA().cert_pem.bytes()}
     contents |= {"cert": cert, "key": key, "both": key + cert}
     for name, content in contents.items():
+        (folder / f"{name}.pem").touch(mode=0o600)  # newer InfluxDB refuses a key that others can read
         (folder / f"{name}.pem").write_bytes(content)
     return SimpleNamespace(**{name: str(folder / f"{name}.pem") for name in contents})
 
