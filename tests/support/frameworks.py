@@ -22,7 +22,9 @@ def sources(package):
 
 def output_of(*command):
     # Without bytecode, each process that Flower starts for a message would compile it again.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    # And this pytest's options may not suit one that runs in another environment.
+    dropped = ("PYTHONDONTWRITEBYTECODE", "PYTEST_ADDOPTS")
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(list(map(str, command)), env=environment, text=True, **pipes) as child:
         try:
