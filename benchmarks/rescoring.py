@@ -2,7 +2,7 @@
 
 .venv/bin/python benchmarks/rescoring.py [ROUNDS [FOLDER]]
 
-FOLDER keeps the run for the next time, and for `FEDGAUGE_DATA_DIR=FOLDER fedgauge up`.
+FOLDER keeps the embedded run for the next time, and for `FEDGAUGE_DATA_DIR=FOLDER fedgauge up`.
 """
 
 import json
@@ -17,14 +17,14 @@ from itertools import islice
 from random import Random
 from statistics import median
 
-from rig import figure, show
+from rig import FEDGAUGE, deployment, figure, servers, show
 
 from fedgauge.collectors.transports.transport import Record
-from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.infra.pipeline import Pipeline, open_pipeline
 from fedgauge.infra.rescoring import rescored
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.scorer import Scorer
-from fedgauge.settings import load_settings
+from fedgauge.settings import Settings, load_settings
 
 _NAME = "long"
 _REPEATS = 7
@@ -61,39 +61,60 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def measure(rounds: int = 100_000, folder: str | None = None) -> list[dict]:
+def _compare(store: str, settings: Settings, pipeline: Pipeline, rounds: int) -> list[dict]:
+    series, profile = pipeline.series, pipeline.scorer.profile
+    live, results, moving = [], deque(maxlen=1), WhatIf(profile)
+    moving.move([("ZA", "CH")])
+    scorer = Scorer(series, profile, settings.window_rounds)
+    singly = _cpu_seconds(
+        lambda: scorer.revise({_NAME: 1}, lambda rows: live.extend(row.window.trust_score for row in rows))
+    )
+    turns = [
+        (
+            _cpu_seconds(lambda: deque(series.rounds(_NAME), maxlen=0)),
+            _cpu_seconds(lambda: results.extend(rescored(settings, _NAME, WhatIf(profile)))),
+        )
+        for _ in range(_REPEATS)
+    ]
+    if len(live) != rounds or not (results[0].frame["window_trust"] - live).abs().le(1e-9).all():
+        raise AssertionError("The rescored rounds are not the live ones.")
+    started = time.monotonic()
+    rescored(settings, _NAME, WhatIf(profile))
+    waited = time.monotonic() - started
+    sites = _cpu_seconds(lambda: deque(series.round_parts(_NAME, "site", 1, rounds), maxlen=0))
+    repricing = _cpu_seconds(lambda: rescored(settings, _NAME, moving))
+    reading, rescoring = map(median, zip(*turns, strict=True))
+    return [
+        figure(f"{store}: scoring one at a time over rescoring", singly / rescoring, "ratio", least=20),
+        figure(f"{store}: rescoring over only reading", rescoring / reading, "ratio", most=2),
+        figure(f"{store}: rescoring {rounds:,} rounds", rescoring, "CPU s"),
+        figure(f"{store}: the same by the clock", waited, "s"),
+        figure(f"{store}: with --move", repricing, "CPU s"),
+        figure(f"{store}: with --move, over reading rounds and sites", repricing / (reading + sites), "ratio"),
+    ]
+
+
+def _embedded(rounds: int, folder: str | None) -> list[dict]:
     with tempfile.TemporaryDirectory() as scratch:
-        settings = load_settings(data_dir=folder or scratch, url="")
+        settings, waiting = load_settings(data_dir=folder or scratch, url=""), records(rounds)
         with closing(open_pipeline(settings)) as pipeline:
-            series, profile, waiting = pipeline.series, pipeline.scorer.profile, records(rounds)
-            if not series.federations():
+            if not pipeline.series.federations():
                 while piece := list(islice(waiting, 30_000)):
                     pipeline.log.send(piece)
             pipeline.catch_up(scores=False)
+            return _compare("embedded", settings, pipeline, rounds)
 
-            live, results, moving = [], deque(maxlen=1), WhatIf(profile)
-            moving.move([("ZA", "CH")])
-            scorer = Scorer(series, profile, settings.window_rounds)
-            singly = _cpu_seconds(
-                lambda: scorer.revise({_NAME: 1}, lambda rows: live.extend(row.window.trust_score for row in rows))
-            )
-            turns = [
-                (
-                    _cpu_seconds(lambda: deque(series.rounds(_NAME), maxlen=0)),
-                    _cpu_seconds(lambda: results.extend(rescored(settings, _NAME, WhatIf(profile)))),
-                )
-                for _ in range(_REPEATS)
-            ]
-            if len(live) != rounds or not (results[0].frame["window_trust"] - live).abs().le(1e-9).all():
-                raise AssertionError("The rescored rounds are not the live ones.")
-            repricing = _cpu_seconds(lambda: rescored(settings, _NAME, moving))
-    reading, rescoring = map(median, zip(*turns, strict=True))
-    return [
-        figure("scoring one at a time over rescoring", singly / rescoring, "ratio", least=20),
-        figure("rescoring over only reading", rescoring / reading, "ratio", most=2),
-        figure(f"rescoring {rounds:,} rounds", rescoring, "CPU s"),
-        figure("the same with --move, which reads every site's rows", repricing, "CPU s"),
-    ]
+
+def _influxdb(rounds: int) -> list[dict]:
+    with servers() as stack, deployment(stack) as place:
+        place.start(*FEDGAUGE, "process")
+        place.produce([(_NAME, record.payload) for record in records(rounds)])
+        place.wait_for_commits()
+        return _compare("InfluxDB", place.settings, place.pipeline, rounds)
+
+
+def measure(rounds: int = 100_000, folder: str | None = None) -> list[dict]:
+    return _embedded(rounds, folder) + _influxdb(rounds)
 
 
 if __name__ == "__main__":
