@@ -1,6 +1,7 @@
 """A whole run as columns. It gives the timeline's moments, to the last digit, for many rounds at once."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
@@ -31,12 +32,12 @@ class _Sum(NamedTuple):
 class _Statements(NamedTuple):
     """The rows in which something changed, and what it became."""
 
-    rows: list[int]
+    rows: "array[int]"
     values: list[Any]
 
     def in_force(self, count: int) -> Indices:
         """For each row, the index of its statement, or -1 before the first."""
-        return np.searchsorted(self.rows, np.arange(count), side="right") - 1
+        return np.cumsum(np.bincount(self.rows, minlength=count)[:count]) - 1
 
 
 class _Layout:
@@ -52,13 +53,18 @@ class Recording:
     def __init__(self) -> None:
         self.last, self.tally = BEFORE_ANY_ROUND.row, BEFORE_ANY_ROUND.classes
         self.marks = bytearray()
-        self.stated: list[Mapping[str, Scalar]] = []
-        self.tallies = _Statements([0], [(0, 0, 0)])
+        self.count = 0
+        self.stated: dict[str, _Statements] = defaultdict(lambda: _Statements(array("q"), []))
+        self.tallies = _Statements(array("q", [0]), [(0, 0, 0)])
         self.layouts: dict[tuple[str, ...], _Layout] = {}
 
     def add(self, row: RoundRow) -> None:
-        index, self.last, sums = len(self.stated), row, row.sums
-        self.stated.append(row.facts)
+        index, self.last, sums = self.count, row, row.sums
+        self.count += 1
+        for name, value in row.facts.items():
+            rows, values = self.stated[name]
+            rows.append(index)
+            values.append(value)
         self.marks += _MARK.pack(row.round, row.finished, row.stamp_ns, row.first_at, row.last_at)
         keys = tuple(sums)
         layout = self.layouts.get(keys) or self.layouts.setdefault(keys, _Layout(len(keys)))
@@ -70,14 +76,13 @@ class Recording:
             self.tallies.values.append((tally.size, tally.total, tally.squares) if tally else (-1, 0, 0))
 
     def statements(self) -> Iterator[tuple[str, _Statements]]:
-        for name in dict.fromkeys(chain.from_iterable(self.stated)):
-            rows = [index for index, facts in enumerate(self.stated) if name in facts]
-            yield name, _Statements(rows, standing_after_each(name, [self.stated[index][name] for index in rows]))
+        for name, (rows, values) in self.stated.items():
+            yield name, _Statements(rows, standing_after_each(name, values))
 
     def columns(self) -> dict[str, _Sum]:
         """Turned in pieces that fit the processor's cache."""
         keys = {key: index for index, key in enumerate(dict.fromkeys(chain.from_iterable(self.layouts)))}
-        values, present = (np.zeros((len(keys), len(self.stated)), kind) for kind in (float, bool))
+        values, present = (np.zeros((len(keys), self.count), kind) for kind in (float, bool))
         for names, layout in self.layouts.items():
             targets, rows = np.array([keys[name] for name in names], int), np.array(layout.rows)
             table = np.frombuffer(layout.values).reshape(len(rows), len(names))
@@ -97,10 +102,14 @@ class _Fact:
     def __init__(self, statements: _Statements, count: int) -> None:
         values = statements.values
         others: dict[Scalar, int] = {}
-        kinds = [others.setdefault(v, len(others) + 2) if type(v) in (str, bool) else self._NUMBER for v in values]
-        numbers = [0.0 if type(value) is str else value for value in values] if others else values
-        in_force = statements.in_force(count)
-        self._kinds = np.array([*kinds, self._ABSENT])[in_force]
+        kinds, numbers = np.full(len(values) + 1, self._NUMBER), values
+        if not {str, bool}.isdisjoint(map(type, values)):
+            kinds[:-1] = [
+                others.setdefault(v, len(others) + 2) if type(v) in (str, bool) else self._NUMBER for v in values
+            ]
+            numbers = [0.0 if type(value) is str else value for value in values]
+        kinds[-1], in_force = self._ABSENT, statements.in_force(count)
+        self._kinds = kinds[in_force]
         self._numbers = np.array([*numbers, 0.0], float)[in_force]
         self._others = {kind: value for value, kind in others.items()}
 
@@ -114,7 +123,7 @@ class History:
 
     def __init__(self, recording: Recording, window_rounds: int) -> None:
         self._recording, self.window_rounds = recording, window_rounds
-        self.count = count = len(recording.stated)
+        self.count = count = recording.count
         marks = np.frombuffer(recording.marks, _MARK_FIELDS)
         self.round, self.finished, self.stamp_ns, first_at, self.at = (
             marks[name].copy() for name in _MARK_FIELDS.names or ()
