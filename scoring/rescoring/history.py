@@ -2,31 +2,21 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from struct import Struct
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedgauge.facts import Scalar, standing_after_each
-from fedgauge.scoring.rescoring.columns import Column, Floats, Indices, agreed
+from fedgauge.scoring.rescoring.columns import Column, Indices, agreed
+from fedgauge.scoring.rescoring.sum_table import Stretch, SumTable
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, ClassTally, Moment
 from fedgauge.series import RoundRow
 from fedgauge.sums import Sums
 
 _MARK, _MARK_FIELDS = Struct("qqqdd"), np.dtype("i8,i8,i8,f8,f8")
-_ROWS_PER_TURN = 1000
-
-
-class _Sum(NamedTuple):
-    """`values` is 0 where the key is absent."""
-
-    values: Floats
-    present: NDArray[np.bool_]
 
 
 class _Statements(NamedTuple):
@@ -40,13 +30,6 @@ class _Statements(NamedTuple):
         return np.cumsum(np.bincount(self.rows, minlength=count)[:count]) - 1
 
 
-class _Layout:
-    """The sums of the rounds that have the same keys, as most have. They are copied without a look at each."""
-
-    def __init__(self, size: int) -> None:
-        self.rows, self.values, self.pack = array("q"), bytearray(), Struct(f"{size}d").pack
-
-
 class Recording:
     """Takes rounds in ascending order, and keeps only their numbers. All that can wait is left to `History`."""
 
@@ -56,20 +39,17 @@ class Recording:
         self.count = 0
         self.stated: dict[str, _Statements] = defaultdict(lambda: _Statements(array("q"), []))
         self.tallies = _Statements(array("q", [0]), [(0, 0, 0)])
-        self.layouts: dict[tuple[str, ...], _Layout] = {}
+        self.sums = SumTable()
 
     def add(self, row: RoundRow) -> None:
-        index, self.last, sums = self.count, row, row.sums
+        index, self.last = self.count, row
         self.count += 1
         for name, value in row.facts.items():
             rows, values = self.stated[name]
             rows.append(index)
             values.append(value)
         self.marks += _MARK.pack(row.round, row.finished, row.stamp_ns, row.first_at, row.last_at)
-        keys = tuple(sums)
-        layout = self.layouts.get(keys) or self.layouts.setdefault(keys, _Layout(len(keys)))
-        layout.rows.append(index)
-        layout.values += layout.pack(*sums.values())
+        self.sums.add(row.sums)
         if row.classes != {} and self.tally:
             tally = self.tally = None if row.classes is None else self.tally.after(row.classes)
             self.tallies.rows.append(index)
@@ -78,20 +58,6 @@ class Recording:
     def statements(self) -> Iterator[tuple[str, _Statements]]:
         for name, (rows, values) in self.stated.items():
             yield name, _Statements(rows, standing_after_each(name, values))
-
-    def columns(self) -> dict[str, _Sum]:
-        """Turned in pieces that fit the processor's cache."""
-        keys = {key: index for index, key in enumerate(dict.fromkeys(chain.from_iterable(self.layouts)))}
-        values, present = (np.zeros((len(keys), self.count), kind) for kind in (float, bool))
-        for names, layout in self.layouts.items():
-            targets, rows = np.array([keys[name] for name in names], int), np.array(layout.rows)
-            table = np.frombuffer(layout.values).reshape(len(rows), len(names))
-            for start in range(0, len(rows), _ROWS_PER_TURN):
-                piece = rows[start : start + _ROWS_PER_TURN]
-                unbroken = piece[-1] - piece[0] < len(piece)
-                cells = (targets, slice(piece[0], piece[-1] + 1)) if unbroken else np.ix_(targets, piece)
-                values[cells], present[cells] = table[start : start + _ROWS_PER_TURN].T, True
-        return {key: _Sum(values[index], present[index]) for key, index in keys.items()}
 
 
 class _Fact:
@@ -129,25 +95,27 @@ class History:
             marks[name].copy() for name in _MARK_FIELDS.names or ()
         )
         self._first_at, self._last_at = np.minimum.accumulate(first_at), np.maximum.accumulate(self.at)
-        self._own, statements = recording.columns(), dict(recording.statements())
+        self._sums, statements = recording.sums, dict(recording.statements())
+        self._sums.finish()
         self._standing = {name: one.values[-1] for name, one in statements.items()}
-        worked = self._own["rounds"].present if "rounds" in self._own else False
+        worked = self._sums.own("rounds", 0, count).present if "rounds" in self._sums.lines else False
         self._last_round = np.maximum.accumulate(self.round * worked)
         self._in_window = np.arange(1, count + 1) - np.searchsorted(self.round, self.round - window_rounds, "right")
         self._facts = {name: _Fact(one, count) for name, one in statements.items()}
         self._tallies = np.array(recording.tallies.values, float)[recording.tallies.in_force(count)]
-        self._cumulative, self._window = cache(self._added_up), cache(self._added_in_window)
+        self._stretch = Stretch(self._sums, 0, 0, self._in_window)
 
     def own(self, rows: Indices) -> Sums:
         """The sums of each round alone, as columns."""
-        return _SumsAt(self._own, self._own.__getitem__, rows)
+        return self._around(rows).own(rows)
 
     def moments(self, rows: Indices) -> Moment:
         """One moment whose figures are columns. It has no `row`."""
         size, total, squares = map(Column, self._tallies[rows].T)
+        stretch = self._around(rows)
         moment = SimpleNamespace(
-            cumulative=_SumsAt(self._own, self._cumulative, rows),
-            window=_SumsAt(self._own, self._window, rows),
+            cumulative=stretch.cumulative(rows),
+            window=stretch.window(rows),
             facts=_FactsAt(self._facts, rows),
             classes=cast(ClassTally, SimpleNamespace(size=size, total=total, squares=squares)) if size >= 0 else None,
             first_at=Column(self._first_at[rows]),
@@ -159,29 +127,20 @@ class History:
     def latest(self) -> Moment | None:
         if not self.count:
             return None
-        recording, first = self._recording, self.count - self._in_window[-1]
-
-        def added(start: int) -> dict[str, float]:
-            there = {key: own for key, own in self._own.items() if own.present[start:].any()}
-            return {key: float(np.cumsum(own.values[start:])[-1]) for key, own in there.items()}
-
+        recording, sums = self._recording, self._sums
+        recent = {key: sums.own(key, self.count - int(self._in_window[-1]), self.count) for key in sums.lines}
+        window = {key: float(np.cumsum(own.values)[-1]) for key, own in recent.items() if own.present.any()}
         times = float(self._first_at[-1]), float(self._last_at[-1])
         return Moment(
-            recording.last, added(0), added(first), self._standing, recording.tally, *times, int(self._last_round[-1])
+            recording.last, sums.totals(), window, self._standing, recording.tally, *times, int(self._last_round[-1])
         )
 
-    def _added_up(self, key: str) -> _Sum:
-        own = self._own[key]
-        return _Sum(np.cumsum(own.values), np.logical_or.accumulate(own.present))
-
-    def _added_in_window(self, key: str) -> _Sum:
-        """Oldest round first, as the timeline adds them. A difference of running totals would lose digits."""
-        own, total = self._own[key], _Sum(np.zeros(self.count), np.zeros(self.count, bool))
-        for back in reversed(range(self._in_window.max())):
-            inside, end = self._in_window[back:] > back, self.count - back
-            np.add(total.values[back:], own.values[:end], out=total.values[back:], where=inside)
-            total.present[back:] |= own.present[:end] & inside
-        return total
+    def _around(self, rows: Indices) -> Stretch:
+        """Rows that disagree come back in parts, which find their sums in the stretch that they all had."""
+        start, stop = int(rows.min()), int(rows.max()) + 1
+        if start < self._stretch.start or stop > self._stretch.stop:
+            self._stretch = Stretch(self._sums, start, stop, self._in_window)
+        return self._stretch
 
 
 def history_of(rows: Iterable[RoundRow], window_rounds: int) -> History:
@@ -189,28 +148,6 @@ def history_of(rows: Iterable[RoundRow], window_rounds: int) -> History:
     for row in rows:
         recording.add(row)
     return History(recording, window_rounds)
-
-
-class _SumsAt(Mapping[str, Any]):
-    """Parts rounds by the presence of a key only where the answer can matter."""
-
-    def __init__(self, keys: Mapping[str, object], column: Callable[[str], _Sum], rows: Indices) -> None:
-        self._keys, self._column, self._rows = keys, column, rows
-
-    def __getitem__(self, key: str) -> Column:
-        return Column(self._column(key).values[self._rows])
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys and agreed(self._column(str(key)).present[self._rows])
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if (key in self._keys if default == 0 else key in self) else default
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
 
 
 class _FactsAt(Mapping[str, Any]):

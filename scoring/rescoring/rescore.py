@@ -59,8 +59,7 @@ class Rescorer:
         changes = self.what_if.changes(sites, pseudonym)
         end = min(last, max((p.site.attendance.last_round for p in sites if p.site and p.site.attendance), default=1))
         before, after, repricing = self._read(name, changes, lambda round: progress(min(round, end), end))
-        then = before.latest()
-        now = then if after is before else after.latest()
+        then, now = before.latest(), after.latest()
         if then is None or now is None or now.row.round < first:
             return None
         if repricing:

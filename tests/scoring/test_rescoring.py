@@ -273,7 +273,7 @@ def test_an_event_that_arrives_during_the_pass_is_not_taken_for_an_effect():
 
 
 def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch):
-    for name, size in (("columns._MOST_ROWS", 4), ("history._ROWS_PER_TURN", 2), ("scored._ROWS_PER_PIECE", 7)):
+    for name, size in (("columns._MOST_ROWS", 4), ("sum_table._ROWS_PER_BLOCK", 2), ("scored._ROWS_PER_PIECE", 7)):
         monkeypatch.setattr(f"fedgauge.scoring.rescoring.{name}", size)
     run = Run()
     for number in range(1, 24):
@@ -283,6 +283,22 @@ def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch
 
     assert_same_scores(score_rows(result), live)
     assert list(result.frame["window_trust"]) == pytest.approx([row.window.trust_score for row in live], rel=1e-12)
+
+
+@given(seeds, st.integers(1, 6), st.integers(1, 6), st.sampled_from([1, 3, 10]), st.integers(1, 5))
+@settings(max_examples=40)
+def test_no_digit_depends_on_where_the_pieces_end(random, block, stretch, window, first):
+    memory = Memory(DEFAULT, window).feed(rich_run(random))
+    rounds = (min(first, max(row.round for row in memory.rounds())), 99)
+    whole = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
+    expected = score_rows(whole)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedgauge.scoring.rescoring.sum_table._ROWS_PER_BLOCK", block)
+        patch.setattr("fedgauge.scoring.rescoring.columns._MOST_ROWS", stretch)
+        pieced = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
+        assert score_rows(pieced) == expected
+    assert pieced.report == whole.report
+    assert pieced.frame.equals(whole.frame[pieced.frame.columns])
 
 
 def test_code_for_one_number_gives_each_row_its_own_answer():
