@@ -32,6 +32,12 @@ class _Block(NamedTuple):
     present: NDArray[np.bool_]
     before: Floats
 
+    def own(self, line: int) -> _Sum:
+        lines, size = self.values.shape
+        if line >= lines:
+            return _Sum(np.zeros(size), np.zeros(size, bool))
+        return _Sum(self.values[line], self.present[line])
+
 
 class _Layout:
     """The sums of the rounds that have the same keys, as most have. They are copied without a look at each."""
@@ -88,11 +94,7 @@ class SumTable:
 
     def own(self, key: str, start: int, stop: int) -> _Sum:
         line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
-        pieces = [
-            (values[line], present[line]) if line < len(values) else (np.zeros(size), np.zeros(size, bool))
-            for values, present, _ in self._blocks[first : (stop - 1) // _ROWS_PER_BLOCK + 1]
-            for size in values.shape[1:]
-        ]
+        pieces = [block.own(line) for block in self._blocks[first : (stop - 1) // _ROWS_PER_BLOCK + 1]]
         return _Sum(*(np.concatenate(one)[skipped : skipped + stop - start] for one in zip(*pieces, strict=True)))
 
     def cumulative(self, key: str, start: int, stop: int) -> _Sum:
