@@ -1,7 +1,6 @@
 """The spool and the background thread that empties it, shared by a process's collectors of one federation."""
 
 import atexit
-import hashlib
 import os
 import random
 import threading
@@ -16,6 +15,7 @@ from fedgauge.collectors.spool_files import Tally
 from fedgauge.collectors.transports import open_transport
 from fedgauge.collectors.transports.transport import Record
 from fedgauge.settings import Settings
+from fedgauge.text import digest
 
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
@@ -36,7 +36,7 @@ class Outbox:
         tally = Tally(spool.files) if spool.files else None
         self._backlog = Backlog(federation, spool, local=settings.url is None, tally=tally)
         # A destination that was not sent a stream's first batches would report them missing.
-        self._destination = hashlib.sha256(f"{settings.url} {settings.topic_prefix}".encode()).hexdigest()[:8]
+        self._destination = digest(f"{settings.url} {settings.topic_prefix}")[:8]
         self._pid = os.getpid()
         # The global generator belongs to the training code, whose results may depend on its state.
         self._jitter = random.Random()
