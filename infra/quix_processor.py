@@ -138,6 +138,12 @@ def _repartitioned(settings: Settings) -> FedgaugeError:
     )
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
 def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Doubts, stop: threading.Event) -> None:
     """Until `stop` is set. Any failure ends the application, and the next one starts from what was committed."""
     gc.collect()  # the last application's clients hold their threads until then
@@ -166,6 +172,9 @@ def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Dou
     # Quix raises a plain RuntimeError when it loses the broker during a recovery.
     except (QuixException, KafkaException, RuntimeError) as error:
         raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {error}") from error
+    # When a rebalance fails, confluent-kafka runs its other callbacks with the exception pending, and each wraps it.
+    except SystemError as error:
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {_first_cause(error)}") from error
     finally:
         done.set()
         doubts.failed()
