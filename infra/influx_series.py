@@ -1,4 +1,7 @@
-"""The cluster's series store."""
+"""The cluster's series store.
+
+InfluxDB shows a new point field by field. One that lacks a field we read is still being written, and is left out.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, takewhile
@@ -71,7 +74,9 @@ class InfluxSeries:
             in_block = tags | {"block": str(number)}
             query = f'SELECT max("round") FROM "score" WHERE {_matching(in_block)} AND {_ANY_TIME}'
             for _, highest in self._influx.query(query, **in_block):
-                return self._in_block(ScoreRow, "score", tags, int(highest), int(highest))[0]
+                for first in (int(highest), number * ROUNDS_PER_BLOCK):
+                    if rows := self._in_block(ScoreRow, "score", tags, first, int(highest)):
+                        return rows[-1]
         return None
 
     def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
@@ -79,7 +84,8 @@ class InfluxSeries:
             f"{scope}_{name}" for name in ("trust", "pillar_sustainability") for scope in ("cumulative", "window")
         ]
         fields = {"round": "max", "v": "count"} | dict.fromkeys(scores, "min")
-        fields |= dict.fromkeys(("compute_g", "uplink_g", "downlink_g"), "sum")
+        grams = ("compute_g", "uplink_g", "downlink_g")
+        fields |= dict.fromkeys(grams, "sum")
         # The server can merge rounds only by their block, and reading every one takes seconds in a long run.
         by_block = width >= _WIDEST_READ_IN_FULL
         columns = ", ".join(f'{merge}("{name}")' if by_block else f'"{name}"' for name, merge in fields.items())
@@ -88,6 +94,7 @@ class InfluxSeries:
         points = {
             round: TrendPoint(int(round), count if by_block else 1, *(None if v == WITHDRAWN else v for v in values))  # type: ignore[arg-type]
             for _, round, count, *values in self._influx.query(query, **tags)
+            if round and count and None not in values[-len(grams) :]
         }
         return [points[round] for round in sorted(points)]
 
@@ -141,8 +148,10 @@ class InfluxSeries:
         # A log that is replayed in another order stamps its rows anew. The one written last stands.
         rows = {}
         for _, _, version, doc in sorted(points, key=lambda point: point[1] or 0):
-            if version != SERIES_VERSION:
+            if version not in (SERIES_VERSION, None):
                 raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
+            if version is None or doc is None:
+                continue
             row: Any = site_round_row(tags["federation"], doc) if measurement == "site" else decode(kind, doc)
             rows[identity(row)] = row
         return [rows[key] for key in sorted(rows)]

@@ -111,6 +111,27 @@ def test_rows_from_a_newer_release_are_refused(cluster_env):
             deployment.series.federations()
 
 
+@pytest.mark.parametrize("width", [1, 100])
+@pytest.mark.parametrize(
+    "visible", ["round=1001", "round=1001,v=1i", "written=1i", 'round=1001,doc="{}"', "v=1i,compute_g=1,uplink_g=1"]
+)
+def test_a_point_that_shows_only_some_of_its_fields_is_not_there_yet(cluster, federation, visible, width):
+    """As a query finds one that is being written."""
+    row = Memory().feed(Run(federation).round(1)).last_score(federation)
+    series = cluster.series
+    series.write_scores([row])
+    trend = series.trend(federation, "default", width)
+    with closing(Influx(settings_from(cluster.env))) as influx:
+        influx.write([f"score,federation={federation},profile=default,block=1 {visible} {row.stamp_ns + 1}".encode()])
+
+    assert list(series.scores(federation, "default")) == [row]
+    assert series.last_score(federation, "default") == row
+    assert series.trend(federation, "default", width) == trend != []
+
+    series.write_scores([earlier := replace(row, round=1000, stamp_ns=row.stamp_ns + 2)])
+    assert series.last_score(federation, "default") == earlier
+
+
 def test_a_notice_from_a_newer_release_is_refused(cluster_env):
     with stores(cluster_env()) as deployment:
         with closing(KafkaTransport(settings_from(deployment.env), "changes")) as changes:
