@@ -68,8 +68,15 @@ class KafkaTransport:
     def close(self) -> None:
         with self._lock:
             producer, self._producer = self._producer, None
-            if producer is not None:
+            if producer is None:
+                return
+            try:
                 producer.close(timeout=1)
+            except KafkaError:
+                # While records wait, close() gives up before it stops its thread, which would send them much later.
+                producer._sender.force_close()
+                with suppress(KafkaError):
+                    producer.close(timeout=1)
 
     def _advice(self, error: Exception) -> str:
         if isinstance(error, TopicAuthorizationFailedError | ClusterAuthorizationFailedError | PolicyViolationError):

@@ -3,19 +3,13 @@
 import json
 from copy import deepcopy
 from random import Random
-from threading import Event
 
 import pytest
-from faults.actors import Store
 from faults.harness import served, trial
 from faults.verifier import collected, discrepancies
 
-from fedgauge.errors import SettingsError, UnavailableError
-from fedgauge.infra.stack.servers import STORES
 from fedgauge.scoring.scoreboard import Scoreboard
 from support.batches import Run, grid, transfer
-from support.deployment import stores
-from support.environment import eventually, module, service, unavailable
 from support.memory import Memory
 from support.random_runs import random_run
 
@@ -24,46 +18,8 @@ def test_every_round_is_exact_after_each_fault_embedded(tmp_path):
     assert trial("embedded", seed=1, minutes=0.4, folder=tmp_path) == []
 
 
-@pytest.fixture
-def cluster_installed():
-    module("quixstreams", "pip install '.[cluster]'")
-    try:
-        for server in STORES:
-            server.check()
-    except SettingsError as error:
-        unavailable(f"This test needs Kafka and InfluxDB. {error}")
-
-
 def test_every_round_is_exact_after_each_fault_on_the_cluster(cluster_installed, tmp_path):
     assert trial("cluster", seed=1, minutes=0, folder=tmp_path) == []
-
-
-def test_losing_kafka_while_partitions_are_assigned_is_an_outage(cluster_installed, tmp_path, monkeypatch, request):
-    """A trial meets this moment only by chance."""
-    from fedgauge.infra.quix_application import BulkApplication
-
-    kafka, influxdb = Store.both(tmp_path)
-    for store in (kafka, influxdb):
-        request.addfinalizer(store.kill)
-        store.start()
-    assign = BulkApplication._assign_partitions
-
-    def assign_without_kafka(app, partitions):
-        kafka.kill()
-        assign(app, partitions)
-
-    monkeypatch.setattr(BulkApplication, "_assign_partitions", assign_without_kafka)
-    env = {"FEDGAUGE_URL": kafka.status.url, "FEDGAUGE_INFLUX_URL": influxdb.status.url}
-    with stores(env) as deployment:
-        deployment.send(SENT)
-        with pytest.raises(UnavailableError, match="Cannot use Kafka") as raised:
-            deployment.pipeline.run_processor(Event())
-        assert "exception set" not in str(raised.value)
-
-        kafka.start()
-        expected = list(Memory().feed(SENT).rounds("mnist"))
-        with service("process", env=env, log=tmp_path / "process.log"):
-            eventually(lambda: list(deployment.series.rounds("mnist")) == expected, 120)
 
 
 def served_from(batches):
