@@ -22,6 +22,10 @@ _RECORDS_PER_LOOK = 200
 _IDLE_POLL_SECONDS = 0.1
 # Longer than the broker takes to abort a dead instance's transaction, and shorter than a rebalance may last.
 _OPEN_TRANSACTION_SECONDS = 180
+_BLOCKED = (
+    "A transaction is still open on the changelog topic. "
+    "Some Kafka versions can leave one open for good; docs/deployment.md says which, and what to do."
+)
 
 
 class Handler(Protocol):
@@ -53,11 +57,21 @@ class BulkApplication(Application):
         self._stream.register_store()
         self._handler = handler(self)
         self._offsets: dict[int, int] = {}
+        self._blocked = False
 
     def state_of(self, partition: int, key: bytes) -> State[str, Any]:
         """Good until the commit ends."""
         checkpoint = self._processing_context.checkpoint
         return checkpoint.get_store_transaction(self._stream.stream_id, partition).as_state(key)
+
+    def _run_dataframe(self, sink: Any = None) -> None:
+        """What a rebalance raises comes out of the consumer wrapped, or not at all."""
+        try:
+            super()._run_dataframe(sink)
+        except Exception as error:
+            if self._blocked:
+                raise UnavailableError(_BLOCKED) from error
+            raise
 
     def _process_message(self, dataframe_composed: Any) -> None:
         self._producer.poll(0)
@@ -113,7 +127,8 @@ class BulkApplication(Application):
         written, deadline = ends(IsolationLevel.READ_UNCOMMITTED), time.monotonic() + _OPEN_TRANSACTION_SECONDS
         while any(map(int.__lt__, ends(IsolationLevel.READ_COMMITTED), written)):
             if self._stop_event.wait(0.2) or time.monotonic() > deadline:
-                raise UnavailableError("Another processor has left a transaction open on the changelog topic.")
+                self._blocked = not self._stop_event.is_set()
+                raise UnavailableError(_BLOCKED)
         super()._assign_partitions(topic_partitions)
 
     def _setup_signal_handlers(self) -> None:

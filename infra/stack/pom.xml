@@ -9,7 +9,8 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.4.0</version>
+      <!-- 4.3.0 to 4.4.0 can leave a transaction open for good when the broker stops: KAFKA-20734. -->
+      <version>4.2.2</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -236,6 +236,26 @@ def test_state_that_was_committed_behind_an_open_transaction_is_recovered(cluste
         assert deployment.series.parts("mnist", "site") == Memory().feed(run.batches).parts("mnist", "site")
 
 
+def test_a_transaction_that_stays_open_is_named(cluster_env, tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgauge.infra.quix_application._OPEN_TRANSACTION_SECONDS", 0)
+    with stores(cluster_env()) as deployment:
+        with service("process", env=deployment.env, log=tmp_path / "process.log"):
+            deployment.send(Run().round(1))
+            eventually(lambda: deployment.pipeline.settled(scores=False), 180)
+        settings = settings_from(deployment.env)
+        config = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
+        stuck = confluent_kafka.Producer(config | {"transaction.timeout.ms": 600_000})
+        (changelog,) = (t for t in stuck.list_topics().topics if t.startswith(f"changelog__{settings.topic_prefix}"))
+        stuck.init_transactions()
+        stuck.begin_transaction()
+        stuck.produce(changelog, b"{}", b"never committed", partition=0)
+        assert stuck.flush(60) == 0
+
+        with pytest.raises(UnavailableError, match="A transaction is still open"):
+            deployment.pipeline.run_processor(Event())
+        stuck.abort_transaction()
+
+
 def test_a_processor_that_wakes_and_writes_old_rows_has_them_written_again(cluster_env, tmp_path):
     """Its write is held up on the way, while it is frozen and another takes over."""
     run, arrived, released = Run(), Event(), Event()
