@@ -50,7 +50,7 @@ def test_the_processor_waits_when_it_loses_kafka_in_a_rebalance(servers, tmp_pat
             eventually(lambda: list(deployment.series.rounds("mnist")) == expected, 120)
 
 
-def test_a_send_that_fails_with_records_still_waiting_is_an_outage_and_leaves_no_thread(servers, monkeypatch):
+def test_a_send_that_fails_with_records_still_waiting_is_an_outage_and_leaves_no_thread(servers):
     kafka, before = servers[0], set(threading.enumerate())
     settings = settings_from({"FEDGAUGE_URL": kafka.status.url})
 

@@ -205,13 +205,23 @@ def test_totals_are_exact_after_a_kill_a_lost_state_folder_and_an_influxdb_outag
         assert up.returncode == 0
 
 
+def open_transaction(deployment):
+    """A producer that holds one open in the changelog's partition for "mnist"."""
+    settings = settings_from(deployment.env)
+    config = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
+    producer = confluent_kafka.Producer(config | {"transaction.timeout.ms": 600_000})
+    (changelog,) = (t for t in producer.list_topics().topics if t.startswith(f"changelog__{settings.topic_prefix}"))
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(changelog, b"{}", b"never committed", partition=kafka_topics.partition_of(b"mnist", 8))
+    assert producer.flush(60) == 0
+    return producer
+
+
 def test_state_that_was_committed_behind_an_open_transaction_is_recovered(cluster_env, data_dir, tmp_path):
     """A killed instance leaves its transaction open, and a third may start before that times out."""
     run = Run()
     with stores(cluster_env()) as deployment:
-        settings = settings_from(deployment.env)
-        config = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
-        dead = confluent_kafka.Producer(config | {"transaction.timeout.ms": 600_000})
 
         def counted(batches):
             deployment.send(batches)
@@ -219,11 +229,7 @@ def test_state_that_was_committed_behind_an_open_transaction_is_recovered(cluste
 
         with service("process", env=deployment.env, log=tmp_path / "second.log"):
             eventually(counted(run.round(1)), 180)
-            (changelog,) = (t for t in dead.list_topics().topics if t.startswith(f"changelog__{settings.topic_prefix}"))
-            dead.init_transactions()
-            dead.begin_transaction()
-            dead.produce(changelog, b"{}", b"never committed", partition=kafka_topics.partition_of(b"mnist", 8))
-            assert dead.flush(60) == 0
+            dead = open_transaction(deployment)
             eventually(counted(run.round(2)), 180)
         shutil.rmtree(data_dir / "state")
 
@@ -242,14 +248,7 @@ def test_a_transaction_that_stays_open_is_named(cluster_env, tmp_path, monkeypat
         with service("process", env=deployment.env, log=tmp_path / "process.log"):
             deployment.send(Run().round(1))
             eventually(lambda: deployment.pipeline.settled(scores=False), 180)
-        settings = settings_from(deployment.env)
-        config = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
-        stuck = confluent_kafka.Producer(config | {"transaction.timeout.ms": 600_000})
-        (changelog,) = (t for t in stuck.list_topics().topics if t.startswith(f"changelog__{settings.topic_prefix}"))
-        stuck.init_transactions()
-        stuck.begin_transaction()
-        stuck.produce(changelog, b"{}", b"never committed", partition=0)
-        assert stuck.flush(60) == 0
+        stuck = open_transaction(deployment)
 
         with pytest.raises(UnavailableError, match="A transaction is still open"):
             deployment.pipeline.run_processor(Event())
