@@ -1,32 +1,27 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-SOURCE := core hardware_refs collectors stream_processor scoring dashboards infra cli
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-# The folders install as one package, through a tree of links. It is rebuilt when the list of files changes.
-EDITABLE := --config-settings editable_mode=strict --editable
-FILES := $(shell find $(SOURCE) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
-LINKED := $(VENV)/linked-$(FILES)
 
 .PHONY: demo test bench lint format docs constraints clean
 
-demo: $(VENV)/base $(LINKED)
+demo: $(VENV)/base
 	$(BIN)/fedgauge demo --keep $(ARGS)
 
 # TORCH=1 also installs PyTorch, which is large, for the tests of PyTorch models.
 # FRAMEWORKS=1 also makes, or brings up to date, the environments of the tests of Flower and NVIDIA FLARE.
-test: $(VENV)/dev $(LINKED)
+test: $(VENV)/dev
 	$(if $(TORCH),$(PIP) --no-compile torch)
 	scripts/get-servers
 	$(if $(FRAMEWORKS),scripts/get-frameworks)
 	$(BIN)/pytest $(ARGS)
 
 # ARGS names some of the benchmarks, such as ARGS=collector.
-bench: $(VENV)/dev $(LINKED)
+bench: $(VENV)/dev
 	scripts/get-servers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-lint: $(VENV)/dev $(LINKED)
+lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,7 +31,7 @@ format: $(VENV)/dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-docs: $(VENV)/dev $(LINKED)
+docs: $(VENV)/dev
 	$(BIN)/python scripts/generate_docs.py
 
 # Pins what is installed now. To upgrade: empty constraints.txt, then `make clean constraints`.
@@ -52,15 +47,10 @@ $(BIN)/python:
 
 $(VENV)/base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a minute or two."
-	$(PIP) $(EDITABLE) '.[probes]'
-	@touch $@ $(LINKED)
+	$(PIP) --editable '.[probes]'
+	@touch $@
 
 $(VENV)/dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV), with the test tools. The first time takes a few minutes."
-	$(PIP) $(EDITABLE) '.[cluster,dev,grafana,probes]'
-	@touch $@ $(VENV)/base $(LINKED)
-
-$(LINKED): | $(BIN)/python
-	$(PIP) --no-deps $(EDITABLE) .
-	@rm -f $(VENV)/linked-*
-	@touch $@
+	$(PIP) --editable '.[cluster,dev,grafana,probes]'
+	@touch $@ $(VENV)/base

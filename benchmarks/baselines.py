@@ -2,8 +2,8 @@
 
 import sys
 
-from fedgauge.events import Batch, parse_batch
-from fedgauge.infra import kafka_topics
+from fedgauge.infra.kafka import topics as kafka_topics
+from fedgauge.model.events import Batch, parse_batch
 from fedgauge.settings import Settings, load_settings
 
 

@@ -86,7 +86,7 @@ def _python(code: str, folder: Path) -> tuple[float, str]:
 
 def _check_stored(folder: Path, federation: str, spans: int) -> None:
     """A collector never raises, so one that did nothing would look fast."""
-    from fedgauge.collectors.transports.folder import FolderLog
+    from fedgauge.transports.folder import FolderLog
 
     log = FolderLog(folder)
     found = sum(b'"samples":100' in payload for payload in log.payloads(federation))

@@ -7,7 +7,7 @@ from random import Random
 from load import Federation
 from rig import FEDGAUGE, Deployment, deployment, figure, servers, show
 
-from fedgauge.collectors.transports.transport import Record
+from fedgauge.transports.transport import Record
 
 CLIENTS, ROUNDS = 1000, 100
 BASELINE_ROUNDS = 20

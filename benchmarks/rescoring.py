@@ -19,12 +19,12 @@ from statistics import median
 
 from rig import FEDGAUGE, deployment, figure, servers, show
 
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.infra.pipeline import Pipeline, open_pipeline
 from fedgauge.infra.rescoring import rescored
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings, load_settings
+from fedgauge.transports.transport import Record
 
 _NAME = "long"
 _REPEATS = 7

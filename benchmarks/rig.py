@@ -19,12 +19,12 @@ from confluent_kafka import ConsumerGroupState, Producer
 from confluent_kafka.admin import AdminClient
 from load import Federation
 
-from fedgauge.collectors.transports.transport import Record
-from fedgauge.infra import kafka_topics
+from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.local import LocalStack
 from fedgauge.settings import load_settings
+from fedgauge.transports.transport import Record
 
 FEDGAUGE = [sys.executable, "-P", "-m", "fedgauge.cli"]
 _PATIENCE_SECONDS = 1800

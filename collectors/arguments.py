@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.events import MAX_CLASSES, MAX_TEXT_CHARS
+from fedgauge.model.events import MAX_CLASSES, MAX_TEXT_CHARS
 
 Fields = dict[str, Any]
 

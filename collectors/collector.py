@@ -12,14 +12,14 @@ from typing import Any, Literal, Self, get_args
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
+from fedgauge.collectors.delivery.spool_files import SpoolFiles
 from fedgauge.collectors.meters.choice import process_ledger
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.spans import Span
-from fedgauge.collectors.spool_files import SpoolFiles
 from fedgauge.errors import SettingsError
-from fedgauge.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
 from fedgauge.hardware_refs.grid import WORLD, grid_figure
+from fedgauge.model.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
 from fedgauge.settings import load_settings
 from fedgauge.text import counted
 

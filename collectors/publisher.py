@@ -12,14 +12,17 @@ from typing import Any
 from pydantic import SecretStr
 
 from fedgauge.collectors.arguments import Fields, number
+from fedgauge.collectors.delivery.outbox import Outbox, process_outbox
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import warn_once
-from fedgauge.collectors.outbox import Outbox, process_outbox
 from fedgauge.collectors.site_grid import SiteGrid, site_grid
 from fedgauge.collectors.spans import Slice
 from fedgauge.errors import FedgaugeError, SettingsError
-from fedgauge.events import (
+from fedgauge.hardware_refs.grid import GridFigure
+from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.model.events import (
     MAX_NODES_PER_EVENT,
     MAX_ROUND,
     NAME_RULE,
@@ -30,9 +33,6 @@ from fedgauge.events import (
     is_name,
     parse_batch,
 )
-from fedgauge.hardware_refs.grid import GridFigure
-from fedgauge.hardware_refs.processors import Catalogue
-from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.settings import Settings, load_settings
 
 

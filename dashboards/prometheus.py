@@ -6,10 +6,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fedgauge.scoring.health import Health
-from fedgauge.series import FederationRow, ScoreRow
-from fedgauge.sums import PHASES
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.phases import PHASES
+from fedgauge.model.rows import FederationRow, ScoreRow
+from fedgauge.model.units import JOULES_PER_KWH
+from fedgauge.scoring.alerts.health import Health
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedgauge.scoring.alert_rules import Rule
+from fedgauge.scoring.alerts.rules import Rule
 
 
 def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from fedgauge.errors import SettingsError, suggestion
-from fedgauge.events import NAME_RULE, is_name
 from fedgauge.hardware_refs.places import find_place, spellings
 from fedgauge.hardware_refs.time_zones import system_zone, zone_country
-from fedgauge.units import WORLD_G_PER_KWH, WORLD_REGION
+from fedgauge.model.events import NAME_RULE, is_name
+from fedgauge.model.units import WORLD_G_PER_KWH, WORLD_REGION
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,10 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from fedgauge.errors import InputError
-from fedgauge.events import MAX_G_PER_KWH
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
 from fedgauge.hardware_refs.timestamps import column_times, parse_time
+from fedgauge.model.events import MAX_G_PER_KWH
 from fedgauge.text import read_text
 
 _TIME = re.compile(r"datetime|timestamp|time|pointtime|date|start|from")

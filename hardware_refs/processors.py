@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from fedgauge.events import Processor, ProcessorKind
 from fedgauge.hardware_refs.estimates import estimate
 from fedgauge.hardware_refs.names import part_key, same_part
 from fedgauge.hardware_refs.passmark import Benchmark
 from fedgauge.hardware_refs.specs import tdp_watts
+from fedgauge.model.events import Processor, ProcessorKind
 
 # The figures printed in the FederatedTrust thesis (Zumtaugwald 2023, chapter 6), which has them from PassMark.
 _THESIS_CPUS = {

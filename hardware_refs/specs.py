@@ -7,9 +7,9 @@ from functools import cache
 from statistics import median
 from typing import TypeVar
 
-from fedgauge.events import ProcessorKind
 from fedgauge.hardware_refs import codecarbon_data, parts
 from fedgauge.hardware_refs.names import is_masked, part_key, part_words, same_part, stated_cores
+from fedgauge.model.events import ProcessorKind
 
 T = TypeVar("T")
 

@@ -8,21 +8,21 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
-from fedgauge.collectors.transports.kafka import KafkaTransport, routing_key
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import FormatError
-from fedgauge.infra import kafka_topics
-from fedgauge.infra.influx_client import Influx
-from fedgauge.infra.influx_points import status_points
-from fedgauge.infra.influx_series import InfluxSeries
-from fedgauge.infra.rewrites import Doubts
-from fedgauge.scoring.alert_rules import Rule
-from fedgauge.scoring.health import Health
+from fedgauge.infra.influx.client import Influx
+from fedgauge.infra.influx.points import status_points
+from fedgauge.infra.influx.series import InfluxSeries
+from fedgauge.infra.kafka import topics as kafka_topics
+from fedgauge.infra.kafka.rewrites import Doubts
+from fedgauge.model.rows import ScoreRow
+from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scoreboard import score_document
 from fedgauge.scoring.scorer import Scorer
-from fedgauge.series import ScoreRow
 from fedgauge.settings import Settings
+from fedgauge.transports.kafka import KafkaTransport, routing_key
+from fedgauge.transports.transport import Record
 
 _NOTICES_PER_PASS = 10_000
 _POLL_SECONDS = 0.1
@@ -49,7 +49,7 @@ class Cluster:
     def run_processor(self, stop: threading.Event) -> None:
         # A library under Quix's schema registry, which we do not use, switches its own warnings on.
         with warnings.catch_warnings(record=True):
-            from fedgauge.infra.quix_processor import run_processor
+            from fedgauge.infra.kafka.quix_processor import run_processor
 
         self.prepare()
         run_processor(self._settings, self.series, self._doubts, stop)

@@ -5,16 +5,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from fedgauge.collectors.transports.transport import Transport
 from fedgauge.errors import UnavailableError
 from fedgauge.extras import require_extra
-from fedgauge.scoring.alert_rules import Rule
+from fedgauge.model.series import Series
+from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.factsheet import FactSheet
-from fedgauge.scoring.health import Health
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scorer import Scorer
-from fedgauge.series import Series
 from fedgauge.settings import Settings
+from fedgauge.transports.transport import Transport
 
 _RETRY_SECONDS = 2.0
 _log = logging.getLogger("fedgauge")
@@ -63,7 +63,7 @@ def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pip
     """The cluster for a kafka:// address. For any other, the data folder. `overrides` go into every score."""
     profile = load_profile(settings.profile).parametrised(overrides or {})
     if settings.destination != "kafka":
-        from fedgauge.infra.embedded import Embedded
+        from fedgauge.infra.embedded.pipeline import Embedded
 
         return Embedded(settings, profile)
     require_extra("cluster")

@@ -12,13 +12,13 @@ import pandas as pd
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.errors import InputError
 from fedgauge.infra.pipeline import Pipeline, open_pipeline
+from fedgauge.model.rows import FederationRow, ScoreRow
 from fedgauge.scoring import variants
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.rescoring.rescore import EVERY_ROUND, Rescored, Rescorer, check_rounds
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.scoreboard import Scoreboard
-from fedgauge.series import FederationRow, ScoreRow
 from fedgauge.settings import Settings, load_settings
 
 File = str | PathLike[str]

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedgauge.errors import InputError, UnavailableError
-from fedgauge.infra.access import Access
-from fedgauge.infra.monitor import Monitor
+from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.http.access import Access
 from fedgauge.infra.pipeline import Pipeline, Worker
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings
@@ -64,7 +64,7 @@ def with_server(
     """The workers, followed by those of the alerts and the HTTP routes, which stop with them."""
     import uvicorn
 
-    from fedgauge.infra.http_api import create_app
+    from fedgauge.infra.http.api import create_app
 
     stop, monitor = workers[0].stop, Monitor(pipeline, settings)
     watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from fedgauge.errors import suggestion
+from fedgauge.model.rows import FederationRow, PartRow
+from fedgauge.model.sums import source_shares
+from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.scoring.engine import Scores
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.timeline import Moment
-from fedgauge.series import FederationRow, PartRow
-from fedgauge.sums import source_shares
+from fedgauge.scoring.timeline import Snapshot
 from fedgauge.text import brief, counted
-from fedgauge.units import WORLD_G_PER_KWH
 
 
-def caveats(totals: FederationRow, moment: Moment, sites: Sequence[PartRow]) -> Iterator[str]:
+def caveats(totals: FederationRow, moment: Snapshot, sites: Sequence[PartRow]) -> Iterator[str]:
     sums = moment.cumulative
     if totals.missing_batches:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."

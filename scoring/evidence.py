@@ -2,13 +2,13 @@
 
 from typing import cast
 
-from fedgauge.facts import CONFIG_PATHS, Scalar
+from fedgauge.model.facts import CONFIG_PATHS, Scalar
+from fedgauge.model.sums import Sums, mean, source_shares
 from fedgauge.scoring.factsheet import EMISSION_FIELDS, Evidence, FactSheet, overridden
 from fedgauge.scoring.metrics import NOT_APPLICABLE
 from fedgauge.scoring.observed import findings
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.timeline import Moment
-from fedgauge.sums import Sums, mean, source_shares
+from fedgauge.scoring.timeline import Snapshot
 
 # A model whose size is not declared is taken to send one 32-bit number per parameter.
 _BYTES_PER_PARAMETER = 4
@@ -29,7 +29,7 @@ def observed_clients(sums: Sums) -> int:
     return round(max(sums.get("new_clients", 0), sums.get("new_selected", 0)))
 
 
-def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
+def factsheet(moment: Snapshot, span: Sums, profile: Profile) -> FactSheet:
     """`span` is the moment's cumulative or window sums. It decides the means, and nothing else differs."""
     facts, whole = moment.facts, moment.cumulative
     sheet = {path: Evidence(facts[name], "declared") for name, path in CONFIG_PATHS.items() if name in facts}
@@ -70,7 +70,7 @@ def factsheet(moment: Moment, span: Sums, profile: Profile) -> FactSheet:
     return overridden(sheet, profile.overrides) if profile.values else sheet
 
 
-def reasons(moment: Moment) -> dict[str, str]:
+def reasons(moment: Snapshot) -> dict[str, str]:
     """Why a field has no value although its evidence was sent."""
     return {path: found for path, found in findings(moment, 0) if isinstance(found, str)}
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from fedgauge.model.rows import PartRow
+from fedgauge.model.sums import Sums, mean
 from fedgauge.scoring.engine import Scores, score
 from fedgauge.scoring.factsheet import FIELDS, Evidence, FactSheet, overridden
 from fedgauge.scoring.metrics import unfilled
 from fedgauge.scoring.profile import Metric, Profile
-from fedgauge.series import PartRow
-from fedgauge.sums import Sums, mean
 
 _IMPROVEMENTS_LISTED = 5
 # Differential privacy is tried at this epsilon, a usual bound for strong privacy.

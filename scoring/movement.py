@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgauge.errors import InputError
+from fedgauge.model.series import Series
+from fedgauge.model.sums import Sums, added, mean
 from fedgauge.scoring.engine import Scores, combine, score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.profile import MetricKey, Profile
-from fedgauge.scoring.timeline import Moment, Timeline
-from fedgauge.series import Series
-from fedgauge.sums import Sums, added, mean
+from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _SITES_LISTED = 20
 
@@ -71,7 +71,7 @@ def _largest_first(effects: Mapping[Any, float]) -> list[tuple[Any, float]]:
     return sorted(((key, effect) for key, effect in effects.items() if abs(effect) > 1e-12), key=lambda e: -abs(e[1]))
 
 
-def _moments(series: Series, federation: str, rounds: tuple[int, int], window_rounds: int) -> list[Moment]:
+def _moments(series: Series, federation: str, rounds: tuple[int, int], window_rounds: int) -> list[Snapshot]:
     found, highest = {}, 0
     for moment in Timeline(series, federation, window_rounds).replay():
         highest = moment.row.round

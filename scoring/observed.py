@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from fedgauge.scoring.timeline import Moment
+from fedgauge.scoring.timeline import Snapshot
 
 # Rounding in sums of changes leaves a variance of about 1e-16 where there is none.
 _NO_VARIANCE = 1e-13
@@ -19,7 +19,7 @@ def variation(count: float, total: float, squares: float) -> float:
     return spread
 
 
-def findings(moment: Moment, clients: float) -> Iterator[Finding]:
+def findings(moment: Snapshot, clients: float) -> Iterator[Finding]:
     """The same for the cumulative and the window score: each describes the federation as it now stands."""
     sums, facts = moment.cumulative, moment.facts
     if sums.get("selection_squares"):
@@ -35,7 +35,7 @@ def findings(moment: Moment, clients: float) -> Iterator[Finding]:
             yield f"performance/{path}", f"the last probe failed: {result}" if isinstance(result, str) else result
 
 
-def accuracy_findings(moment: Moment) -> Iterator[Finding]:
+def accuracy_findings(moment: Snapshot) -> Iterator[Finding]:
     sums = moment.cumulative
     count, total = sums.get("accuracy.n", 0), sums.get("accuracy.sum", 0.0)
     if not count:
@@ -50,7 +50,7 @@ def accuracy_findings(moment: Moment) -> Iterator[Finding]:
         yield "fairness/test_acc_cv", spread if count > 1 else "only one client has reported its accuracy"
 
 
-def _classes(moment: Moment) -> Iterator[Finding]:
+def _classes(moment: Snapshot) -> Iterator[Finding]:
     sums, facts, tally = moment.cumulative, moment.facts, moment.classes
     if not sums.get("entropy.n"):
         return

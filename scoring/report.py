@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from fedgauge.model.phases import PHASES
+from fedgauge.model.rows import FederationRow, PartRow, Site
+from fedgauge.model.sums import Sums, by_phase, source_shares
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score
 from fedgauge.scoring.evidence import factsheet, observed_clients, reasons
@@ -12,9 +15,7 @@ from fedgauge.scoring.factsheet import EMISSION_FIELDS, FactSheet, overridden
 from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import is_open
-from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Moment
-from fedgauge.series import FederationRow, PartRow, Site
-from fedgauge.sums import PHASES, Sums, by_phase, source_shares
+from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 
 Report = dict[str, Any]
 
@@ -45,7 +46,7 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
 
 def federation_report(
     totals: FederationRow,
-    moment: Moment | None,
+    moment: Snapshot | None,
     sites: Sequence[PartRow],
     regions: Sequence[PartRow],
     profile: Profile,

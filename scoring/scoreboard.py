@@ -6,13 +6,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from fedgauge.errors import UnknownFederationError
+from fedgauge.model.rows import FederationRow, ScoreRow, VariantRow
+from fedgauge.model.series import Series
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
 from fedgauge.scoring.variants import not_a_federation, scores_name, summary
-from fedgauge.series import FederationRow, ScoreRow, Series, VariantRow
 
 
 class Scoreboard:
@@ -76,8 +77,8 @@ class Scoreboard:
     def rescored_trend(self, federation: str, overrides: FactSheet) -> dict[str, Any]:
         """From the aggregates, for a profile or values that no stored score has."""
         # It brings pandas, which the services have no other use for.
-        from fedgauge.scoring.rescoring.history import history_of
-        from fedgauge.scoring.rescoring.scored import Scored
+        from fedgauge.scoring.rescoring.vectorised.run import history_of
+        from fedgauge.scoring.rescoring.vectorised.scored import Scored
 
         if self.resolve(federation)[1]:
             return self.trend(federation)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from fedgauge.model.rows import ScopeScore, ScoreRow
+from fedgauge.model.series import Series
+from fedgauge.model.sums import Sums, by_phase, mean
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.timeline import Moment, Timeline
-from fedgauge.series import ScoreRow, Series, SpanScore
-from fedgauge.sums import Sums, by_phase, mean
+from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _ROWS_PER_WRITE = 500
 
@@ -21,7 +22,7 @@ class Scorer:
     def __init__(self, series: Series, profile: Profile, window_rounds: int) -> None:
         self.series, self.profile, self.window_rounds = series, profile, window_rounds
         self._timelines: dict[str, Timeline] = {}
-        self._latest: dict[str, Moment] = {}
+        self._latest: dict[str, Snapshot] = {}
         self._lock = threading.Lock()
 
     def outdated(self) -> dict[str, int]:
@@ -51,7 +52,7 @@ class Scorer:
                 with self._lock:
                     self._latest[federation] = timeline.latest
 
-    def latest(self, federation: str, series: Series) -> Moment | None:
+    def latest(self, federation: str, series: Series) -> Snapshot | None:
         """The federation after its highest round. Any thread may call this, with its own `series`."""
         if federation not in self._latest:
             timeline = Timeline(series, federation, self.window_rounds)
@@ -62,7 +63,7 @@ class Scorer:
                 self._latest.setdefault(federation, timeline.latest)
         return self._latest[federation]
 
-    def _rows(self, moments: Iterator[Moment]) -> Iterator[ScoreRow]:
+    def _rows(self, moments: Iterator[Snapshot]) -> Iterator[ScoreRow]:
         moment = next(moments, None)
         while moment is not None:
             following = next(moments, None)
@@ -70,12 +71,12 @@ class Scorer:
             moment = following
 
 
-def is_open(moment: Moment) -> bool:
+def is_open(moment: Snapshot) -> bool:
     """Of the highest round. Any lower one is closed, whether or not a server said so."""
     return not (moment.row.ended or moment.row.finished)
 
 
-def score_row(moment: Moment, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
+def score_row(moment: Snapshot, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
     row = moment.row
     return ScoreRow(
         federation=row.federation,
@@ -103,9 +104,9 @@ def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def span_score(moment: Moment, span: Sums, profile: Profile) -> SpanScore:
+def span_score(moment: Snapshot, span: Sums, profile: Profile) -> ScopeScore:
     scores = score(factsheet(moment, span, profile), profile)
-    return SpanScore(
+    return ScopeScore(
         rounds=round(span.get("rounds", 0)),
         trust_score=scores.trust.value,
         without_sustainability=scores.without_sustainability,

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fedgauge.events import MAX_CLASSES
-from fedgauge.facts import Scalar, standing
-from fedgauge.series import RoundRow, Series
-from fedgauge.sums import Sums, added
+from fedgauge.model.events import MAX_CLASSES
+from fedgauge.model.facts import Scalar, standing
+from fedgauge.model.rows import RoundRow
+from fedgauge.model.series import Series
+from fedgauge.model.sums import Sums, added
 
 # A late event this many rounds back is handled from memory. An older one reads the series from its start.
 _REVISABLE_ROUNDS = 64
@@ -38,7 +39,7 @@ class ClassTally:
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class Snapshot:
     """A federation as it stood after one round."""
 
     row: RoundRow
@@ -51,7 +52,7 @@ class Moment:
     last_round: int  # the highest round with any work in it, which may be below `row.round`
 
 
-BEFORE_ANY_ROUND = Moment(
+BEFORE_ANY_ROUND = Snapshot(
     RoundRow("", 0, 0, 0, True, False, {}, {}, {}, 0), {}, {}, {}, ClassTally({}, 0, 0), math.inf, -math.inf, 0
 )
 
@@ -63,16 +64,16 @@ class Timeline:
     series: Series
     federation: str
     window_rounds: int
-    _recent: deque[Moment] = field(init=False)
+    _recent: deque[Snapshot] = field(init=False)
 
     def __post_init__(self) -> None:
         self._recent = deque(maxlen=self.window_rounds + _REVISABLE_ROUNDS)
 
     @property
-    def latest(self) -> Moment | None:
+    def latest(self) -> Snapshot | None:
         return self._recent[-1] if self._recent else None
 
-    def replay(self, changed: int = 1) -> Iterator[Moment]:
+    def replay(self, changed: int = 1) -> Iterator[Snapshot]:
         """Read on from the first changed round, and yield each moment that it affects.
 
         That starts one round earlier, since a round is no longer open once a later one exists.
@@ -100,7 +101,7 @@ class Timeline:
         """Read the whole series, for the sake of `latest`."""
         deque(self.replay(), maxlen=0)
 
-    def _after(self, row: RoundRow) -> Moment:
+    def _after(self, row: RoundRow) -> Snapshot:
         in_window = [row.sums]
         for moment in reversed(self._recent):
             if moment.row.round <= row.round - self.window_rounds:
@@ -110,7 +111,7 @@ class Timeline:
         worked = row.round if "rounds" in row.sums else 0
         last = self.latest or BEFORE_ANY_ROUND
         stated = {name: standing(name, last.facts.get(name, value), value) for name, value in row.facts.items()}
-        return Moment(
+        return Snapshot(
             row,
             added((last.cumulative, row.sums)),
             window,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from fedgauge.series import ScoreRow, TrendPoint
+from fedgauge.model.rows import ScoreRow, TrendPoint
 
 _MOST_POINTS = 400
 

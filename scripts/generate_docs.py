@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from fedgauge.events import Batch
+from fedgauge.model.events import Batch
 from fedgauge.scoring.profile import Metric, MetricKey, Profile
 from fedgauge.scoring.profile_files import load_profile
 

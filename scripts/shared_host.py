@@ -15,8 +15,8 @@ from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
 from fedgauge import Collector
-from fedgauge.collectors.transports.folder import FolderLog
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.units import JOULES_PER_KWH
+from fedgauge.transports.folder import FolderLog
 
 CLIENTS = 4
 

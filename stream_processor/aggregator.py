@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedgauge.errors import FormatError
-from fedgauge.events import (
+from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.model.events import (
     MAX_NODES_PER_BATCH,
     MAX_NODES_PER_FEDERATION,
     Batch,
@@ -28,24 +29,14 @@ from fedgauge.events import (
     UnknownEvent,
     nodes_named,
 )
-from fedgauge.hardware_refs.processors import Catalogue
-from fedgauge.series import AggregateRow, PartRow, RejectedRow, RoundRow
+from fedgauge.model.exact import ONE, add, add_all
+from fedgauge.model.rows import AggregateRow, PartRow, RejectedRow, RoundRow
+from fedgauge.model.site_round import FAILED, FINISHED, REPORTED, SELECTED, SiteRound, Tally, add_tally, region_sums
 from fedgauge.stream_processor.evidence import record_evidence, record_selection
-from fedgauge.stream_processor.exact import ONE, add, add_all
 from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.pricing import InForce, Placed
+from fedgauge.stream_processor.ratings import Ratings
 from fedgauge.stream_processor.records import FederationState, Order, RegionState, RoundState, stamp
-from fedgauge.stream_processor.site_round import (
-    FAILED,
-    FINISHED,
-    REPORTED,
-    SELECTED,
-    Ratings,
-    SiteRound,
-    Tally,
-    add_tally,
-    region_sums,
-)
 from fedgauge.stream_processor.sites import PackedRow, SiteState, site_key
 from fedgauge.stream_processor.state import STATE_VERSION, State, Store
 from fedgauge.stream_processor.streams import admit
@@ -198,7 +189,7 @@ class Aggregator:
                 work.see_grid(event, at)
                 grids.append((at, position, event))
             elif type(event) is Hardware:
-                work.see_hardware(event, at, self._ratings)
+                work.see_hardware(event, at, self._ratings.used(event))
                 hardware.append((at, position, event))
             else:
                 uses.append((at, position, event, work))
@@ -214,7 +205,7 @@ class Aggregator:
                 work.see_grid(placed[2], placed[0])
             if type(use) is Energy:
                 if machine is not None and machine[2].round != number:
-                    work.see_hardware(machine[2], machine[0], self._ratings)
+                    work.see_hardware(machine[2], machine[0], self._ratings.used(machine[2]))
                 region, phase, kwh, grams, size = work.see_energy(use, grid)
             else:
                 region, phase, kwh, grams, size = work.see_transfer(use, grid, self._kwh_per_byte)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from fedgauge.events import Batch, Invalid
 from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
-from fedgauge.series import RoundRow
+from fedgauge.model.events import Batch, Invalid
+from fedgauge.model.rows import RoundRow
 from fedgauge.stream_processor.aggregator import Aggregator, Row
 from fedgauge.stream_processor.state import Store
 

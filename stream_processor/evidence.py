@@ -7,9 +7,9 @@ that adding up the rounds still gives them, and no reader needs to hold a value 
 import math
 from collections.abc import Iterator
 
-from fedgauge.events import Batch, Config, Dataset, Evaluation, Model, Probe
-from fedgauge.facts import PROBES
-from fedgauge.stream_processor.exact import ONE, ExactSums, add, add_all, difference, exact
+from fedgauge.model.events import Batch, Config, Dataset, Evaluation, Model, Probe
+from fedgauge.model.exact import ONE, ExactSums, add, add_all, difference, exact
+from fedgauge.model.facts import PROBES
 from fedgauge.stream_processor.history import place_in
 from fedgauge.stream_processor.records import Order, RoundState
 from fedgauge.stream_processor.sites import SiteState, site_key

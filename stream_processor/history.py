@@ -5,7 +5,7 @@ An entry that arrives in order costs the same in any round. A late one visits th
 
 from dataclasses import dataclass, field
 
-from fedgauge.stream_processor.exact import ExactSums
+from fedgauge.model.exact import ExactSums
 from fedgauge.stream_processor.records import Order
 from fedgauge.stream_processor.state import State
 

@@ -1,6 +1,6 @@
 """A site during one commit: the rounds of it that are being changed, and the pages that they are stored in."""
 
-from fedgauge.stream_processor.site_round import SiteRound, Tally, add_tally
+from fedgauge.model.site_round import SiteRound, Tally, add_tally
 from fedgauge.stream_processor.sites import PackedRow, SiteState, site_key
 from fedgauge.stream_processor.state import Store
 

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Generic, TypeVar
 
-from fedgauge.events import Grid, Hardware
+from fedgauge.model.events import Grid, Hardware
 
 Context = TypeVar("Context", Grid, Hardware)
 

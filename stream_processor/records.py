@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fedgauge.events import MAX_CLASSES
-from fedgauge.facts import ROUND_MEANS, Scalar, standing
-from fedgauge.series import FederationRow, PartRow, RoundRow
-from fedgauge.stream_processor.exact import ONE, StoredSums, add, add_all, rounded
+from fedgauge.model.events import MAX_CLASSES
+from fedgauge.model.exact import ONE, StoredSums, add, add_all, rounded
+from fedgauge.model.facts import ROUND_MEANS, Scalar, standing
+from fedgauge.model.rows import FederationRow, PartRow, RoundRow
 from fedgauge.stream_processor.state import STATE_VERSION
 
 

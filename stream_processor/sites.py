@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedgauge.alert_settings import MOST_MISSED_ROUNDS
-from fedgauge.events import Role
-from fedgauge.series import Attendance, PartRow, Site, UsedProcessor
-from fedgauge.stream_processor.exact import StoredSums, rounded
-from fedgauge.stream_processor.site_round import REPORTED, Rated, SiteRound
+from fedgauge.model.events import Role
+from fedgauge.model.exact import StoredSums, rounded
+from fedgauge.model.rows import Attendance, PartRow, Site, UsedProcessor
+from fedgauge.model.site_round import REPORTED, Rated, SiteRound
 from fedgauge.stream_processor.state import State
 
 # One more than an alert can ask for, since the newest may be an open round.

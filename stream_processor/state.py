@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
 from fedgauge.errors import FedgaugeError
-from fedgauge.series import decode, encode
+from fedgauge.model.codec import decode, encode
 
 STATE_VERSION = 1
 

@@ -11,7 +11,7 @@ import pytest
 
 from fedgauge.cli.main import app
 from fedgauge.dashboards.prometheus import METRICS
-from fedgauge.scoring.alert_rules import alert_rules
+from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.settings import Settings, load_settings
 from support.environment import ROOT, python, run_json

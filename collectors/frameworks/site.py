@@ -9,17 +9,17 @@ from typing import Any
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields
 from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import process_tree_seconds
-from fedgauge.collectors.outbox import Outbox
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.relay.formats import Note
 from fedgauge.collectors.relay.sending import RelayOutbox
 from fedgauge.collectors.site_grid import site_grid
 from fedgauge.collectors.spans import Slice
+from fedgauge.model.units import JOULES_PER_KWH
 from fedgauge.settings import Settings, load_settings
-from fedgauge.units import JOULES_PER_KWH
 
 
 class _SitePublisher(Publisher):

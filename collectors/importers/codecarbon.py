@@ -19,10 +19,11 @@ from fedgauge.collectors.importers.parts import (
     grid_events,
     intensity,
 )
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError
-from fedgauge.events import Phase, is_name
+from fedgauge.model.events import is_name
+from fedgauge.model.phases import Phase
 from fedgauge.text import brief
+from fedgauge.transports.transport import Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,9 +26,9 @@ from fedgauge.collectors.importers.parts import (
     digest,
     grid_events,
 )
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError
-from fedgauge.events import MAX_NODES_PER_EVENT, is_name
+from fedgauge.model.events import MAX_NODES_PER_EVENT, is_name
+from fedgauge.transports.transport import Record
 
 _STREAM = f"{IMPORTED}federatedscope"
 _SERVER = {"node": "server", "role": "server"}

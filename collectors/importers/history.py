@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedgauge.events import Batch, UnknownEvent, parse_batch
+from fedgauge.model.events import Batch, UnknownEvent, parse_batch
 
 # Every stream that an importer writes starts with this.
 IMPORTED = "import/"

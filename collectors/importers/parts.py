@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import InputError
-from fedgauge.events import MAX_G_PER_KWH, WIRE_VERSION, Invalid, parse_batch
 from fedgauge.hardware_refs.tabular import Sheet
-from fedgauge.units import WORLD_G_PER_KWH
+from fedgauge.model.events import MAX_G_PER_KWH, WIRE_VERSION, Invalid, parse_batch
+from fedgauge.model.units import WORLD_G_PER_KWH
+from fedgauge.transports.transport import Record
 
 Warn = Callable[[str], None]
 Document = dict[str, Any]

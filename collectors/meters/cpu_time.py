@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import process_tree_seconds
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.units import JOULES_PER_KWH
 
 
 class CpuClock:

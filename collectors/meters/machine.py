@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
 from fedgauge.collectors.meters.turns import Turns
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.units import JOULES_PER_KWH
 
 
 def constant_draw(watts: float) -> Callable[[], float]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from fedgauge.events import ProcessorKind
+from fedgauge.model.events import ProcessorKind
 
 
 @dataclass(frozen=True, slots=True)

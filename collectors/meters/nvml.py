@@ -11,7 +11,7 @@ from typing import Any
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import has_open, tree_pids
 from fedgauge.collectors.notices import warn_once
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.units import JOULES_PER_KWH
 
 # The inode that Linux reserves for the host's own PID namespace.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"

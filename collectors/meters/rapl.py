@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedgauge.collectors.meters.cpu_time import CpuClock, host_share
 from fedgauge.collectors.meters.meter import Device, Draw
-from fedgauge.units import JOULES_PER_KWH
+from fedgauge.model.units import JOULES_PER_KWH
 
 # Two reads of one counter, microseconds apart, differ by far less than this.
 _MIRROR_MICROJOULES = 1_000_000

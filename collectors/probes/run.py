@@ -16,7 +16,7 @@ from typing import Any
 
 from fedgauge.collectors.models import made_by
 from fedgauge.collectors.notices import warn_once
-from fedgauge.facts import PROBES
+from fedgauge.model.facts import PROBES
 
 _ROWS = 64
 _LIMIT_SECONDS = 900

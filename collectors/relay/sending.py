@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from fedgauge.collectors.backlog import Backlog
+from fedgauge.collectors.delivery.backlog import Backlog
+from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel
-from fedgauge.collectors.spool import Spool
 from fedgauge.errors import FedgaugeError
 from fedgauge.settings import Settings
 

@@ -18,8 +18,8 @@ from fedgauge.dashboards.grafana.panels import (
     stat_panel,
     table_panel,
 )
+from fedgauge.model.phases import PHASES
 from fedgauge.scoring.profile import Profile
-from fedgauge.sums import PHASES
 
 # As an escaped regular expression, a name cannot end the query.
 _FEDERATION = '"federation" =~ /^${federation:regex}$/'

@@ -8,7 +8,7 @@ from fedgauge.dashboards.grafana.boards import dashboards
 from fedgauge.dashboards.grafana.panels import DATASOURCE_UID, FOLDER_TITLE, FOLDER_UID
 from fedgauge.dashboards.grafana.rules import GROUP, INTERVAL_SECONDS, rule_group
 from fedgauge.dashboards.prometheus_rules import prometheus_rules
-from fedgauge.scoring.alert_rules import alert_rules
+from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.scoring.profile import Profile
 from fedgauge.settings import Settings
 

@@ -7,7 +7,7 @@ from grafana_foundation_sdk.builders import alerting
 from grafana_foundation_sdk.models.alerting import RelativeTimeRange
 
 from fedgauge.dashboards.grafana.panels import DATASOURCE_UID, FOLDER_UID, Query, document, influxql
-from fedgauge.scoring.alert_rules import Rule
+from fedgauge.scoring.alerts.rules import Rule
 
 GROUP = "fedgauge"
 INTERVAL_SECONDS = 10

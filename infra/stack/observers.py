@@ -9,7 +9,7 @@ from fedgauge.dashboards.prometheus_rules import prometheus_rules
 from fedgauge.errors import SettingsError
 from fedgauge.extras import require_extra
 from fedgauge.infra.stack.servers import Launch, Server, program
-from fedgauge.scoring.alert_rules import alert_rules
+from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.scoring.profile_files import load_profile
 
 

@@ -7,11 +7,11 @@ from functools import cache
 from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.hardware_refs.names import part_key
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
+from fedgauge.model.rows import RoundRow, UsedProcessor
+from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.scoring.rescoring.targets import Targets
 from fedgauge.scoring.rescoring.work import Stay, Work
-from fedgauge.series import RoundRow, UsedProcessor
 from fedgauge.text import counted
-from fedgauge.units import WORLD_G_PER_KWH
 
 
 @dataclass

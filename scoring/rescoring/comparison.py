@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fedgauge.events import MAX_ROUND
+from fedgauge.model.events import MAX_ROUND
+from fedgauge.model.rows import VariantRow
+from fedgauge.model.series import Series
+from fedgauge.model.sums import by_phase
 from fedgauge.scoring.observed import accuracy_findings
 from fedgauge.scoring.report import Report
-from fedgauge.scoring.rescoring.columns import Floats, Indices, evaluate
-from fedgauge.scoring.rescoring.history import history_of
+from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate
+from fedgauge.scoring.rescoring.vectorised.run import history_of
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import scores_name
-from fedgauge.series import Series, VariantRow
-from fedgauge.sums import by_phase
 
 _ACCURACY = "performance/test_acc_avg"
 # A mean of sums can fall short of the figure that every client reported, by its last digits.

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import groupby
 
 from fedgauge.errors import UnavailableError
+from fedgauge.model.rows import PartRow, RoundRow, Site
+from fedgauge.model.sums import Sums
 from fedgauge.scoring.rescoring.changes import Change
 from fedgauge.scoring.rescoring.work import Work, can_change
-from fedgauge.series import PartRow, RoundRow, Site
-from fedgauge.sums import Sums
 
 
 class Repricing:

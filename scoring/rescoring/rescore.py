@@ -8,20 +8,21 @@ from typing import Any
 import pandas as pd
 
 from fedgauge.errors import InputError
-from fedgauge.events import MAX_ROUND
+from fedgauge.model.events import MAX_ROUND
+from fedgauge.model.rows import FederationRow
+from fedgauge.model.series import Series
+from fedgauge.model.sums import Sums, by_phase
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.rescoring.changes import Change
-from fedgauge.scoring.rescoring.history import History, Recording
 from fedgauge.scoring.rescoring.repricing import Repricing
-from fedgauge.scoring.rescoring.scored import SCOPES, Scored
+from fedgauge.scoring.rescoring.vectorised.run import History, Recording
+from fedgauge.scoring.rescoring.vectorised.scored import SCOPES, Scored
 from fedgauge.scoring.rescoring.what_if import WhatIf
-from fedgauge.scoring.timeline import Moment
-from fedgauge.series import FederationRow, Series
-from fedgauge.sums import Sums, by_phase
+from fedgauge.scoring.timeline import Snapshot
 
 EVERY_ROUND = (1, MAX_ROUND)
 _ROUNDS_PER_TICK = 200
@@ -106,7 +107,7 @@ class Rescorer:
             old = Scored(before, self.live, self.rounds[0]).frame(federation)
         return scored, frame.assign(**{f"before_{name}": old.get(name, float("nan")) for name in _BEFORE_COLUMNS})
 
-    def _causes(self, then: Moment, now: Moment, changes: Sequence[Change], totals: Sequence[Sums]) -> list[Report]:
+    def _causes(self, then: Snapshot, now: Snapshot, changes: Sequence[Change], totals: Sequence[Sums]) -> list[Report]:
         """Makes the changes one after another, so that their effects add up to the difference."""
         profile, values = self.what_if.profile, self.what_if.values
         stages = [("", _outcome(then, self.live, {}))]
@@ -130,7 +131,7 @@ class Rescorer:
             yield f"{path} changes the score alone. {option} reprices the emissions too."
 
 
-def _outcome(moment: Moment, profile: Profile, values: FactSheet) -> dict[str, Any]:
+def _outcome(moment: Snapshot, profile: Profile, values: FactSheet) -> dict[str, Any]:
     scores = score(overridden(factsheet(moment, moment.cumulative, profile), values), profile)
     green = scores.pillars.get("sustainability")
     return {

@@ -6,8 +6,8 @@ from functools import cache
 
 from fedgauge.errors import SettingsError, suggestion
 from fedgauge.hardware_refs.places import Place, find_place
+from fedgauge.model.rows import PartRow
 from fedgauge.scoring.rescoring.work import Work
-from fedgauge.series import PartRow
 
 _SITE, _REGION, _COUNTRY, _ROLE, _ALL = range(5)
 _ROLES = {"clients": ("client", "peer"), "server": ("server",)}

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedgauge.errors import InputError, SettingsError
-from fedgauge.events import MAX_G_PER_KWH
 from fedgauge.hardware_refs.grid import grid_figure
 from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.hardware_refs.passmark import read_table
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
 from fedgauge.hardware_refs.stored_table import stored_rows
+from fedgauge.model.events import MAX_G_PER_KWH
+from fedgauge.model.rows import PartRow, UsedProcessor
+from fedgauge.model.units import KWH_PER_BYTE
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.rescoring.changes import Change, Exchange, Move, PerByte, Reprice, Rerate, Swap, exchange
 from fedgauge.scoring.rescoring.targets import Targets
-from fedgauge.series import PartRow, UsedProcessor
 from fedgauge.settings import Settings
-from fedgauge.units import KWH_PER_BYTE
 
 Pairs = Iterable[tuple[str, str]]
 

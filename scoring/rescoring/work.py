@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from fedgauge.series import PartRow, Site, UsedProcessor
-from fedgauge.sums import PHASES, Sums, added, mean, source_shares
-from fedgauge.units import WORLD_REGION
+from fedgauge.model.phases import PHASES
+from fedgauge.model.rows import PartRow, Site, UsedProcessor
+from fedgauge.model.sums import Sums, added, mean, source_shares
+from fedgauge.model.units import WORLD_REGION
 
 _AMOUNTS = frozenset(f"{phase}_{unit}" for phase in PHASES for unit in ("kwh", "g"))
 _PRICED = (*_AMOUNTS, "wasted_", "priced_kwh.", "client_intensity.", "server_intensity.")

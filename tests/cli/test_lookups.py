@@ -140,7 +140,7 @@ def test_doctor_finds_a_folder_that_cannot_be_made_and_a_broker_that_is_down():
 
 
 def test_doctor_finds_whether_kafka_has_the_topic(cluster_env):
-    from fedgauge.infra.kafka_topics import create_topics
+    from fedgauge.infra.kafka.topics import create_topics
 
     env = cluster_env()
     assert "has no topic" in run("doctor", env=env).stdout

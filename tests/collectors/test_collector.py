@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fedgauge import Collector, SettingsError
+from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.meters.ledger import Ledger
-from fedgauge.collectors.spool import Spool
 from support.environment import eventually, free_port, python, run_json
 from support.logged import events, logged, report
 from support.memory import metrics
@@ -285,7 +285,7 @@ def test_a_stream_outlives_its_process_and_needs_no_close(data_dir):
 
 def test_what_a_killed_process_had_spooled_is_in_the_report():
     python(
-        "import os; from fedgauge import Collector; from fedgauge.collectors.outbox import Outbox\n"
+        "import os; from fedgauge import Collector; from fedgauge.collectors.delivery.outbox import Outbox\n"
         "Outbox.wake = lambda self: 0\n"
         "Collector('mnist').sent(1, 5); os.kill(os.getpid(), 9)",
         expect=-9,
@@ -318,5 +318,5 @@ def test_a_training_process_imports_nothing_heavy():
         f"with Collector('mnist', location='CH', key={KEY!r}) as c, c.training(round=1): pass\n"
         "print(*sys.modules)"
     ).stdout.split()
-    assert "fedgauge.collectors.spool" in loaded
+    assert "fedgauge.collectors.delivery.spool" in loaded
     assert not {"pandas", "numpy", "fastapi", "kafka", "codecarbon", "rich", "sklearn", "asyncio"} & set(loaded)

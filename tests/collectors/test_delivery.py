@@ -1,7 +1,7 @@
 import pytest
 
 from fedgauge import Collector
-from fedgauge.collectors.spool import Spool
+from fedgauge.collectors.delivery.spool import Spool
 from support.environment import free_port, http, run, run_json, service
 from support.mock_server import answering
 

@@ -14,9 +14,10 @@ from types import SimpleNamespace
 import pytest
 
 from fedgauge import Collector
-from fedgauge.collectors import backlog, publisher, spool_files
-from fedgauge.collectors.spool import Spool
-from fedgauge.collectors.transports.folder import FolderLog
+from fedgauge.collectors import publisher
+from fedgauge.collectors.delivery import backlog, spool_files
+from fedgauge.collectors.delivery.spool import Spool
+from fedgauge.transports.folder import FolderLog
 from support.environment import eventually, free_port, http, python, run_json, service
 from support.logged import events, logged, report
 from support.memory import Memory

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from fedgauge import Collector, SettingsError
-from fedgauge.collectors.feeds import Feed
-from fedgauge.collectors.grid_services import electricity_maps, great_britain
+from fedgauge.collectors.site_grid.feeds import Feed
+from fedgauge.collectors.site_grid.services import electricity_maps, great_britain
 from fedgauge.errors import UnavailableError
 from fedgauge.hardware_refs.grid import grid_figure
 from support.environment import eventually, free_port, python, run_json

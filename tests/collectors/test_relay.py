@@ -5,11 +5,11 @@ import pickle
 
 import pytest
 
+from fedgauge.collectors.delivery.outbox import Outbox
+from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.frameworks.coordinator import Coordinator
 from fedgauge.collectors.frameworks.site import Sites
-from fedgauge.collectors.outbox import Outbox
 from fedgauge.collectors.relay.formats import Note, unpack
-from fedgauge.collectors.spool import Spool
 from fedgauge.errors import InputError
 from support.batches import energy, event
 from support.environment import python, run_json
@@ -77,7 +77,7 @@ def test_a_server_that_restarts_is_sent_it_again_and_counts_it_once(server, data
 
 
 def test_a_backlog_too_long_for_one_parcel_arrives_over_several(server, data_dir, monkeypatch):
-    monkeypatch.setattr("fedgauge.collectors.spool._BATCHES_PER_SEND", 10)
+    monkeypatch.setattr("fedgauge.collectors.delivery.spool._BATCHES_PER_SEND", 10)
     for round in range(1, 5):
         work(server, "a", round)
     for round in range(5, 8):

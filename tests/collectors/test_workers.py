@@ -47,7 +47,7 @@ def test_a_child_that_outlives_a_killed_sender_does_not_keep_its_lock():
     code = """
 import os, sys
 from pathlib import Path
-from fedgauge.collectors.locks import try_lock
+from fedgauge.collectors.delivery.locks import try_lock
 assert try_lock(Path("lock")) and not try_lock(Path("lock"))
 if os.fork():
     os.kill(os.getpid(), 9)

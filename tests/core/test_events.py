@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgauge.events import Batch, Invalid, parse_batch
+from fedgauge.model.events import Batch, Invalid, parse_batch
 from support.batches import Run, energy, event, payload
 from support.memory import Memory
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from http.client import HTTPException
 from random import Random
 
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
+from fedgauge.transports.transport import Record
 from support.batches import Run, lines, payload
 from support.environment import http
 from support.random_runs import random_round

@@ -8,9 +8,9 @@ from random import Random
 import pytest
 from faults.actors import Store
 
-from fedgauge.collectors.transports.kafka import KafkaTransport
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import UnavailableError
+from fedgauge.transports.kafka import KafkaTransport
+from fedgauge.transports.transport import Record
 from support.deployment import settings_from, stores
 from support.environment import eventually, service
 from support.memory import Memory
@@ -28,7 +28,7 @@ def servers(cluster_installed, tmp_path):
 
 
 def test_the_processor_waits_when_it_loses_kafka_in_a_rebalance(servers, tmp_path, monkeypatch):
-    from fedgauge.infra.quix_application import BulkApplication
+    from fedgauge.infra.kafka.quix_application import BulkApplication
 
     (kafka, influxdb), assign, sent = servers, BulkApplication._assign_partitions, random_run(Random(3))
 

@@ -142,7 +142,7 @@ def test_a_newer_table_or_profile_is_refused(sample, data_dir):
 
 
 def test_a_newer_point_is_refused(cluster_env):
-    from fedgauge.infra.influx_client import Influx
+    from fedgauge.infra.influx.client import Influx
 
     env = cluster_env()
     with closing(Influx(settings_from(env))) as influx:

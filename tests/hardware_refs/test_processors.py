@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgauge.events import Processor
 from fedgauge.hardware_refs import codecarbon_data, parts, specs
 from fedgauge.hardware_refs.estimates import COEFFICIENTS_FILE
 from fedgauge.hardware_refs.names import part_key, same_part
 from fedgauge.hardware_refs.passmark import PINNED_SHA256, Benchmark, read_table
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency, efficiency
+from fedgauge.model.events import Processor
 from support.environment import ROOT, reference
 
 

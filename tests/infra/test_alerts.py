@@ -6,10 +6,10 @@ import pytest
 from pydantic import SecretStr
 
 from fedgauge import SettingsError
-from fedgauge.infra import webhook
-from fedgauge.infra.alerts import AlertBook
-from fedgauge.scoring.alert_rules import alert_rules
-from fedgauge.scoring.health import HealthCheck
+from fedgauge.infra.alerting import webhook
+from fedgauge.infra.alerting.alerts import AlertBook
+from fedgauge.scoring.alerts.health import HealthCheck
+from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import load_settings
 from support.batches import Run, energy, event, grid
 from support.memory import Memory

@@ -10,11 +10,11 @@ from threading import Event
 
 import pytest
 
-from fedgauge.collectors.transports.kafka import KafkaTransport
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import FormatError, UnavailableError
 from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.servers import INFLUXDB
+from fedgauge.transports.kafka import KafkaTransport
+from fedgauge.transports.transport import Record
 from support.batches import Run, energy, event, payload
 from support.deployment import settings_from, stores
 from support.environment import eventually, free_port, http, run, service
@@ -24,8 +24,8 @@ from support.random_runs import random_run
 
 confluent_kafka = pytest.importorskip("confluent_kafka", reason="To enable these tests: pip install '.[cluster]'")
 
-from fedgauge.infra import kafka_topics  # noqa: E402
-from fedgauge.infra.influx_client import Influx  # noqa: E402
+from fedgauge.infra.influx.client import Influx  # noqa: E402
+from fedgauge.infra.kafka import topics as kafka_topics  # noqa: E402
 
 
 def messages(deployment, topic, federation):
@@ -243,7 +243,7 @@ def test_state_that_was_committed_behind_an_open_transaction_is_recovered(cluste
 
 
 def test_a_transaction_that_stays_open_is_named(cluster_env, tmp_path, monkeypatch):
-    monkeypatch.setattr("fedgauge.infra.quix_application._OPEN_TRANSACTION_SECONDS", 0)
+    monkeypatch.setattr("fedgauge.infra.kafka.quix_application._OPEN_TRANSACTION_SECONDS", 0)
     with stores(cluster_env()) as deployment:
         with service("process", env=deployment.env, log=tmp_path / "process.log"):
             deployment.send(Run().round(1))

@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from fedgauge.infra.sqlite_series import SqliteSeries
+from fedgauge.infra.embedded.series import SqliteSeries
 from support.batches import Run, energy, event
 from support.deployment import stores
 from support.environment import eventually, service
@@ -88,7 +88,7 @@ def logged():
 
 
 def test_the_log_is_pruned_only_on_request_and_the_series_stay(data_dir, monkeypatch):
-    monkeypatch.setattr("fedgauge.infra.embedded._RECORDS_PER_COMMIT", 2)
+    monkeypatch.setattr("fedgauge.infra.embedded.pipeline._RECORDS_PER_COMMIT", 2)
     run = Run()
     for number, days in ((1, 2), (2, 6), (3, 0)):
         send(run.round(number))

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.model.rows import PartRow
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.scoring.rescoring import scored
-from fedgauge.scoring.rescoring.columns import Column, evaluate
+from fedgauge.scoring.rescoring.vectorised import scored
+from fedgauge.scoring.rescoring.vectorised.columns import Column, evaluate
 from fedgauge.scoring.rescoring.what_if import WhatIf
-from fedgauge.series import PartRow
 from fedgauge.settings import load_settings
 from fedgauge.stream_processor.commit import Commit
 from support.batches import LAPTOP, Run, energy, event, grid, hardware, transfer
@@ -274,7 +274,7 @@ def test_an_event_that_arrives_during_the_pass_is_not_taken_for_an_effect():
 
 def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch):
     for name, size in (("columns._MOST_ROWS", 4), ("sum_table._ROWS_PER_BLOCK", 2), ("scored._ROWS_PER_PIECE", 7)):
-        monkeypatch.setattr(f"fedgauge.scoring.rescoring.{name}", size)
+        monkeypatch.setattr(f"fedgauge.scoring.rescoring.vectorised.{name}", size)
     run = Run()
     for number in range(1, 24):
         run.round(number, clients=int(number % 5 != 0), g_per_kwh=30 * number)
@@ -293,8 +293,8 @@ def test_no_digit_depends_on_where_the_pieces_end(random, block, stretch, window
     whole = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
     expected = score_rows(whole)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fedgauge.scoring.rescoring.sum_table._ROWS_PER_BLOCK", block)
-        patch.setattr("fedgauge.scoring.rescoring.columns._MOST_ROWS", stretch)
+        patch.setattr("fedgauge.scoring.rescoring.vectorised.sum_table._ROWS_PER_BLOCK", block)
+        patch.setattr("fedgauge.scoring.rescoring.vectorised.columns._MOST_ROWS", stretch)
         pieced = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
         assert score_rows(pieced) == expected
     assert pieced.report == whole.report

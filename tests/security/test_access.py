@@ -7,10 +7,10 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
-from fedgauge.collectors.transports.http import Service
 from fedgauge.errors import SettingsError, UnavailableError
-from fedgauge.infra.access import Access
+from fedgauge.infra.http.access import Access
 from fedgauge.settings import load_settings
+from fedgauge.transports.http import Service
 from support.batches import Run, lines, payload
 from support.environment import http, service
 from support.mock_server import answering

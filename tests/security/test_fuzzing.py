@@ -14,7 +14,7 @@ from random import Random
 import pytest
 
 from fedgauge.cli.importing import _stated
-from fedgauge.collectors.batch_files import read_batches
+from fedgauge.collectors.importers.batch_files import read_batches
 from fedgauge.collectors.importers.codecarbon import Placement, import_codecarbon
 from fedgauge.collectors.importers.federatedscope import import_federatedscope
 from fedgauge.collectors.importers.history import History
@@ -22,9 +22,9 @@ from fedgauge.collectors.importers.recognition import recognise
 from fedgauge.collectors.relay.formats import Note, Parcel, unpack
 from fedgauge.collectors.relay.receiving import open_parcel
 from fedgauge.errors import InputError
-from fedgauge.events import Batch, parse_batch
 from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.hardware_refs.passmark import read_table
+from fedgauge.model.events import Batch, parse_batch
 from fedgauge.scoring.factsheet import read_factsheet
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.settings import load_settings

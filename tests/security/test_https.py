@@ -5,10 +5,10 @@ import pytest
 
 from fedgauge import Collector
 from fedgauge.cli import serving
-from fedgauge.collectors.transports.http import Service
 from fedgauge.errors import InputError, SettingsError, UnavailableError
-from fedgauge.infra.access import Access
+from fedgauge.infra.http.access import Access
 from fedgauge.settings import load_settings
+from fedgauge.transports.http import Service
 from support.environment import http, run_json, service
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from fedgauge import text
-from fedgauge.collectors.batch_files import read_batches
+from fedgauge.collectors.importers.batch_files import read_batches
 from fedgauge.errors import InputError
-from fedgauge.events import Batch, Invalid, parse_batch
+from fedgauge.model.events import Batch, Invalid, parse_batch
 from support.batches import Run, energy, event, grid, hardware, lines, payload, transfer
 from support.environment import http, python
 from support.every_event import EVERY_EVENT, leaves, replaced
@@ -99,7 +99,7 @@ def test_a_batch_made_of_faults_is_refused_briefly_and_in_bounded_memory():
     Path("many").write_bytes(lines(many))
     code = """
 import json, re
-from fedgauge.events import parse_batch
+from fedgauge.model.events import parse_batch
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
 parse_batch(b"{}")
 before = peak()

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from random import Random
 
-from fedgauge.events import is_name
+from fedgauge.model.events import is_name
 from support.batches import Run, energy, grid
 from support.deployment import deployed, settings_from
 from support.environment import eventually
@@ -27,7 +27,7 @@ def test_only_backslashes_controls_and_halves_of_a_character_are_refused():
 
 
 def test_awkward_names_round_trip_and_never_meet(cluster_env, tmp_path):
-    from fedgauge.infra.influx_client import Influx
+    from fedgauge.infra.influx.client import Influx
 
     # A figure of its own for each name shows a query that matched another name too.
     kwh = {name: float(number) for number, name in enumerate(sorted(NAMES), 1)}

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from fedgauge import Collector
-from fedgauge.collectors.transports import open_transport
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import SettingsError, UnavailableError
 from fedgauge.settings import Settings, load_settings
+from fedgauge.transports import open_transport
+from fedgauge.transports.transport import Record
 from support.environment import eventually, free_port, http, module, python, run, service
 from support.mock_server import answering, serving
 
@@ -58,7 +58,7 @@ def test_a_service_that_repeats_the_token_is_quoted_without_it():
 @pytest.mark.parametrize("login", [{"influx_token": "canary"}, {"influx_user": "me", "influx_password": "canary"}])
 def test_an_influxdb_that_repeats_the_login_is_quoted_without_it_and_no_redirect_gets_it(login):
     module("influxdb_client", "pip install '.[cluster]'")
-    from fedgauge.infra.influx_client import Influx
+    from fedgauge.infra.influx.client import Influx
 
     with serving(echoing) as (url, _), pytest.raises(UnavailableError, match=r"no such (Token|Basic) \*\*\*"):
         Influx(load_settings(influx_url=url, **login)).query("SHOW DATABASES")

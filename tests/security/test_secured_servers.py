@@ -10,12 +10,12 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from fedgauge.collectors.transports import kafka, open_transport
-from fedgauge.collectors.transports.transport import Record
 from fedgauge.errors import SettingsError, UnavailableError
 from fedgauge.infra.stack.local import LocalStack
 from fedgauge.infra.stack.servers import INFLUXDB, KAFKA
 from fedgauge.settings import load_settings
+from fedgauge.transports import kafka, open_transport
+from fedgauge.transports.transport import Record
 from support.batches import Run, payload
 from support.deployment import deployed, settings_from
 from support.environment import eventually, free_port, module, python, run, unavailable
@@ -158,7 +158,7 @@ def test_the_pipeline_runs_with_the_least_rights_and_no_password_is_written_anyw
     [("SSL", {"TLS": "true", "USER": None, "PASSWORD": None}), ("SASL_PLAINTEXT", {"TLS": "false"})],
 )
 def test_tls_and_a_login_each_work_alone(secured, ports, protocol, change):
-    from fedgauge.infra import kafka_topics
+    from fedgauge.infra.kafka import topics as kafka_topics
 
     env = secured[0] | {f"FEDGAUGE_KAFKA_{name}": value for name, value in change.items()}
     env |= {"FEDGAUGE_URL": f"kafka://127.0.0.1:{ports[protocol]}", "FEDGAUGE_TOPIC_PREFIX": f"fedgauge.{protocol}"}
@@ -199,7 +199,7 @@ def test_a_refusal_by_kafka_names_its_cause(secured, monkeypatch, change, advice
 
 
 def test_the_services_client_does_not_trust_a_strangers_broker(secured, pem, monkeypatch):
-    from fedgauge.infra import kafka_topics
+    from fedgauge.infra.kafka import topics as kafka_topics
 
     monkeypatch.setattr(kafka_topics, "TIMEOUT_SECONDS", 2)
     with pytest.raises(UnavailableError, match="certificate is not trusted"):
@@ -207,7 +207,7 @@ def test_the_services_client_does_not_trust_a_strangers_broker(secured, pem, mon
 
 
 def test_a_refusal_by_influxdb_names_its_cause(secured, pem):
-    from fedgauge.infra.influx_client import Influx
+    from fedgauge.infra.influx.client import Influx
 
     def databases(change):
         with closing(Influx(settings_from(secured[0] | change))) as influx:

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgauge.events import parse_batch
+from fedgauge.model.events import parse_batch
+from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.timeline import Timeline
 from fedgauge.stream_processor.aggregator import name_of
 from fedgauge.stream_processor.commit import Commit
-from fedgauge.sums import added, by_phase
 from support import recompute
 from support.batches import Run, event, payload
 from support.memory import DEFAULT, DictStore, Memory

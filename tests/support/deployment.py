@@ -3,10 +3,10 @@
 from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import quote
 
-from fedgauge.collectors.transports.transport import Record
-from fedgauge.events import parse_batch
 from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.model.events import parse_batch
 from fedgauge.settings import load_settings
+from fedgauge.transports.transport import Record
 from support.batches import payload
 from support.environment import eventually, http, service
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from fedgauge.collectors.transports.folder import FolderLog
+from fedgauge.transports.folder import FolderLog
 from support.memory import Memory
 
 

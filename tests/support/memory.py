@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from fedgauge.events import parse_batch
+from fedgauge.model.events import parse_batch
+from fedgauge.model.rows import FederationRow, PartRow, RejectedRow, RoundRow
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.scorer import Scorer
-from fedgauge.series import FederationRow, PartRow, RejectedRow, RoundRow
 from fedgauge.stream_processor.commit import Commit, first_changed
 from fedgauge.stream_processor.sites import PackedRow, site_round_row
 from support.batches import payload

@@ -19,18 +19,18 @@ from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from influxdb_client.client.write.point import Point
 
-from fedgauge.collectors.spool import SPOOL_VERSION
-from fedgauge.collectors.transports.folder import LOG_VERSION
-from fedgauge.events import WIRE_VERSION
+from fedgauge.collectors.delivery.spool import SPOOL_SCHEMA
 from fedgauge.hardware_refs.stored_table import TABLE_VERSION
-from fedgauge.infra import kafka_topics
-from fedgauge.infra.alerts import ALERTS_VERSION
-from fedgauge.infra.influx_client import Influx
+from fedgauge.infra.alerting.alerts import ALERTS_SCHEMA
+from fedgauge.infra.influx.client import Influx
+from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.stack.local import LocalStack
+from fedgauge.model.events import WIRE_VERSION
+from fedgauge.model.rows import SERIES_VERSION
 from fedgauge.scoring.profile import PROFILE_VERSION
-from fedgauge.series import SERIES_VERSION
 from fedgauge.settings import load_settings
 from fedgauge.stream_processor.state import STATE_VERSION
+from fedgauge.transports.folder import LOG_SCHEMA
 from support.batches import Run, energy, event, grid
 from support.deployment import deployed, settings_from
 from support.environment import ROOT, eventually, free_port, http, python, run, run_json
@@ -39,11 +39,11 @@ from support.rescoring import rich_run
 SAMPLES = ROOT / "tests" / "formats"
 VERSIONS = {
     "wire": WIRE_VERSION,
-    "spool": SPOOL_VERSION,
-    "log": LOG_VERSION,
+    "spool": SPOOL_SCHEMA.version,
+    "log": LOG_SCHEMA.version,
     "series": SERIES_VERSION,
     "state": STATE_VERSION,
-    "alerts": ALERTS_VERSION,
+    "alerts": ALERTS_SCHEMA.version,
     "hardware": TABLE_VERSION,
     "profile": PROFILE_VERSION,
 }

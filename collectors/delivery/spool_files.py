@@ -1,0 +1,123 @@
+"""The files of one spool. All begin with the same stem.
+
+STEM.db         the queue; after damage, STEM.2.db and so on, of which the highest is in use
+STEM.label      whose queue it is, which a damaged or empty queue cannot say
+STEM.lock       held by whoever is sending
+STEM.ID.unsaved as many bytes long as a process has batches that are in its memory alone
+STEM.finished   a run of this name has ended
+"""
+
+import json
+import os
+import platform
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fedgauge.collectors.delivery.locks import Release, try_lock
+from fedgauge.database import private_folder
+from fedgauge.text import digest
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Label(NamedTuple):
+    """`local` is true of a spool whose batches are bound for the data folder."""
+
+    federation: str
+    local: bool
+
+
+class SpoolFiles:
+    def __init__(self, first_queue: Path) -> None:
+        self.folder, self._stem = first_queue.parent, first_queue.stem
+        self.lock, self.finished = self.named("lock"), self.named("finished")
+
+    @classmethod
+    def of(cls, data_dir: Path, federation: str) -> "SpoolFiles":
+        return cls(data_dir / "spool" / f"{digest(federation)}.db")
+
+    def named(self, ending: str) -> Path:
+        return self.folder / f"{self._stem}.{ending}"
+
+    def matching(self, ending: str) -> list[re.Match[str]]:
+        """The files whose ending fits a regular expression."""
+        try:
+            names = [name for name in os.listdir(self.folder) if name.startswith(self._stem)]  # noqa: PTH208
+        except OSError:
+            return []
+        return [found for name in names if (found := re.fullmatch(ending, name[len(self._stem) + 1 :]))]
+
+    def queue(self, generation: int) -> Path:
+        return self.named("db" if generation == 1 else f"{generation}.db")
+
+    def latest_generation(self) -> int:
+        return max((int(found[1]) for found in self.matching(r"([0-9]+)\.db")), default=1)
+
+    def label(self) -> Label | None:
+        with suppress(OSError, ValueError, TypeError):
+            return Label(**json.loads(self.named("label").read_bytes()))
+        return None
+
+    def origin(self, label: Label) -> str:
+        """Write the label, and return what tells this spool from every copy of it.
+
+        Copies that went on with one stream would use the same numbers, and all but one would be dropped as
+        repeats. A copied disk boots anew, a container has its own host name or mount, and no way of copying
+        a file keeps the time of its inode's last change.
+        """
+        path, boot = self.named("label"), ""
+        with suppress(OSError):
+            boot = _BOOT_ID.read_text()
+        try:
+            if self.label() != label:
+                private_folder(self.folder)
+                path.touch(mode=0o600)
+                path.write_text(json.dumps(label._asdict()))
+            status = path.stat()
+        except OSError:
+            return secrets.token_hex(8)
+        marks = (boot, platform.node(), status.st_dev, status.st_ino, status.st_ctime_ns)
+        return digest(repr(marks))
+
+    def abandoned(self) -> Iterator[tuple[str, int]]:
+        """The id and count of each Tally whose process has ended. It is removed once the caller asks for the next."""
+        for found in self.matching(r"([0-9a-f]+)\.unsaved"):
+            path, lock = self.named(found[0]), self.named(f"{found[1]}.lock")
+            if release := try_lock(lock):
+                try:
+                    with suppress(FileNotFoundError):
+                        if count := path.stat().st_size:
+                            yield found[1], count
+                        path.unlink()
+                finally:
+                    release()
+                lock.unlink(missing_ok=True)
+
+
+class Tally:
+    """How many batches would be lost with this process. It is a file's length, which even a full disk can change."""
+
+    def __init__(self, files: SpoolFiles) -> None:
+        self._files, self._id = files, ""
+        self._release: Release | None = None
+
+    def set(self, count: int) -> None:
+        """Does nothing where not even an empty file can be made."""
+        with suppress(OSError):
+            if count and not self._release:
+                private_folder(self._files.folder)
+                self._id = secrets.token_hex(8)
+                self._release = try_lock(self._files.named(f"{self._id}.lock"))
+            path = self._files.named(f"{self._id}.unsaved")
+            if count:
+                path.touch(mode=0o600)
+                os.truncate(path, count)
+            elif self._release:
+                path.unlink(missing_ok=True)
+                release, self._release = self._release, None
+                release()
+                self._files.named(f"{self._id}.lock").unlink()

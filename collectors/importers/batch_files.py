@@ -1,0 +1,67 @@
+"""Batches in .jsonl files, one per line."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fedgauge.errors import InputError
+from fedgauge.model.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
+from fedgauge.text import not_unicode, open_text
+from fedgauge.transports.transport import Record
+
+_LINE_CHARS = 2 * MAX_BATCH_BYTES
+
+
+def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid: bool) -> Iterator[tuple[Record, bool]]:
+    """Each line as a record, with whether it is valid. `federation` replaces the name in the files."""
+    original = None
+    for path in paths:
+        for number, payload in _lines(path):
+            parsed = parse_batch(payload)
+            if federation is not None and isinstance(parsed, Batch):
+                original = original or parsed.federation
+                if parsed.federation != original:
+                    raise InputError(
+                        f"{path}, line {number}: --federation would merge {parsed.federation!r} with "
+                        f"{original!r}, and their rounds would be added up. Import one at a time."
+                    )
+            if federation is not None:
+                parsed = parse_batch(payload := _renamed(payload, federation))
+            if isinstance(parsed, Invalid) and (not keep_invalid or len(payload) > MAX_BATCH_BYTES):
+                raise InputError(
+                    f"{path}, line {number}: {parsed.reason}. Nothing was imported. Each line must be one "
+                    "batch; with --keep-going, lines that are not go to the dead-letter store."
+                )
+            yield Record(parsed.federation, payload), isinstance(parsed, Batch)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    with open_text(path) as file:
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS), ""), 1):
+                if len(line) == _LINE_CHARS:
+                    raise InputError(f"{path}, line {number}: over {MAX_BATCH_BYTES:,} bytes, so not one batch.")
+                # Files that were joined end to end have a byte order mark at each seam.
+                if payload := line.strip().removeprefix("\ufeff").encode():
+                    yield number, payload
+        except UnicodeError as error:
+            raise not_unicode(path, error) from error
+
+
+def _renamed(payload: bytes, federation: str) -> bytes:
+    """Works on the JSON itself, so that fields from newer collectors are kept."""
+    try:
+        return json.dumps(json.loads(payload) | {"federation": federation}, separators=(",", ":")).encode()
+    except (ValueError, TypeError, RecursionError):
+        return payload
+
+
+def distinct_lines(payloads: Iterable[bytes]) -> Iterator[bytes]:
+    """The batches of a log that were counted: the valid ones, each once, and each on one line."""
+    seen = set()
+    for payload in payloads:
+        batch = parse_batch(payload)
+        if isinstance(batch, Batch) and (batch.stream, batch.seq) not in seen:
+            seen.add((batch.stream, batch.seq))
+            # In valid JSON a raw line break can only be white space.
+            yield b" ".join(payload.splitlines())

@@ -1,0 +1,159 @@
+"""The intensity that prices a site's work at a given time. Nothing here waits on the network but `settle`."""
+
+import platform
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.site_grid.feeds import Feed, shared_feed
+from fedgauge.errors import InputError, SettingsError
+from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, inferred_figure, local_figure
+from fedgauge.hardware_refs.intensity import IntensitySeries, Period
+from fedgauge.hardware_refs.places import Place, find_place
+from fedgauge.settings import Settings
+
+BY_IP = "ip"
+_SERVICE_SECONDS = 900
+_IP_SECONDS = 86_400
+
+
+class SiteGrid:
+    """The series where it has a value, else the service, else the yearly figure. Each has its own label."""
+
+    def __init__(
+        self,
+        yearly: GridFigure,
+        series: IntensitySeries | None = None,
+        service: Feed | None = None,
+        ip: Feed | None = None,
+    ) -> None:
+        self._yearly, self._series, self._service, self._ip = yearly, series, service, ip
+        self._feeds = [feed for feed in (service, ip) if feed]
+        self.varies = bool(series or service)
+
+    @property
+    def yearly(self) -> GridFigure:
+        country = self._ip.answer if self._ip else None
+        return (isinstance(country, str) and inferred_figure(country, "the IP address")) or self._yearly
+
+    @property
+    def troubles(self) -> list[str]:
+        return [feed.trouble for feed in self._feeds if feed.trouble]
+
+    def announce(self) -> None:
+        """Log what was assumed about the place."""
+        yearly = self.yearly
+        if self._ip:
+            return
+        if yearly.note:
+            warn_once(f"place {yearly.region}", yearly.note)
+        elif yearly is WORLD and not self.varies:
+            warn_once("place", "no location is set, so emissions are priced at the world average.")
+
+    def refresh(self) -> None:
+        for feed in self._feeds:
+            feed.refresh()
+
+    def settle(self, seconds: float) -> None:
+        """Give requests that are under way this long to end."""
+        deadline = time.monotonic() + seconds
+        for feed in self._feeds:
+            feed.wait(max(0.0, deadline - time.monotonic()))
+
+    def over(self, start: float, end: float) -> GridFigure:
+        self.refresh()
+        yearly = self.yearly
+        for source, series in (("series", self._series), ("service", self._served())):
+            if series and (period := series.over(start, end)):
+                region = "unnamed" if yearly is WORLD else yearly.region
+                return GridFigure(region, float(period.g_per_kwh), source, yearly.place_source, period.basis)
+        if self._series or (self._service and (self._service.answer or self._service.trouble)):
+            problem = " ".join(self.troubles) or "The grid series or service has no value for this time."
+            warn_once("gap", f"{problem} {yearly.g_per_kwh:g} g/kWh stands in, labelled {yearly.source}.")
+        return yearly
+
+    def _served(self) -> IntensitySeries | None:
+        if self._service and self._service.answer:
+            with suppress(TypeError):  # a damaged cache
+                return IntensitySeries(Period(*period) for period in self._service.answer)
+        return None
+
+
+def site_grid(settings: Settings) -> SiteGrid:
+    """Raises SettingsError. It starts no request."""
+    by_ip = (settings.location or "").strip().lower() == BY_IP
+    location = None if by_ip else settings.location
+    declared = location is not None or settings.g_per_kwh is not None
+    yearly = grid_figure(location, settings.g_per_kwh) if declared else local_figure()
+    place = None
+    with suppress(SettingsError):  # with g_per_kwh, any label will do
+        place = find_place(location) if location else None
+
+    zone = settings.grid_zone or (place.grid if place else None)
+    series = _series(settings.grid_series, zone, place) if settings.grid_series else None
+    service = _service(settings, place) if settings.grid_service else None
+    # The zone that the user's own source names is a better guide to the place than the time zone is.
+    named = "GB" if settings.grid_service == "gb" else (series and series.zone) or (service and settings.grid_zone)
+    if named and not declared and (country := inferred_figure(named[:2], f"the grid zone {named}")):
+        yearly = country
+    return SiteGrid(yearly, series, service, _ip(settings) if by_ip and not declared else None)
+
+
+def _series(path: Path, zone: str | None, place: Place | None) -> IntensitySeries:
+    try:
+        series = _read_once(path, zone, path.exists() and path.stat().st_mtime_ns)
+    except InputError as error:
+        raise SettingsError(f"grid_series: {error}") from None
+    if place and series.zone and not series.zone.startswith(place.country):
+        raise SettingsError(f"grid_series: {path} describes {series.zone}, but location is {place.region}.")
+    return series
+
+
+@lru_cache(maxsize=8)
+def _read_once(path: Path, zone: str | None, _stamp: object) -> IntensitySeries:
+    from fedgauge.hardware_refs.intensity_files import read_series
+
+    return read_series(path, zone, lambda message: warn_once("series", message))
+
+
+def _service(settings: Settings, place: Place | None) -> Feed:
+    from fedgauge.collectors.site_grid import services as grid_services
+
+    url = settings.grid_url or grid_services.SERVICE_URLS[settings.grid_service or ""]
+    token = settings.grid_token.get_secret_value() if settings.grid_token else ""
+    fetch: Callable[[], list[Period]]
+    if settings.grid_service == "gb":
+        if place and (place.country != "GB" or place.region == "GB-NIR"):
+            raise SettingsError(f"grid_service: 'gb' covers Great Britain only, but location is {place.region}.")
+        area = _gb_area(settings.grid_zone)
+        question, fetch = area, lambda: grid_services.great_britain(url, area, time.time())
+    else:
+        # The service's zones follow grids, so only a country or a bidding zone is sure to be one.
+        is_zone = place and re.fullmatch(r"[A-Z]{2}|(SE|NO)-\1\d", place.region)
+        zone = settings.grid_zone or (place.region if place and is_zone else None)
+        if not zone or not token:
+            needed = "grid_token" if zone else "grid_zone, such as DE or US-CAL-CISO, or a country as location"
+            raise SettingsError(f"grid_service: Electricity Maps needs {needed}.")
+        question, fetch = zone, lambda: grid_services.electricity_maps(url, zone, token)
+    return shared_feed(settings.data_dir, (url, question, token), fetch, _SERVICE_SECONDS)
+
+
+def _gb_area(zone: str | None) -> str | None:
+    """A whole postcode is cut to its outward part, since the rest would name a street."""
+    if zone is None or zone.upper() == "GB":
+        return None
+    found = re.fullmatch(r"(1[0-7]|[1-9])|([A-Z]{1,2}\d[A-Z\d]?)( ?\d[A-Z]{2})?", zone.strip().upper())
+    if not found:
+        raise SettingsError(f"grid_zone: for 'gb', write a region from 1 to 17 or a postcode like RG10 (got {zone!r}).")
+    return found[1] or found[2]
+
+
+def _ip(settings: Settings) -> Feed:
+    from fedgauge.collectors.site_grid.services import country_by_ip
+
+    url = settings.ip_location_url
+    return shared_feed(settings.data_dir, (url, platform.node()), lambda: country_by_ip(url), _IP_SECONDS)

@@ -1,0 +1,1 @@
+"""Evaluating the alert rules, keeping their states, and notifying a webhook."""

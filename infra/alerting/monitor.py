@@ -1,0 +1,72 @@
+"""Keeps alerts and the status series current, whether or not anyone is looking."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from fedgauge.errors import UnavailableError
+from fedgauge.infra.alerting import webhook
+from fedgauge.infra.alerting.alerts import AlertBook
+from fedgauge.infra.pipeline import Pipeline
+from fedgauge.scoring.alerts.health import Health, HealthCheck
+from fedgauge.scoring.alerts.rules import alert_rules
+from fedgauge.settings import Settings
+
+_CHECK_SECONDS = 1.0
+_STATUS_SECONDS = 10.0
+
+
+class Monitor:
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self._pipeline, self._webhook = pipeline, settings.alert_webhook
+        self._rules = alert_rules(settings)
+        profile = pipeline.scorer.profile.name
+        self._check = HealthCheck(pipeline.series, profile, settings)
+        self._book = AlertBook(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
+        self._lock = threading.Lock()
+        self.backlog: int | None = None
+
+    def refresh(self) -> list[Health]:
+        """Read every federation's state, and bring the alerts up to date with it."""
+        with self._lock:
+            now = time.time()
+            federations = self._check.of_all(now)
+            self._book.evaluate(federations, now)
+            return federations
+
+    def alerts(self) -> list[dict[str, Any]]:
+        self.refresh()
+        return self._book.alerts()
+
+    def run(self, stop: threading.Event) -> None:
+        published: dict[str, object] = {}
+        heartbeat_at = 0.0
+        stopping = False
+        while not stopping:
+            # One more pass after the stop, so that what was scored last is published too.
+            stopping = stop.is_set()
+            federations = self.refresh()
+            if beat := not stopping and time.monotonic() >= heartbeat_at:
+                self.backlog = None
+                # With Kafka down every federation falls silent, and that must still be published.
+                with suppress(UnavailableError):
+                    self.backlog = self._pipeline.backlog()
+                heartbeat_at = time.monotonic() + _STATUS_SECONDS
+            # A finished federation has no signals, and is written only when it changes.
+            versions = {
+                one.totals.federation: (one.totals, one.totals.repeated_batches, one.last) for one in federations
+            }
+            due = [
+                one
+                for one in federations
+                if (beat and one.signals) or published.get(one.totals.federation) != versions[one.totals.federation]
+            ]
+            self._pipeline.publish_status(due, self._rules, self.backlog if beat else None)
+            published = dict(versions)
+            stop.wait(_CHECK_SECONDS)
+
+    def run_webhook(self, stop: threading.Event) -> None:
+        while not stop.wait(_CHECK_SECONDS):
+            if self._webhook is not None:
+                webhook.deliver(self._book.database, self._webhook, time.time())

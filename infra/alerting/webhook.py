@@ -1,0 +1,63 @@
+"""Delivering alert notices, in order, to a webhook that Slack or anything like it understands."""
+
+import html
+import json
+import logging
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, build_opener
+
+from pydantic import SecretStr
+
+from fedgauge.database import Database
+from fedgauge.transports.http import NoRedirects
+
+_TIMEOUT_SECONDS = 10
+_LONGEST_RETRY_SECONDS = 300
+_GIVE_UP_SECONDS = 3 * 86_400
+# The receiver will never take this body, and the notices behind it must not wait for it.
+_HOPELESS = (400, 413, 422)
+
+_log = logging.getLogger("fedgauge")
+
+
+def message(alert: dict[str, Any]) -> dict[str, Any]:
+    line = f"[{alert['state'].upper()}] {alert['name']}: {alert['summary']}"
+    # Slack reads these three characters as links and mentions, such as <!channel>.
+    return {"text": html.escape(line, quote=False), "mrkdwn": False, **alert}
+
+
+def deliver(notices: Database, url: SecretStr, now: float) -> None:
+    """Send what is due. A notice is removed only after a 2xx, so it may arrive twice but is not lost."""
+    while True:
+        with notices.transaction() as sql:
+            row = sql.execute("SELECT id, made_at, due_at, attempts, alert FROM notices ORDER BY id LIMIT 1").fetchone()
+            if row is None or row[2] > now:
+                return
+            number, made_at, _, attempts, alert = row
+            # Put off before it is sent, which also keeps a second service on this folder from sending it.
+            due_at = now + min(_LONGEST_RETRY_SECONDS, 2 ** min(attempts + 1, 16))
+            sql.execute("UPDATE notices SET due_at = ?, attempts = attempts + 1 WHERE id = ?", (due_at, number))
+        if (failure := _post(url, message(json.loads(alert)))) is not None:
+            retry = failure not in _HOPELESS and now - made_at < _GIVE_UP_SECONDS
+            _log.warning(
+                "The alert webhook failed (%s). %s", failure, "Trying again." if retry else f"Dropped: {alert}"
+            )
+            if retry:
+                return
+        with notices.transaction() as sql:
+            sql.execute("DELETE FROM notices WHERE id = ?", (number,))
+
+
+def _post(url: SecretStr, body: dict[str, Any]) -> int | str | None:
+    """What went wrong, without the address, which is a secret."""
+    request = Request(url.get_secret_value(), json.dumps(body).encode(), {"Content-Type": "application/json"})
+    try:
+        build_opener(NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+    except HTTPError as refusal:
+        refusal.close()
+        return refusal.code
+    except (OSError, HTTPException) as error:
+        return type(getattr(error, "reason", error)).__name__
+    return None

@@ -1,0 +1,1 @@
+"""The pipeline on SQLite files in the data folder."""

@@ -1,0 +1,152 @@
+"""The pipeline on two SQLite files. Any number of processes may run it on one data folder at once."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from fedgauge.collectors.delivery.spool import Spool
+from fedgauge.errors import FedgaugeError
+from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.infra.embedded.series import SqliteSeries, SqliteStore
+from fedgauge.model.events import parse_batch
+from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.scorer import Scorer
+from fedgauge.settings import Settings
+from fedgauge.stream_processor.commit import Commit
+from fedgauge.transports.folder import FolderLog
+
+_RECORDS_PER_COMMIT = 2000
+_POLL_SECONDS = 0.05
+_CHORES_SECONDS = 5.0
+_SECONDS_PER_DAY = 86_400
+_PRUNED = "The totals lack %s batches that were pruned from the log. Restore %s from a backup to get them back."
+
+_log = logging.getLogger("fedgauge")
+
+
+class Embedded:
+    def __init__(self, settings: Settings, profile: Profile) -> None:
+        self._settings = settings
+        self.log = FolderLog(settings.data_dir)
+        self.series = SqliteSeries(settings.data_dir)
+        self._writer = SqliteSeries(settings.data_dir)
+        self.scorer = Scorer(self._writer, profile, settings.window_rounds)
+        self._score_cursor = f"scores/{self.scorer.profile.name}"
+        self._scored: int | None = None
+        self._unreadable_spools: set[str] = set()
+
+    def prepare(self) -> None:
+        self.log.end()
+        self._writer.revision()
+
+    def payloads(self, federation: str) -> Iterator[bytes]:
+        return self.log.payloads(federation)
+
+    def run_processor(self, stop: threading.Event) -> None:
+        chores_at, pruning = 0.0, False
+        while not stop.is_set():
+            if time.monotonic() >= chores_at:
+                self._collect_spools()
+                chores_at, pruning = time.monotonic() + _CHORES_SECONDS, True
+            pruning = pruning and self._prune()
+            if not self._process():
+                stop.wait(_POLL_SECONDS)
+
+    def run_scorer(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._score()
+            stop.wait(_POLL_SECONDS)
+
+    def catch_up(self, *, scores: bool) -> None:
+        self._collect_spools()
+        end, cursor = self.log.end(), self._log_cursor()
+        while self._writer.cursor(cursor) < end and self._process():
+            pass
+        while self._prune():
+            time.sleep(_POLL_SECONDS)  # collectors wait for the same lock
+        if scores:
+            self._score()
+
+    def settled(self, *, scores: bool) -> bool:
+        if self.backlog():
+            return False
+        # This process's own scorer, if it runs one, has the latest moments to bring up to date as well.
+        scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
+        return not scores or scored == self.series.revision()
+
+    def backlog(self) -> int:
+        return max(0, self.log.end() - self.series.cursor(self._log_cursor()))
+
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+        """Grafana does not read the data folder."""
+
+    def close(self) -> None:
+        self.log.close()
+        self.series.database.close()
+        self._writer.database.close()
+
+    def _log_cursor(self) -> str:
+        return f"log/{self.log.identity()}"
+
+    def _collect_spools(self) -> None:
+        """Take in what killed training processes had spooled for this folder."""
+        for spool in Spool.all_in(self._settings.data_dir):
+            try:
+                with closing(spool):
+                    spool.drain(self.log.send, only_local=True)
+            except (FedgaugeError, OSError) as error:
+                if str(error) not in self._unreadable_spools:
+                    self._unreadable_spools.add(str(error))
+                    _log.warning("Spooled events cannot be collected: %s", error)
+
+    def _prune(self) -> bool:
+        """Delete one piece of what has been counted and is past its time. True if there may be more."""
+        if (days := self._settings.log_retention_days) is None:
+            return False
+        counted = self._writer.cursor(self._log_cursor())
+        # Or a loss of power could take the series back to before records that the log no longer has.
+        self._writer.database.sync()
+        return self.log.prune(counted, days * _SECONDS_PER_DAY, _RECORDS_PER_COMMIT) == _RECORDS_PER_COMMIT
+
+    def _process(self) -> bool:
+        """Aggregate the next records. State, rows and position commit together. False if there were none."""
+        cursor = self._log_cursor()
+        position, end = self._writer.cursor(cursor), self.log.end()
+        if position >= end:
+            return False
+        records = self.log.after(position, _RECORDS_PER_COMMIT)
+        reached = records[-1][0] if records else end
+        self._writer.let_journal_restart()
+        with self._writer.database.transaction() as sql:
+            if self._writer.cursor(cursor) == position:  # or else another process has just done these
+                commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
+                for taken, (at, received_at, payload) in enumerate(records, 1):
+                    record = parse_batch(payload)
+                    commit.add(record, received_at, SqliteStore(sql, record.federation))
+                    if commit.is_full():
+                        records, reached = records[:taken], at
+                        break
+                self._writer.write(commit.finish())
+                self._writer.set_cursor(cursor, reached)
+                if lacking := reached - position - len(records):
+                    _log.warning(_PRUNED, f"{lacking:,}", self._writer.database.path)
+        return True
+
+    def _score(self) -> None:
+        writer = self._writer
+        if self._scored == writer.revision():
+            return
+        # Under the write lock, so that a slower process cannot store older scores over newer ones.
+        with writer.database.transaction():
+            revision = writer.revision()
+            changes = writer.changes(writer.cursor(self._score_cursor) if self._scored is None else self._scored)
+            if self._scored is None:
+                for federation, first in self.scorer.outdated().items():
+                    changes[federation] = min(first, changes.get(federation, first))
+            self.scorer.revise(changes, writer.write_scores)
+            writer.set_cursor(self._score_cursor, revision)
+        self._scored = revision

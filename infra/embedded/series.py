@@ -1,0 +1,201 @@
+"""The embedded series store. It also holds the processor's state, so that one commit covers both."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedgauge.database import Database, Schema
+from fedgauge.model.codec import decode, encode
+from fedgauge.model.rows import (
+    Dimension,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    TrendPoint,
+    VariantRow,
+)
+from fedgauge.scoring.trend import trend_point
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import PackedRow, site_round_row
+
+SERIES_SCHEMA = Schema(
+    [
+        "CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, position INTEGER NOT NULL)",
+        """CREATE TABLE IF NOT EXISTS state (
+            federation TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (federation, key)
+        )""",
+        "CREATE TABLE IF NOT EXISTS federations (federation TEXT PRIMARY KEY, doc BLOB NOT NULL)",
+        """CREATE TABLE IF NOT EXISTS rounds (
+            federation TEXT, round INTEGER, revision INTEGER NOT NULL, doc BLOB NOT NULL,
+            PRIMARY KEY (federation, round)
+        )""",
+        "CREATE INDEX IF NOT EXISTS rounds_by_revision ON rounds (revision, federation, round)",
+        """CREATE TABLE IF NOT EXISTS parts (
+            federation TEXT, dimension TEXT, round INTEGER, key TEXT, doc BLOB NOT NULL,
+            PRIMARY KEY (federation, dimension, round, key)
+        )""",
+        "CREATE TABLE IF NOT EXISTS rejected (digest TEXT PRIMARY KEY, stamp_ns INTEGER NOT NULL, doc BLOB NOT NULL)",
+        """CREATE TABLE IF NOT EXISTS scores (
+            federation TEXT, profile TEXT, round INTEGER, doc BLOB NOT NULL, PRIMARY KEY (federation, profile, round)
+        )""",
+        """CREATE TABLE IF NOT EXISTS variants (
+            federation TEXT, name TEXT, doc BLOB NOT NULL, PRIMARY KEY (federation, name)
+        )""",
+        """CREATE TABLE IF NOT EXISTS trend (
+            federation TEXT, profile TEXT, round INTEGER, rounds INTEGER,
+            cumulative_trust REAL, window_trust REAL, cumulative_sustainability REAL, window_sustainability REAL,
+            compute_g REAL, uplink_g REAL, downlink_g REAL, PRIMARY KEY (federation, profile, round)
+        ) WITHOUT ROWID""",
+    ],
+)
+_ALL_ROUNDS = 0
+_LONG_JOURNAL_BYTES = 32 * 1024 * 1024
+# REPLACE would move the row and so write its page of the index too. With many sites, each has pages of its own.
+_SET_STATE = "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (federation, key) DO UPDATE SET value = excluded.value"
+_SET_PART = (
+    "INSERT INTO parts VALUES (?, ?, ?, ?, ?) "
+    "ON CONFLICT (federation, dimension, round, key) DO UPDATE SET doc = excluded.doc"
+)
+
+T = TypeVar("T")
+
+
+class SqliteSeries:
+    def __init__(self, data_dir: Path) -> None:
+        self.database = Database(data_dir / "series.db", SERIES_SCHEMA)
+
+    def federations(self) -> list[FederationRow]:
+        return self._rows(FederationRow, "SELECT doc FROM federations ORDER BY federation")
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
+
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        return list(self.round_parts(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS))
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
+        query = (
+            "SELECT round, key, doc FROM parts WHERE federation = ? AND dimension = ? "
+            "AND (round, key) > (?, ?) AND round <= ? ORDER BY round, key LIMIT 2000"
+        )
+        after = (first, "")
+        while page := self.database.query(query, federation, dimension, *after, last):
+            after = page[-1][:2]
+            for round, _, doc in page:
+                packed = dimension == "site" and round != _ALL_ROUNDS
+                yield site_round_row(federation, doc) if packed else decode(PartRow, doc)
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        return self._paged(ScoreRow, "scores WHERE federation = ? AND profile = ?", first, federation, profile)
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        query = "SELECT doc FROM scores WHERE federation = ? AND profile = ? ORDER BY round DESC LIMIT 1"
+        return next(iter(self._rows(ScoreRow, query, federation, profile)), None)
+
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        query = (
+            "SELECT max(round), sum(rounds), min(cumulative_trust), min(window_trust), min(cumulative_sustainability), "
+            "min(window_sustainability), sum(compute_g), sum(uplink_g), sum(downlink_g) "
+            "FROM trend WHERE federation = ? AND profile = ? GROUP BY round / ? ORDER BY 1"
+        )
+        return [TrendPoint(*row) for row in self.database.query(query, federation, profile, width)]
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        with self.database.transaction() as sql:
+            sql.executemany(
+                "REPLACE INTO scores VALUES (?, ?, ?, ?)",
+                ((row.federation, row.profile, row.round, encode(row)) for row in rows),
+            )
+            sql.executemany(
+                "REPLACE INTO trend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                ((row.federation, row.profile, *trend_point(row)) for row in rows),
+            )
+
+    def variants(self, federation: str) -> list[VariantRow]:
+        return self._rows(VariantRow, "SELECT doc FROM variants WHERE federation = ? ORDER BY name", federation)
+
+    def write_variant(self, row: VariantRow) -> None:
+        with self.database.transaction() as sql:
+            sql.execute("REPLACE INTO variants VALUES (?, ?, ?)", (row.federation, row.name, encode(row)))
+
+    def write(self, rows: Sequence[Row]) -> None:
+        with self.database.transaction() as sql:
+            revision = self.revision() + 1
+            parts: list[tuple[str, str, int, str, bytes]] = []
+            for row in rows:
+                if isinstance(row, PackedRow):
+                    parts.append((row.federation, "site", row.round, row.key, row.doc))
+                    continue
+                doc = encode(row)
+                if isinstance(row, PartRow):
+                    parts.append((row.federation, row.dimension, row.round or _ALL_ROUNDS, row.key, doc))
+                elif isinstance(row, RoundRow):
+                    sql.execute("REPLACE INTO rounds VALUES (?, ?, ?, ?)", (row.federation, row.round, revision, doc))
+                elif isinstance(row, FederationRow):
+                    sql.execute("REPLACE INTO federations VALUES (?, ?)", (row.federation, doc))
+                else:
+                    sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
+            sql.executemany(_SET_PART, parts)
+
+    def let_journal_restart(self) -> None:
+        """Call it between transactions. SQLite reuses its write-ahead log only once all of it has been copied back.
+
+        The scoring service commits while the processor is copying, so behind a backlog that might never be so.
+        """
+        with suppress(FileNotFoundError):
+            if Path(f"{self.database.path}-wal").stat().st_size > _LONG_JOURNAL_BYTES:
+                self.database.query("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def revision(self) -> int:
+        """Rises with every write that changes a round."""
+        return int(self.database.query("SELECT coalesce(max(revision), 0) FROM rounds")[0][0])
+
+    def changes(self, since: int) -> dict[str, int]:
+        """The first round of each federation that has changed after a revision."""
+        query = (
+            "SELECT federation, min(round) FROM rounds INDEXED BY rounds_by_revision "
+            "WHERE revision > ? GROUP BY federation"
+        )
+        return dict(self.database.query(query, since))
+
+    def cursor(self, name: str) -> int:
+        rows = self.database.query("SELECT position FROM cursors WHERE name = ?", name)
+        return int(rows[0][0]) if rows else 0
+
+    def set_cursor(self, name: str, position: int) -> None:
+        with self.database.transaction() as sql:
+            sql.execute("REPLACE INTO cursors VALUES (?, ?)", (name, position))
+
+    def _rows(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
+        return [decode(kind, doc) for (doc,) in self.database.query(query, *parameters)]
+
+    def _paged(self, kind: type[T], source: str, first: int, *parameters: Any) -> Iterator[T]:
+        query = f"SELECT round, doc FROM {source} AND round >= ? ORDER BY round LIMIT 500"
+        while page := self.database.query(query, *parameters, first):
+            first = page[-1][0] + 1
+            yield from (decode(kind, doc) for _, doc in page)
+
+
+class SqliteStore:
+    """One federation's state, inside an open transaction."""
+
+    def __init__(self, sql: sqlite3.Connection, federation: str | None) -> None:
+        self._sql, self._federation = sql, federation or ""
+
+    def get(self, key: str) -> bytes | None:
+        query = "SELECT value FROM state WHERE federation = ? AND key = ?"
+        row = self._sql.execute(query, (self._federation, key)).fetchone()
+        return None if row is None else bytes(row[0])
+
+    def set(self, key: str, value: bytes) -> None:
+        self._sql.execute(_SET_STATE, (self._federation, key, value))
+
+    def delete(self, key: str) -> None:
+        self._sql.execute("DELETE FROM state WHERE federation = ? AND key = ?", (self._federation, key))

@@ -1,0 +1,173 @@
+"""The HTTP routes. docs/api.md describes them."""
+
+import codecs
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.requests import ClientDisconnect
+
+from fedgauge.dashboards import prometheus
+from fedgauge.dashboards.page.build import page
+from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
+from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.http.access import ANY_FEDERATION, Access
+from fedgauge.model.events import MAX_BATCH_BYTES, MAX_ROUND, Invalid, parse_batch
+from fedgauge.scoring.alerts.signals import Outlook
+from fedgauge.scoring.factsheet import parse_assignments
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.transports.transport import Record, Transport
+
+MAX_BODY_BYTES = 16_000_000
+MAX_BODY_LINES = 100_000
+ROUNDS_PER_PAGE = 10_000
+_REASONS_LISTED = 100
+_NO_TELEMETRY: dict[str, Any] = {
+    "telemetry": {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
+}
+
+
+def create_app(
+    log: Transport,
+    scoreboard: Scoreboard,
+    monitor: Monitor,
+    access: Access,
+    troubles: Callable[[], list[str]],
+    before_reading: Callable[[], object],
+) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from another host.
+    app = FastAPI(title="fedgauge", docs_url=None, redoc_url=None, openapi_url=None, **_NO_TELEMETRY)
+
+    @app.exception_handler(FedgaugeError)
+    def explain(request: Request, error: FedgaugeError) -> JSONResponse:
+        status = 404 if isinstance(error, UnknownFederationError) else 400 if isinstance(error, InputError) else 503
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.get("/")
+    def live_page() -> HTMLResponse:
+        # It holds no data, and asks for a token itself.
+        return HTMLResponse(page(None), headers={"X-Frame-Options": "DENY"})
+
+    @app.get("/healthz")
+    def health() -> JSONResponse:
+        waiting = troubles()
+        return JSONResponse({"status": "waiting" if waiting else "ok", "waiting": waiting}, 503 if waiting else 200)
+
+    @app.post("/v1/batches")
+    async def ingest(request: Request, authorization: Annotated[str, Header()] = "") -> JSONResponse:
+        if "origin" in request.headers:
+            # Without tokens, any web page that the user has open could post to loopback.
+            raise HTTPException(403, "Batches are not taken from a browser.")
+        _check_host(access, request, writing=True)
+        if not (writable := access.writable(authorization)):
+            raise _unauthorised("write")
+        body = bytearray()
+        try:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Nothing was stored.")
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut off. Nothing was stored.") from None
+        return await run_in_threadpool(_store, log, bytes(body), writable)
+
+    def reader(request: Request, authorization: Annotated[str, Header()] = "") -> None:
+        _check_host(access, request, writing=False)
+        if not access.may_read(authorization):
+            raise _unauthorised("read")
+        before_reading()
+
+    app.include_router(_reading_routes(scoreboard, monitor), dependencies=[Depends(reader)])
+    return app
+
+
+def _check_host(access: Access, request: Request, *, writing: bool) -> None:
+    if access.is_rebound(request.headers.get("host", "localhost"), writing=writing):
+        setting = "FEDGAUGE_WRITE_TOKENS" if writing else "FEDGAUGE_READ_TOKEN"
+        raise HTTPException(403, f"Use the address localhost or 127.0.0.1. Any other name needs {setting} to be set.")
+
+
+def _unauthorised(kind: str) -> HTTPException:
+    detail = f"This needs a {kind} token, as FEDGAUGE_TOKEN or `Authorization: Bearer <token>`."
+    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
+    """Invalid lines go to the log too, and from there to the dead-letter store."""
+    if max(body.count(b"\n"), body.count(b"\r")) > MAX_BODY_LINES:
+        raise HTTPException(413, f"The body has over {MAX_BODY_LINES:,} lines. Nothing was stored.")
+    records, accepted = [], 0
+    reasons: list[dict[str, object]] = []
+    for number, line in enumerate(body.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if not line.strip():
+            continue
+        if len(line) > MAX_BATCH_BYTES:
+            raise HTTPException(413, f"Line {number} is over {MAX_BATCH_BYTES:,} bytes. Nothing was stored.")
+        parsed = parse_batch(line)
+        if parsed.federation is not None and writable.isdisjoint((parsed.federation, ANY_FEDERATION)):
+            raise HTTPException(403, f"Line {number}: the token is not for {parsed.federation!r}. Nothing was stored.")
+        if not isinstance(parsed, Invalid):
+            accepted += 1
+        elif len(reasons) < _REASONS_LISTED:
+            reasons.append({"line": number, "reason": parsed.reason})
+        records.append(Record(parsed.federation, line))
+    if not records:
+        raise HTTPException(400, "The body is empty. Send one batch per line.")
+    log.send(records)
+    receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons}
+    return JSONResponse(receipt, 200 if accepted else 422)
+
+
+def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/v1/federations")
+    def federations() -> JSONResponse:
+        return JSONResponse(scoreboard.federations())
+
+    @routes.get("/v1/federations/{federation:path}/report")
+    def report(
+        federation: str,
+        assignments: Annotated[list[str] | None, Query(alias="set")] = None,
+        between: Annotated[str | None, Query(pattern=r"^[0-9]{1,9},[0-9]{1,9}$")] = None,
+    ) -> JSONResponse:
+        first, _, last = (between or "").partition(",")
+        rounds = (int(first), int(last)) if between else None
+        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or []), rounds))
+
+    @routes.get("/v1/federations/{federation:path}/rounds")
+    def rounds(
+        federation: str,
+        first: Annotated[int, Query(ge=1, le=MAX_ROUND)] = 1,
+        limit: Annotated[int, Query(ge=1, le=ROUNDS_PER_PAGE)] = ROUNDS_PER_PAGE,
+    ) -> JSONResponse:
+        page = scoreboard.rounds(federation, first, limit + 1)
+        more = {"Link": f'<?first={page[limit]["round"]}&limit={limit}>; rel="next"'} if len(page) > limit else {}
+        return JSONResponse(page[:limit], headers=more)
+
+    @routes.get("/v1/federations/{federation:path}/trend")
+    def trend(federation: str) -> JSONResponse:
+        return JSONResponse(scoreboard.trend(federation))
+
+    @routes.get("/v1/federations/{federation:path}/forecast")
+    def forecast(federation: str) -> JSONResponse:
+        scoreboard.totals(federation)
+        ahead = next((one.outlook for one in monitor.refresh() if one.totals.federation == federation), None)
+        return JSONResponse(asdict(ahead or Outlook(0.0, None, None)))
+
+    @routes.get("/v1/alerts")
+    def alerts() -> JSONResponse:
+        return JSONResponse(monitor.alerts())
+
+    @routes.get("/v1/rejected")
+    def rejected(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
+        return JSONResponse(scoreboard.rejected(limit))
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        return Response(prometheus.exposition(monitor.refresh(), monitor.backlog), media_type=prometheus.CONTENT_TYPE)
+
+    return routes

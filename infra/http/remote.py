@@ -1,0 +1,44 @@
+"""The scoreboard of a service somewhere else, over HTTP."""
+
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fedgauge.errors import InputError, UnknownFederationError
+from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.report import Report
+from fedgauge.settings import Settings
+from fedgauge.transports.http import Service
+
+
+class RemoteScoreboard:
+    def __init__(self, settings: Settings) -> None:
+        self._service = Service(settings)
+
+    def federations(self) -> list[dict[str, Any]]:
+        return list(self._get("/v1/federations"))
+
+    def report(
+        self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
+    ) -> Report:
+        assignments = [("set", f"{path}={evidence.value}") for path, evidence in (overrides or {}).items()]
+        assignments += [("between", f"{between[0]},{between[1]}")] if between else []
+        return dict(self._get(f"/report?{urlencode(assignments)}", federation))
+
+    def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
+        return list(self._get(f"/rounds?first={first}&limit={limit}", federation))
+
+    def trend(self, federation: str) -> dict[str, Any]:
+        return dict(self._get("/trend", federation))
+
+    def rejected(self, limit: int) -> list[dict[str, Any]]:
+        return list(self._get(f"/v1/rejected?limit={limit}"))
+
+    def _get(self, route: str, federation: str | None = None) -> Any:
+        prefix = "" if federation is None else f"/v1/federations/{quote(federation, safe='')}"
+        status, document = self._service.request(prefix + route)
+        if status == 200:
+            return document
+        if status == 404 and federation is not None:
+            raise UnknownFederationError(federation, (row["federation"] for row in self.federations()))
+        refusal = self._service.refusal(status, document)
+        raise InputError(str(refusal)) if status < 500 else refusal

@@ -1,0 +1,1 @@
+"""The cluster's series store: InfluxDB."""

@@ -1,0 +1,167 @@
+"""Rows as InfluxDB points. docs/storage.md describes the measurements.
+
+The field `doc` holds the whole row, and is all that fedgauge reads back: InfluxDB merges the fields of a
+rewritten point, so only one field can be replaced as a whole. The other fields are for dashboards.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from influxdb_client.client.write.point import Point
+from pydantic_core import to_json
+
+from fedgauge.model.codec import encode
+from fedgauge.model.phases import PHASES
+from fedgauge.model.rows import (
+    SERIES_VERSION,
+    AggregateRow,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    VariantRow,
+)
+from fedgauge.model.sums import Sums, by_phase, mean
+from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.trend import trend_point
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import PackedRow
+
+# Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
+ROUNDS_PER_BLOCK = 1000
+# InfluxDB refuses points past 100,000 values of a tag. Later sites and regions are stored without one.
+TAGGED_PARTS = 1000
+# A field cannot be removed from a point, so a score that loses its evidence is overwritten with this.
+WITHDRAWN = -1.0
+_PAYLOAD_BYTES = 16_000
+_TAG_ESCAPES = str.maketrans({character: f"\\{character}" for character in ", ="})
+_TOTALS = [[f"{phase}_{unit}" for phase in PHASES] for unit in ("kwh", "g")]
+
+Fields = dict[str, float | bool | str | None]
+
+
+def aggregate_lines(rows: Iterable[Row]) -> Iterator[Point | bytes]:
+    """There is a row for each site and region, and Point would take longer to write one than we take to make it."""
+    marks = b"v=%di,written=%di" % (SERIES_VERSION, time.time_ns())
+    for row in rows:
+        if isinstance(row, PackedRow):
+            federation, key, round, number, stamp_ns, kwh, grams, doc = row
+            series = _series("site", federation, key if number <= TAGGED_PARTS else None)
+            plain = b"round=%d" % round
+        elif isinstance(row, PartRow):
+            measurement = row.dimension if row.round else f"{row.dimension}_total"
+            series = _series(measurement, row.federation, row.key if row.number <= TAGGED_PARTS else None)
+            stamp_ns, doc = row.stamp_ns, encode(row)
+            kwh, grams = (sum([row.sums.get(key, 0.0) for key in keys]) for keys in _TOTALS)
+            plain = b"round=%d" % row.round if row.round else b""
+            if row.site and row.site.name:
+                plain = b'name="%b"' % _quoted(row.site.name.encode())
+        else:
+            yield _aggregate_point(row)
+            continue
+        yield b'%b %b,total_kwh=%b,total_g=%b,doc="%b"%b%b %d' % (
+            *(series, marks, to_json(kwh), to_json(grams), _quoted(doc)),
+            *(plain and b",", plain, stamp_ns),
+        )
+
+
+@lru_cache(maxsize=20 * TAGGED_PARTS)
+def _series(measurement: str, federation: str, key: str | None) -> bytes:
+    """No name holds a backslash or a line break."""
+    tags = {"federation": federation} | ({measurement.removesuffix("_total"): key} if key else {})
+    return ",".join([measurement, *(f"{name}={tag.translate(_TAG_ESCAPES)}" for name, tag in tags.items())]).encode()
+
+
+def _quoted(text: bytes) -> bytes:
+    return text.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+
+
+def _aggregate_point(row: RoundRow | FederationRow | RejectedRow) -> Point:
+    if isinstance(row, RoundRow):
+        fields = _amounts(row.sums) | {"round": row.round, "ended": row.ended}
+        fields |= {key: row.sums.get(key, 0.0) for key in ("selected", "participants", "dropouts")}
+        for side in ("client", "server"):
+            fields[f"{side}_g_per_kwh"] = mean(row.sums, f"{side}_intensity")
+            fields[f"{side}_mark_per_watt"] = mean(row.sums, f"{side}_cpu", f"{side}_gpu")
+        return _point("round", row, {"block": block(row.round)}, fields)
+    if isinstance(row, FederationRow):
+        return _point("federation", row, {}, _counters(row))
+    return _point("rejected", replace(row, payload=row.payload[:_PAYLOAD_BYTES]), {}, {"reason": row.reason})
+
+
+def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
+    fields = _score_fields(row)
+    for name, before in _score_fields(replaces).items() if replaces else ():
+        if before is not None and fields.get(name) is None:
+            fields[name] = WITHDRAWN
+    return _point("score", row, {"profile": row.profile, "block": block(row.round)}, fields)
+
+
+def variant_point(row: VariantRow) -> Point:
+    return _point("variant", row, {"variant": row.name}, {})
+
+
+def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> Iterator[Point]:
+    """Stamped with the present, so that Grafana's rules also see a run whose events are dated long ago."""
+    now = time.time_ns()
+    if backlog is not None:
+        yield _plain("pipeline", now, {}, {"backlog": backlog})
+    for health in federations:
+        tags, ahead, signals = {"federation": health.totals.federation}, health.outlook, health.signals
+        fields = _counters(health.totals)
+        fields["silent_seconds"] = signals["federation_silent"].value if "federation_silent" in signals else 0
+        if ahead and ahead.budget_g:
+            fields["budget_spent"] = ahead.emitted_g / ahead.budget_g
+            fields["budget_forecast"] = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
+        yield _plain("status", now, tags, fields)
+        if rules:
+            values: Fields = {r.name: signals[r.name].value if r.name in signals else r.quiet_value for r in rules}
+            yield _plain("alert_signal", now, tags, values)
+
+
+def block(round: int) -> str:
+    return str(round // ROUNDS_PER_BLOCK)
+
+
+def _counters(row: FederationRow) -> Fields:
+    return {name: getattr(row, name) for name in ("batches", "missing_batches", "repeated_batches", "rejected_batches")}
+
+
+def _amounts(sums: Sums) -> Fields:
+    return {f"{phase}_{unit}": value for unit in ("kwh", "g") for phase, value in by_phase(sums, unit).items()}
+
+
+def _score_fields(row: ScoreRow) -> Fields:
+    fields: Fields = {"round": row.round, "open": row.open, "finished": row.finished}
+    point = trend_point(row)
+    fields |= {"profile_version": row.profile_version, "compute_g": point.compute_g}
+    fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
+    for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
+        fields[f"{scope}_trust"] = span.trust_score
+        fields[f"{scope}_coverage"] = span.coverage
+        fields[f"{scope}_kwh"] = span.energy_kwh["total"]
+        fields[f"{scope}_g"] = span.emissions_g["total"]
+        fields |= {f"{scope}_pillar_{name}": value for name, value in span.pillars.items()}
+    return fields
+
+
+def _point(
+    measurement: str, row: AggregateRow | ScoreRow | VariantRow, tags: Mapping[str, str], fields: Fields
+) -> Point:
+    point = _plain(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
+    point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
+    return point
+
+
+def _plain(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: Fields) -> Point:
+    point: Point = Point(measurement).time(stamp_ns)
+    for name, tag in tags.items():
+        point.tag(name, tag)
+    for name, value in fields.items():
+        # The first write fixes a field's type, so every number is a float.
+        point.field(name, value if value is None or isinstance(value, bool | str) else float(value))
+    return point

@@ -1,0 +1,165 @@
+"""The cluster's series store.
+
+InfluxDB shows a new point field by field. One that lacks a field we read is still being written, and is left out.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, takewhile
+from typing import Any, TypeVar
+
+from fedgauge.errors import FormatError
+from fedgauge.infra.influx.client import Influx
+from fedgauge.infra.influx.points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_lines, block, score_point, variant_point
+from fedgauge.model.codec import decode
+from fedgauge.model.rows import (
+    SERIES_VERSION,
+    Dimension,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    TrendPoint,
+    VariantRow,
+)
+from fedgauge.pieces import in_pieces
+from fedgauge.stream_processor.aggregator import Row
+from fedgauge.stream_processor.sites import site_round_row
+
+T = TypeVar("T")
+Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
+
+_PARTS_PER_READ = 10_000
+_WIDEST_READ_IN_FULL = 100
+# Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
+_ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
+
+
+class InfluxSeries:
+    def __init__(self, influx: Influx) -> None:
+        self._influx = influx
+
+    def federations(self) -> list[FederationRow]:
+        return self._select(FederationRow, "federation", lambda row: row.federation, {})
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        return self._from_round(RoundRow, "round", {"federation": federation}, first)
+
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        return self._select(PartRow, f"{dimension}_total", lambda row: row.key, {"federation": federation})
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
+        tags = {"federation": federation}
+        wanted = takewhile(lambda row: row.round <= last, self.rounds(federation, first))
+        for rounds in in_pieces(wanted, _sites_in, _PARTS_PER_READ):
+            # A round's parts are stamped within its second.
+            seconds = [row.stamp_ns // 10**9 for row in rounds]
+            within = (
+                f'"round" >= {rounds[0].round} AND "round" <= {rounds[-1].round} '
+                f"AND time >= {min(seconds) * 10**9} AND time < {(max(seconds) + 1) * 10**9}"
+            )
+            yield from self._select(PartRow, dimension, lambda row: (row.round, row.key), tags, within)
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        newest = f"{_ANY_TIME} ORDER BY time DESC LIMIT {int(limit)}"
+        rows = self._select(RejectedRow, "rejected", lambda row: row.digest, {}, newest)
+        return sorted(rows, key=lambda row: -row.stamp_ns)
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        return self._from_round(ScoreRow, "score", {"federation": federation, "profile": profile}, first)
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        tags = {"federation": federation, "profile": profile}
+        for number in reversed(self._blocks("score", tags)):
+            in_block = tags | {"block": str(number)}
+            query = f'SELECT max("round") FROM "score" WHERE {_matching(in_block)} AND {_ANY_TIME}'
+            for _, highest in self._influx.query(query, **in_block):
+                for first in (int(highest), number * ROUNDS_PER_BLOCK):
+                    if rows := self._in_block(ScoreRow, "score", tags, first, int(highest)):
+                        return rows[-1]
+        return None
+
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        scores = [
+            f"{scope}_{name}" for name in ("trust", "pillar_sustainability") for scope in ("cumulative", "window")
+        ]
+        fields = {"round": "max", "v": "count"} | dict.fromkeys(scores, "min")
+        grams = ("compute_g", "uplink_g", "downlink_g")
+        fields |= dict.fromkeys(grams, "sum")
+        # The server can merge rounds only by their block, and reading every one takes seconds in a long run.
+        by_block = width >= _WIDEST_READ_IN_FULL
+        columns = ", ".join(f'{merge}("{name}")' if by_block else f'"{name}"' for name, merge in fields.items())
+        tags = {"federation": federation, "profile": profile}
+        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {_ANY_TIME} GROUP BY "block"'
+        points = {
+            round: TrendPoint(int(round), count if by_block else 1, *(None if v == WITHDRAWN else v for v in values))  # type: ignore[arg-type]
+            for _, round, count, *values in self._influx.query(query, **tags)
+            if round and count and None not in values[-len(grams) :]
+        }
+        return [points[round] for round in sorted(points)]
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        for (federation, profile, _), grouped in groupby(rows, lambda r: (r.federation, r.profile, block(r.round))):
+            group = list(grouped)
+            tags, rounds = {"federation": federation, "profile": profile}, [row.round for row in group]
+            stored = {row.round: row for row in self._in_block(ScoreRow, "score", tags, min(rounds), max(rounds))}
+            self._influx.write(score_point(row, stored.get(row.round)) for row in group)
+
+    def variants(self, federation: str) -> list[VariantRow]:
+        return self._select(VariantRow, "variant", lambda row: row.name, {"federation": federation})
+
+    def write_variant(self, row: VariantRow) -> None:
+        self._influx.write([variant_point(row)])
+
+    def write(self, rows: Sequence[Row]) -> None:
+        # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.
+        self._influx.write(aggregate_lines(row for row in rows if not isinstance(row, FederationRow)))
+        self._influx.write(aggregate_lines(row for row in rows if isinstance(row, FederationRow)))
+
+    def _from_round(
+        self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int
+    ) -> Iterator[Numbered]:
+        for number in self._blocks(measurement, tags):
+            start, end = number * ROUNDS_PER_BLOCK, (number + 1) * ROUNDS_PER_BLOCK - 1
+            if end >= first:
+                yield from self._in_block(kind, measurement, tags, max(first, start), end)
+
+    def _blocks(self, measurement: str, tags: dict[str, str]) -> list[int]:
+        query = f'SHOW TAG VALUES FROM "{measurement}" WITH KEY = "block" WHERE {_matching(tags)}'
+        # Version 3 looks at the last day only, unless it is given a time.
+        return sorted(int(value) for _, value in self._influx.query(f"{query} AND time >= 0", **tags))
+
+    def _in_block(
+        self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int, last: int
+    ) -> list[Numbered]:
+        between = f'"round" >= {int(first)} AND "round" <= {int(last)} AND {_ANY_TIME}'
+        return self._select(kind, measurement, lambda row: row.round, tags | {"block": block(first)}, between)
+
+    def _select(
+        self,
+        kind: type[T],
+        measurement: str,
+        identity: Callable[[T], Any],
+        tags: dict[str, str],
+        condition: str = _ANY_TIME,
+    ) -> list[T]:
+        where = f"{_matching(tags)} AND {condition}" if tags else condition
+        points = self._influx.query(f'SELECT "written", "v", "doc" FROM "{measurement}" WHERE {where}', **tags)
+        # A log that is replayed in another order stamps its rows anew. The one written last stands.
+        rows = {}
+        for _, _, version, doc in sorted(points, key=lambda point: point[1] or 0):
+            if version not in (SERIES_VERSION, None):
+                raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
+            if version is None or doc is None:
+                continue
+            row: Any = site_round_row(tags["federation"], doc) if measurement == "site" else decode(kind, doc)
+            rows[identity(row)] = row
+        return [rows[key] for key in sorted(rows)]
+
+
+def _matching(tags: dict[str, str]) -> str:
+    return " AND ".join(f'"{name}" = ${name}' for name in tags)
+
+
+def _sites_in(row: RoundRow) -> float:
+    return 1 + row.sums.get("client_rounds", 0) + row.sums.get("selected", 0)

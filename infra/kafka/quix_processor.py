@@ -1,0 +1,213 @@
+"""The stream processor on Quix Streams."""
+
+import gc
+import json
+import threading
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+from urllib.parse import quote
+
+from confluent_kafka import KafkaException
+from quixstreams import State
+from quixstreams.exceptions import QuixException
+from quixstreams.models.topics.exceptions import TopicConfigurationMismatch
+from quixstreams.state.rocksdb import RocksDBOptions
+
+from fedgauge.database import private_folder
+from fedgauge.errors import FedgaugeError, UnavailableError
+from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.infra.influx.series import InfluxSeries
+from fedgauge.infra.kafka import rewrites
+from fedgauge.infra.kafka import topics as kafka_topics
+from fedgauge.infra.kafka.quix_application import BulkApplication
+from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
+from fedgauge.model.rows import RejectedRow
+from fedgauge.settings import Settings, Topic
+from fedgauge.stream_processor.aggregator import Aggregator, Row
+from fedgauge.stream_processor.commit import Commit, first_changed
+from fedgauge.transports.kafka import KafkaTransport, routing_key
+from fedgauge.transports.transport import Record, Transport
+
+_MOST_STRAYS = 10_000
+_MB = 1024 * 1024
+
+
+class _QuixStore:
+    """Quix joins the record's key and ours with a bar, so ours must not hold one. No name holds a backslash."""
+
+    def __init__(self, state: State[Any, Any]) -> None:
+        self._state = state
+
+    def get(self, key: str) -> bytes | None:
+        return self._state.get_bytes(key.replace("|", "\\").encode())
+
+    def set(self, key: str, value: bytes) -> None:
+        self._state.set_bytes(key.replace("|", "\\").encode(), value)
+
+    def delete(self, key: str) -> None:
+        self._state.delete(key.replace("|", "\\").encode())
+
+
+class _Processor:
+    """The state that `flush` saves is committed with the offsets. What it sends elsewhere is sent again on a replay."""
+
+    def __init__(
+        self,
+        app: BulkApplication,
+        settings: Settings,
+        series: InfluxSeries,
+        topics: dict[Topic, Transport],
+        doubts: rewrites.Doubts,
+    ) -> None:
+        self._app, self._settings, self._series, self._topics, self._doubts = app, settings, series, topics, doubts
+        self._partitions = self._count_partitions()
+        self.drop()
+
+    def take(self, message: Any) -> None:
+        # A record too large to be sent on would stop the stream. Cut short it is still too large to count.
+        payload = (message.value() or b"")[: MAX_BATCH_BYTES + 1]
+        record, received_at = parse_batch(payload), max(0, message.timestamp()[1]) / 1000
+        place = (record.federation, message.key(), message.partition())
+        if (aggregator := self._aggregators.get(place) or self._open(place, received_at)) is None:
+            self._strays.append(Record(record.federation, payload))
+        elif type(record) is Invalid and (names := rewrites.requested(payload)) is not None:
+            aggregator.rewrite(names)
+        else:
+            aggregator.add(record, received_at)
+
+    def is_full(self) -> bool:
+        return self._commit.is_full() or len(self._strays) >= _MOST_STRAYS
+
+    def flush(self) -> None:
+        commit, strays = self._commit, self._strays
+        self.drop()
+        if strays:
+            if self._count_partitions() != self._partitions:
+                raise _repartitioned(self._settings)
+            self._topics["events"].send(strays)
+        self._store(commit.finish())
+
+    def committed(self) -> None:
+        self._doubts.committed()
+        self._doubts.ask()
+
+    def drop(self) -> None:
+        self._commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
+        self._aggregators: dict[tuple[str | None, bytes | None, int], Aggregator] = {}
+        self._strays: list[Record] = []
+
+    def idle(self) -> None:
+        self._doubts.ask()
+
+    def _open(self, place: tuple[str | None, bytes | None, int], received_at: float) -> Aggregator | None:
+        """A federation's state lives in one partition, and a record counted in another would overwrite its rows.
+
+        That happens with a producer that sets no key, or that hashes keys as librdkafka does by default.
+        """
+        federation, key, partition = place
+        wanted = routing_key(federation)
+        if key != wanted or partition != kafka_topics.partition_of(wanted, self._partitions):
+            return None
+        store = _QuixStore(self._app.state_of(partition, wanted))
+        return self._aggregators.setdefault(place, self._commit.of(federation, received_at, store))
+
+    def _store(self, rows: Sequence[Row]) -> None:
+        if dead := [row for row in rows if isinstance(row, RejectedRow)]:
+            self._topics["rejected"].send([Record(row.federation, row.payload, {"reason": row.reason}) for row in dead])
+        self._doubts.writing(rows)
+        self._series.write(rows)
+        # After the rows, so that the scoring service reads nothing older than the notice.
+        if changes := first_changed(rows):
+            self._topics["changes"].send(
+                [
+                    Record(name, json.dumps({"v": 1, "federation": name, "round": first}).encode())
+                    for name, first in changes.items()
+                ]
+            )
+
+    def _count_partitions(self) -> int:
+        with kafka_topics.consumer(self._settings, "metadata") as client:
+            return len(kafka_topics.partitions(client, self._settings.topic("events")))
+
+
+def _repartitioned(settings: Settings) -> FedgaugeError:
+    return FedgaugeError(
+        f"The number of partitions of {settings.topic('events')} has changed, which parts federations from "
+        "their state. Use a new FEDGAUGE_TOPIC_PREFIX; docs/deployment.md says how to move over."
+    )
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Doubts, stop: threading.Event) -> None:
+    """Until `stop` is set. Any failure ends the application, and the next one starts from what was committed."""
+    gc.collect()  # the last application's clients hold their threads until then
+    done = threading.Event()
+    try:
+        with ExitStack() as opened:
+            names: tuple[Topic, ...] = ("events", "changes", "rejected")
+            topics: dict[Topic, Transport] = {
+                name: opened.enter_context(closing(KafkaTransport(settings, name))) for name in names
+            }
+            app = BulkApplication(
+                settings.topic("events"),
+                lambda app: _Processor(app, settings, series, topics, doubts),
+                **_options(settings),
+            )
+
+            def watch() -> None:
+                while not done.wait(0.1):
+                    if stop.is_set():
+                        app.stop()
+
+            threading.Thread(target=watch, daemon=True).start()
+            app.run(collect=False)
+    except TopicConfigurationMismatch as error:
+        raise _repartitioned(settings) from error
+    # Quix raises a plain RuntimeError when it loses the broker during a recovery.
+    except (QuixException, KafkaException, RuntimeError) as error:
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {error}") from error
+    # When a rebalance fails, confluent-kafka runs its other callbacks with the exception pending, and each wraps it.
+    except SystemError as error:
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {_first_cause(error)}") from error
+    finally:
+        done.set()
+        doubts.failed()
+        with suppress(UnavailableError):
+            doubts.ask(now=stop.is_set())
+
+
+def _options(settings: Settings) -> dict[str, Any]:
+    # Local state is a cache of one changelog. With a topic made anew, it would make new batches look like repeats.
+    ids = (quote(id, safe="") for id in kafka_topics.events_identity(settings))
+    return {
+        "broker_address": settings.brokers,
+        "consumer_group": f"{settings.topic_prefix}.{kafka_topics.PROCESSOR_GROUP}",
+        "auto_offset_reset": "earliest",
+        # If events have been deleted unread, Quix would start from no state, and write smaller totals over true ones.
+        "auto_recover_from_source_offset_out_of_range": False,
+        "state_dir": private_folder(settings.data_dir.joinpath("state", *ids)),
+        # By default these fill 1 GB, and 200 MB for each partition, as the rounds go by.
+        "rocksdb_options": RocksDBOptions(block_cache_size=16 * _MB, write_buffer_size=8 * _MB),
+        "loglevel": None,
+        "consumer_extra_config": {
+            "session.timeout.ms": 10_000,  # a killed instance holds its partitions for so long
+            "queued.max.messages.kbytes": 16 * 1024,
+            "fetch.queue.backoff.ms": 50,
+            "fetch.wait.max.ms": 100,
+            **kafka_topics.client_config(settings),
+        },
+        "producer_extra_config": {
+            # Quix's own is a bare UUID, for which a broker with access rules would have to allow every id.
+            "transactional.id": f"{settings.topic_prefix}.{kafka_topics.PROCESSOR_GROUP}.{uuid.uuid4()}",
+            "transaction.timeout.ms": 20_000,  # and its open transaction holds up its successor for so long
+            "compression.type": "lz4",
+            **kafka_topics.client_config(settings),
+        },
+    }

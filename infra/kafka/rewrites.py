@@ -1,0 +1,75 @@
+"""Having rows written again that a failed commit may have left out of date.
+
+Kafka fences off a processor that has lost its partitions, and InfluxDB cannot. One that wakes from a long pause may
+write its old rows over its successor's, and learns so only when its commit fails. It then names them in a record on
+the events topic, and whoever has the federation's state writes them once more.
+"""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedgauge.pieces import in_pieces
+from fedgauge.stream_processor.aggregator import Row, RowName, name_of
+from fedgauge.transports.transport import Record, Transport
+
+# With the longest keys, this many still fit in a record.
+_NAMES_PER_RECORD = 400
+# While every commit fails, the same rows would fill the topic.
+_PAUSE_SECONDS = 20.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    rewrite: list[RowName]
+    v: Literal[1]
+
+
+_REQUEST = TypeAdapter(_Request)
+
+
+def requested(payload: bytes) -> list[RowName] | None:
+    """None for any other record. Sites write to this topic too, so an unknown version is only a dead letter."""
+    try:
+        return _REQUEST.validate_json(payload).rewrite if payload.startswith(b'{"rewrite":') else None
+    except ValidationError:
+        return None
+
+
+class Doubts:
+    """The rows that have been written by commits that did not succeed."""
+
+    def __init__(self, events: Transport) -> None:
+        self._events = events
+        self._writing: Iterable[Row] = ()
+        self._names: defaultdict[str, set[RowName]] = defaultdict(set)
+        self._ask_at = 0.0
+
+    def writing(self, rows: Iterable[Row]) -> None:
+        self._writing = rows
+
+    def committed(self) -> None:
+        self._writing, self._ask_at = (), 0.0
+
+    def failed(self) -> None:
+        for row in self._writing:
+            if row.federation is not None:
+                self._names[row.federation].add(name_of(row))
+        self._writing = ()
+
+    def ask(self, *, now: bool = False) -> None:
+        if not self._names or not (now or time.monotonic() >= self._ask_at):
+            return
+        records = [
+            Record(federation, json.dumps({"rewrite": piece, "v": 1, "federation": federation}).encode())
+            for federation, names in self._names.items()
+            for piece in in_pieces(names, lambda _: 1, _NAMES_PER_RECORD)
+        ]
+        self._events.send(records)
+        self._names.clear()
+        self._ask_at = time.monotonic() + _PAUSE_SECONDS

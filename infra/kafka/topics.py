@@ -1,0 +1,148 @@
+"""Creating and reading our Kafka topics."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+from kafka.partitioner import murmur2
+
+from fedgauge.errors import UnavailableError
+from fedgauge.settings import Settings
+from fedgauge.transports.kafka import EVENT_PARTITIONS, KEEP_FOR_EVER
+from fedgauge.transports.kafka_login import diagnosis
+
+PROCESSOR_GROUP = "processor"
+TIMEOUT_SECONDS = 10
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    """What every librdkafka client needs besides the brokers' addresses. It would offer brokers its metrics."""
+    config: dict[str, Any] = {"enable.metrics.push": False, "security.protocol": settings.kafka_protocol}
+    if settings.kafka_protocol.endswith("SSL"):
+        # Without "probe", a wheel's librdkafka looks for the system's authorities where its build machine had them.
+        config["ssl.ca.location"] = str(settings.ca_file or "probe")
+    if settings.kafka_password:
+        config |= {"sasl.mechanism": settings.kafka_mechanism, "sasl.username": settings.kafka_user}
+        config["sasl.password"] = settings.kafka_password.get_secret_value()
+    return config
+
+
+def _config(settings: Settings) -> dict[str, Any]:
+    # librdkafka prints to standard error unless it is given a logger.
+    return {"bootstrap.servers": settings.brokers, "logger": logging.getLogger("kafka"), **client_config(settings)}
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where Kafka's standard partitioner puts a key."""
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+@contextmanager
+def reaching(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        cause = error.args[0].str() if isinstance(error.args[0], KafkaError) else error
+        # librdkafka says the same of a broker that is down, a certificate and a password.
+        silent = isinstance(error.args[0], KafkaError) and error.args[0].code() == KafkaError._TRANSPORT
+        hint = f" {diagnosis(settings)}" if silent else ""
+        raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {cause}.{hint}") from error
+
+
+def create_topics(settings: Settings) -> None:
+    """Topics that exist are left as they are. Replication is the broker's default."""
+    topics = [
+        NewTopic(settings.topic("events"), EVENT_PARTITIONS, config=KEEP_FOR_EVER),
+        NewTopic(settings.topic("rejected"), 1, config=KEEP_FOR_EVER),
+        NewTopic(settings.topic("changes"), 1),
+        NewTopic(settings.topic("scores"), 1),
+    ]
+    with reaching(settings):
+        admin = AdminClient(_config(settings))
+        existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
+        if missing := [topic for topic in topics if topic.topic not in existing]:
+            for creation in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
+                error = creation.exception()
+                if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise error
+            _await_leaders(settings, [topic.topic for topic in missing])
+
+
+def _await_leaders(settings: Settings, topics: list[str]) -> None:
+    """A new topic is listed a moment before it can be read."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            with consumer(settings, "export") as client:
+                for partition in (each for topic in topics for each in partitions(client, topic)):
+                    client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
+            return
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def events_identity(settings: Settings) -> tuple[str, str]:
+    """The ids of the cluster and of its events topic, which differ from those of any made in their place."""
+    topic = settings.topic("events")
+    with reaching(settings):
+        admin = AdminClient(_config(settings))
+        description = admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)[topic].result()
+        return admin.list_topics(topic, timeout=TIMEOUT_SECONDS).cluster_id, str(description.topic_id)
+
+
+@contextmanager
+def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
+    """One that is assigned its partitions and never joins the group, which only names its stored offsets."""
+    config = {
+        "group.id": f"{settings.topic_prefix}.{group}",
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 100,
+    }
+    with reaching(settings), closing(Consumer(config | _config(settings))) as client:
+        yield client
+
+
+def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
+    found = client.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
+    if found.error:
+        raise UnavailableError(
+            f"The Kafka topic {topic} is not ready ({found.error.str()}). `fedgauge process` creates it."
+        )
+    return [TopicPartition(topic, number) for number in sorted(found.partitions)]
+
+
+def backlog(settings: Settings, group: str, topic: str) -> int:
+    """Records that the group has not committed yet."""
+    with consumer(settings, group) as client:
+        waiting = 0
+        for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):
+            low, high = client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
+            waiting += max(0, high - max(low, partition.offset))
+        return waiting
+
+
+def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:
+    """Every record that the topic now holds under a key."""
+    with consumer(settings, "export") as client:
+        home = TopicPartition(topic, partition_of(key, len(partitions(client, topic))), OFFSET_BEGINNING)
+        position, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
+        client.assign([home])
+        while position < end:
+            message = client.poll(TIMEOUT_SECONDS)
+            if message is None:
+                # A transaction's closing marker takes an offset, and is not a message.
+                if client.position([home])[0].offset >= end:
+                    return
+                raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
+            if message.error():
+                raise KafkaException(message.error())
+            position = message.offset() + 1
+            if message.key() == key:
+                yield message.value() or b""

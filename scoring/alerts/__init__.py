@@ -1,0 +1,1 @@
+"""The alert rules, and the signals that they watch."""

@@ -1,0 +1,127 @@
+"""The scores of many rounds, by the live definitions, as a DataFrame or as rows to store."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedgauge.model.rows import ScopeScore, ScoreRow
+from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.rescoring.vectorised.columns import Indices, evaluate
+from fedgauge.scoring.rescoring.vectorised.run import History
+from fedgauge.scoring.scorer import is_open, round_figures, span_score
+
+SCOPES = ("cumulative", "window")
+_ROWS_PER_PIECE = 2000
+_COUNTS = ("planned_rounds", "participants", "dropouts")
+
+# A field of a row, and for a mapping or a pair, the key or the position in it.
+_Place = tuple[str, str | int | None]
+
+
+class Scored:
+    """The rounds of `history` from round `first` on. Each method scores them anew, and keeps only what it gives."""
+
+    def __init__(self, history: History, profile: Profile, first: int = 1) -> None:
+        self._history, self._profile = history, profile
+        self._rows = np.flatnonzero(history.round >= first)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def frame(self, federation: str) -> pd.DataFrame:
+        """docs/rescoring.md lists the columns. No evidence is NaN."""
+        history = self._history
+        columns: dict[str, Any] = {
+            "federation": federation,
+            "round": history.round[self._rows],
+            "at": pd.to_datetime(np.rint(history.at[self._rows] * 1e6).astype("int64"), unit="us", utc=True),
+        }
+        columns |= evaluate(self._own_columns, self._rows)
+        columns |= {name: columns[name].astype("int64") for name in _COUNTS if name in columns}
+        for scope in SCOPES:
+            columns |= evaluate(partial(self._span_columns, scope), self._rows)
+        return pd.DataFrame(columns, copy=False)
+
+    def rows(self, federation: str, profile_name: str) -> Iterator[list[ScoreRow]]:
+        """In pieces of bounded size."""
+        history, latest = self._history, self._history.latest()
+        open_row = history.count - 1 if latest and is_open(latest) else None
+        heading = (profile_name, self._profile.version, history.window_rounds)
+        for start in range(0, len(self), _ROWS_PER_PIECE):
+            piece = self._rows[start : start + _ROWS_PER_PIECE]
+            tables = _each(self._round_figures, piece), *(_each(partial(self._span_fields, s), piece) for s in SCOPES)
+            yield [
+                ScoreRow(
+                    federation,
+                    int(history.round[index]),
+                    *heading,
+                    **own | {name: int(own[name]) for name in _COUNTS if own[name] is not None},
+                    at=float(history.at[index]),
+                    open=index == open_row,
+                    finished=bool(history.finished[index]),
+                    cumulative=_span(cumulative),
+                    window=_span(window),
+                    stamp_ns=int(history.stamp_ns[index]),
+                )
+                for index, own, cumulative, window in zip(piece.tolist(), *tables, strict=True)
+            ]
+
+    def _round_figures(self, rows: Indices) -> dict[str, Any]:
+        return round_figures(self._history.own(rows), self._history.moments(rows).facts)
+
+    def _span_fields(self, scope: str, rows: Indices) -> dict[str, Any]:
+        moments = self._history.moments(rows)
+        span = span_score(moments, getattr(moments, scope), self._profile)
+        return {field.name: getattr(span, field.name) for field in fields(span)}
+
+    def _own_columns(self, rows: Indices) -> dict[str, Any]:
+        own = self._round_figures(rows)
+        return {name: own[name] for name in ("participants", "dropouts")} | {
+            f"{phase}_{unit}": amount
+            for unit, name in (("kwh", "energy_kwh"), ("g", "emissions_g"))
+            for phase, amount in own[name].items()
+        }
+
+    def _span_columns(self, scope: str, rows: Indices) -> dict[str, Any]:
+        span = self._span_fields(scope, rows)
+        return {
+            f"{scope}_trust": span["trust_score"],
+            f"{scope}_coverage": span["coverage"],
+            f"{scope}_kwh": span["energy_kwh"]["total"],
+            f"{scope}_g": span["emissions_g"]["total"],
+            **{f"{scope}_pillar_{name}": span["pillars"].get(name) for name in self._profile.pillars},
+        }
+
+
+def _flat(values: dict[str, Any]) -> dict[_Place, Any]:
+    flat: dict[_Place, Any] = {}
+    for name, value in values.items():
+        inner = (
+            value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, tuple) else {None: value}
+        )
+        flat |= {(name, key): figure for key, figure in inner.items()}
+    return flat
+
+
+def _each(source: Callable[[Indices], dict[str, Any]], rows: Indices) -> Iterator[dict[str, Any]]:
+    """What `source` gives, row by row and as plain numbers. A pair becomes a mapping."""
+    table = evaluate(lambda part: _flat(source(part)), rows)
+    columns = [np.where(np.isnan(values), np.array(None), values).tolist() for values in table.values()]
+    for values in zip(*columns, strict=True):
+        row: dict[str, Any] = {}
+        for (name, key), value in zip(table, values, strict=True):
+            if key is None:
+                row[name] = value
+            else:
+                row.setdefault(name, {})[key] = value
+        yield row
+
+
+def _span(values: dict[str, Any]) -> ScopeScore:
+    values["rounds"], values["provisional"] = int(values["rounds"]), bool(values["provisional"])
+    values["bounds"] = tuple(values["bounds"].values())
+    return ScopeScore(**values)

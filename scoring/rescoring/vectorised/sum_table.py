@@ -1,0 +1,167 @@
+"""Every round's sums, stored once, and added up for a stretch of rounds at a time.
+
+Fresh memory costs more than this arithmetic does, so no total is kept for the whole run.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from struct import Struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgauge.model.sums import Sums
+from fedgauge.scoring.rescoring.vectorised.columns import Column, Floats, Indices, agreed
+
+# A block fits the processor's cache while its rows are turned into columns.
+_ROWS_PER_BLOCK = 1000
+
+
+class _Sum(NamedTuple):
+    """`values` is 0 where the key is absent."""
+
+    values: Floats
+    present: NDArray[np.bool_]
+
+
+class _Block(NamedTuple):
+    """Each array has a line for every key that was known by then. `before` is the total of the earlier blocks."""
+
+    values: Floats
+    present: NDArray[np.bool_]
+    before: Floats
+
+    def own(self, line: int) -> _Sum:
+        lines, size = self.values.shape
+        if line >= lines:
+            return _Sum(np.zeros(size), np.zeros(size, bool))
+        return _Sum(self.values[line], self.present[line])
+
+
+class _Layout:
+    """The sums of the rounds that have the same keys, as most have. They are copied without a look at each."""
+
+    def __init__(self, size: int) -> None:
+        self.rows: list[int] = []
+        self.packed: list[bytes] = []
+        self.pack = Struct(f"{size}d").pack
+
+
+class SumTable:
+    """Takes the rounds in ascending order, and can be read after `finish`."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, int] = {}
+        self._first_rows: list[int] = []
+        self._blocks: list[_Block] = []
+        self._totals: Floats = np.zeros(0)
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._waiting = 0
+
+    def add(self, sums: Sums) -> None:
+        keys = tuple(sums)
+        layout = self._layouts.get(keys) or self._layouts.setdefault(keys, _Layout(len(keys)))
+        layout.rows.append(self._waiting)
+        layout.packed.append(layout.pack(*sums.values()))
+        self._waiting += 1
+        if self._waiting == _ROWS_PER_BLOCK:
+            self._close_block()
+
+    def finish(self) -> None:
+        if self._waiting:
+            self._close_block()
+
+    def _close_block(self) -> None:
+        for key in chain.from_iterable(self._layouts):
+            self.lines.setdefault(key, len(self.lines))
+        values, present = (np.zeros((len(self.lines), self._waiting), kind) for kind in (float, bool))
+        for keys, layout in self._layouts.items():
+            lines = np.array([self.lines[key] for key in keys], int)
+            cells = lines if len(self._layouts) == 1 else np.ix_(lines, np.array(layout.rows))
+            values[cells] = np.frombuffer(b"".join(layout.packed)).reshape(len(layout.rows), len(keys)).T
+            present[cells] = True
+        known = len(self._totals)
+        self._first_rows += (len(self._blocks) * _ROWS_PER_BLOCK + present[known:].argmax(axis=1)).tolist()
+        before = np.pad(self._totals, (0, len(self.lines) - known))
+        # Unlike `sum`, `cumsum` adds in order, as the timeline does.
+        self._totals = np.cumsum(np.column_stack((before, values)), axis=1)[:, -1].copy()
+        self._blocks.append(_Block(values, present, before))
+        self._layouts, self._waiting = {}, 0
+
+    def totals(self) -> dict[str, float]:
+        return dict(zip(self.lines, self._totals.tolist(), strict=True))
+
+    def own(self, key: str, start: int, stop: int) -> _Sum:
+        line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
+        pieces = [block.own(line) for block in self._blocks[first : (stop - 1) // _ROWS_PER_BLOCK + 1]]
+        return _Sum(*(np.concatenate(one)[skipped : skipped + stop - start] for one in zip(*pieces, strict=True)))
+
+    def cumulative(self, key: str, start: int, stop: int) -> _Sum:
+        line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
+        values, before = self.own(key, start - skipped, stop).values, self._blocks[first].before
+        if line < len(before):
+            values[0] += before[line]
+        return _Sum(np.cumsum(values)[skipped:], np.arange(start, stop) >= self._first_rows[line])
+
+    def window(self, key: str, start: int, stop: int, in_window: Indices) -> _Sum:
+        """`in_window` has, for each of these rows, the number of rows in its window.
+
+        Oldest round first, as the timeline adds them. A difference of running totals would lose digits.
+        """
+        size, reach = stop - start, int(in_window.max())
+        earliest = max(0, start - reach + 1)
+        own, total = self.own(key, earliest, stop), _Sum(np.zeros(size), np.zeros(size, bool))
+        for back in reversed(range(reach)):
+            skipped = max(0, back - start)
+            inside, those = in_window[skipped:] > back, slice(start + skipped - back - earliest, stop - back - earliest)
+            np.add(total.values[skipped:], own.values[those], out=total.values[skipped:], where=inside)
+            total.present[skipped:] |= own.present[those] & inside
+        return total
+
+
+class Stretch:
+    """The rows from `start` up to `stop`. Each of their sums is worked out when first asked for."""
+
+    def __init__(self, table: SumTable, start: int, stop: int, in_window: Indices) -> None:
+        self._table, self.start, self.stop, self._in_window = table, start, stop, in_window[start:stop]
+        self._known: dict[tuple[Callable[..., _Sum], str], _Sum] = {}
+
+    def own(self, rows: Indices) -> Sums:
+        return self._at(rows, self._table.own)
+
+    def cumulative(self, rows: Indices) -> Sums:
+        return self._at(rows, self._table.cumulative)
+
+    def window(self, rows: Indices) -> Sums:
+        return self._at(rows, self._table.window, self._in_window)
+
+    def _at(self, rows: Indices, work_out: Callable[..., _Sum], *more: Indices) -> Sums:
+        def column(key: str) -> _Sum:
+            if (work_out, key) not in self._known:
+                self._known[work_out, key] = work_out(key, self.start, self.stop, *more)
+            return self._known[work_out, key]
+
+        return _SumsAt(self._table.lines, column, rows - self.start)
+
+
+class _SumsAt(Mapping[str, Any]):
+    """Parts rounds by the presence of a key only where the answer can matter."""
+
+    def __init__(self, keys: Mapping[str, object], column: Callable[[str], _Sum], rows: Indices) -> None:
+        self._keys, self._column, self._rows = keys, column, rows
+
+    def __getitem__(self, key: str) -> Column:
+        return Column(self._column(key).values[self._rows])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys and agreed(self._column(str(key)).present[self._rows])
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if (key in self._keys if default == 0 else key in self) else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)

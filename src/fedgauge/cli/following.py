@@ -1,0 +1,55 @@
+"""Keeping the live view current."""
+
+import time
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.live import Live
+
+from fedgauge.dashboards.live_view import ROUNDS_CHARTED, Round, live_view, round_line
+from fedgauge.errors import UnavailableError, UnknownFederationError
+from fedgauge.infra.http.remote import RemoteScoreboard
+from fedgauge.scoring.scoreboard import Scoreboard
+
+Board = Scoreboard | RemoteScoreboard
+
+_REFRESH_SECONDS = 0.25
+_ROUNDS_PER_READ = 1000
+
+
+def follow(board: Board, federation: str, console: Console, done: Callable[[Round | None], bool]) -> None:
+    """Until `done`, which is given the latest round. Off a terminal, prints a line as each round closes."""
+    rounds: list[Round] = []
+    printed, last_note = 0, ""
+    with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
+        while True:
+            over, note = done(rounds[-1] if rounds else None), ""
+            try:
+                rounds = _latest_rounds(board, federation, rounds)
+            except UnknownFederationError:
+                note = "waiting for its first event…"
+            except UnavailableError as error:
+                note = f"{error} Trying again…"
+            if console.is_terminal:
+                live.update(live_view(federation, rounds[-ROUNDS_CHARTED:], note), refresh=True)
+            else:
+                if note and note != last_note:
+                    console.print(f"{federation}: {note}", soft_wrap=True)
+                for row in rounds:
+                    if row["round"] > printed and not row["open"]:
+                        console.print(round_line(row), soft_wrap=True)
+                        printed = row["round"]
+            if over:
+                break
+            last_note = note
+            time.sleep(_REFRESH_SECONDS)
+    console.print()
+
+
+def _latest_rounds(board: Board, federation: str, before: list[Round]) -> list[Round]:
+    """Reads the charted rounds again each time, since a late event may have revised them."""
+    if before:
+        newest = before[-1]["round"]
+    else:
+        newest = next((row["last_round"] or 1 for row in board.federations() if row["federation"] == federation), 1)
+    return board.rounds(federation, max(1, newest - ROUNDS_CHARTED + 1), _ROUNDS_PER_READ)

@@ -1,0 +1,54 @@
+"""fedgauge grafana export and push."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgauge.cli.console import AsJson, say, show
+from fedgauge.extras import require_extra
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.settings import load_settings
+
+app = typer.Typer(help="Dashboards and alert rules for Grafana and Prometheus.", no_args_is_help=True)
+
+InfluxUrl = Annotated[str | None, typer.Option(help="InfluxDB's address, as Grafana can reach it.")]
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(help="Becomes a Grafana provisioning folder.")],
+    influx_url: InfluxUrl = None,
+    mounted_at: Annotated[
+        str | None, typer.Option(help="The folder's path as Grafana sees it, if that differs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the data source, the dashboards and the alert rules, and the same rules for Prometheus."""
+    require_extra("grafana")
+    from fedgauge.dashboards.grafana import provisioning
+
+    settings = load_settings(influx_url=influx_url)
+    files = provisioning.export(folder, settings, load_profile(settings.profile), mounted_at)
+    if settings.influx_url is None:
+        say(f"No InfluxDB address is set, so the data source points at {provisioning.DEFAULT_INFLUX_URL}.")
+    show([str(file) for file in files], "\n".join, as_json)
+
+
+@app.command()
+def push(
+    url: Annotated[str | None, typer.Option(help="Grafana's address. The token is FEDGAUGE_GRAFANA_TOKEN.")] = None,
+    influx_url: InfluxUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send them to a running Grafana. Doing so again updates them."""
+    require_extra("grafana")
+    from fedgauge.infra.http import grafana_push
+
+    settings = load_settings(grafana_url=url, influx_url=influx_url)
+    sent = grafana_push.push(settings, load_profile(settings.profile))
+    show(
+        sent,
+        lambda _: f"Sent {sent['dashboards']} dashboards and {sent['rules']} rules to the folder fedgauge.",
+        as_json,
+    )

@@ -1,0 +1,146 @@
+"""Commands that show what is stored: list, report, watch, rejected, and score for a FactSheet."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgauge.cli.console import AsJson, err, out, say, show
+from fedgauge.cli.following import Board, follow
+from fedgauge.cli.options import (
+    Assignments,
+    FactSheetOption,
+    Federation,
+    Format,
+    FormatOption,
+    ProfileOption,
+    overrides_from,
+    show_report,
+)
+from fedgauge.dashboards.page.build import page
+from fedgauge.dashboards.report_view import federations_view, rejected_view, report_view
+from fedgauge.errors import InputError, UnknownFederationError
+from fedgauge.infra.http.remote import RemoteScoreboard
+from fedgauge.infra.pipeline import Worker, open_pipeline
+from fedgauge.infra.services import in_background
+from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.report import Report, factsheet_report, iso_time
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.settings import Settings, load_settings
+
+
+@contextmanager
+def open_board(
+    settings: Settings, *, scores: bool = False, live: bool = False, overrides: FactSheet | None = None
+) -> Iterator[Board]:
+    """Embedded, this process does the outstanding work: once, or with `live`, for as long as it looks."""
+    if settings.destination == "http":
+        yield RemoteScoreboard(settings)
+        return
+    with closing(open_pipeline(settings, overrides)) as pipeline:
+        pipeline.catch_up(scores=scores or live)
+        workers = Worker.both(pipeline) if live and settings.destination == "folder" else []
+        with in_background(workers):
+            yield Scoreboard(pipeline.series, pipeline.scorer)
+
+
+def list_federations(as_json: AsJson = False) -> None:
+    """List the federations, with their latest scores."""
+    with open_board(load_settings(), scores=True) as board:
+        show(board.federations(), federations_view, as_json)
+
+
+def report(
+    federation: Federation,
+    file: Annotated[
+        Path | None, typer.Argument(help="With --html, the file to write. By default FEDERATION-report.html.")
+    ] = None,
+    html: Annotated[bool, typer.Option("--html", help="Write one self-contained page, to attach to an audit.")] = False,
+    profile: ProfileOption = None,
+    factsheet: FactSheetOption = None,
+    assignments: Assignments = None,
+    between: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="ROUND ROUND", help="Explain what moved the score between them.")
+    ] = None,
+    form: FormatOption = Format.text,
+    as_json: AsJson = False,
+) -> None:
+    """Print a federation's scores, energy and emissions, and what explains them."""
+    settings = load_settings(profile=profile)
+    if profile is not None and settings.destination == "http":
+        raise InputError(f"{settings.url} scores with its own profile. Run this where it runs, without FEDGAUGE_URL.")
+    overrides = overrides_from(factsheet, assignments)
+    if file is not None and not html:
+        raise InputError(f"A file name ({file}) goes with --html. Other forms of the report go to standard output.")
+    with open_board(settings) as board:
+        document = board.report(federation, overrides, between)
+        if html:
+            written = _write_page(board, document, overrides, settings, file)
+            show({"file": str(written)}, lambda _: f"Wrote {written}.", as_json)
+        else:
+            show_report(document, form, as_json)
+
+
+def _write_page(board: Board, report: Report, overrides: FactSheet, settings: Settings, file: Path | None) -> Path:
+    name = report["federation"]
+    if isinstance(board, Scoreboard):
+        trend = board.rescored_trend(name, overrides)
+    elif overrides:
+        raise InputError(f"--html with other values needs the series. Run it where {settings.url} runs.")
+    else:
+        trend = board.trend(name)
+    file = file or Path(re.sub(r"[^\w.-]+", "-", name).strip(".-") + "-report.html")
+    made = {"made_at": iso_time(time.time()), "made_by": f"fedgauge {version('fedgauge')}"}
+    try:
+        file.write_text(page({"report": report, "trend": trend} | made), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}.") from None
+    return file
+
+
+def watch(
+    federation: Federation, factsheet: FactSheetOption = None, assignments: Assignments = None, as_json: AsJson = False
+) -> None:
+    """Follow a federation live. When it finishes, print its report."""
+    settings, overrides = load_settings(), overrides_from(factsheet, assignments)
+    if overrides and settings.destination != "folder":
+        raise InputError("Here the scoring service makes the live scores: give --factsheet or --set to `serve`.")
+    with open_board(settings, live=True, overrides=overrides) as board:
+        known = [row["federation"] for row in board.federations()]
+        if federation not in known:
+            with suppress(UnknownFederationError):
+                if "variant" in (saved := board.report(federation)):  # which has nothing to follow
+                    show(saved, report_view, as_json)
+                    return
+            say(f"{UnknownFederationError(federation, known)} Waiting for one; Ctrl-C stops.")
+        follow(board, federation, err if as_json else out, lambda last: bool(last and last["finished"]))
+        show(board.report(federation), report_view, as_json)
+
+
+def rejected(
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show, newest first.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show the records that were not counted, and why. --json includes the records themselves."""
+    with open_board(load_settings()) as board:
+        show(board.rejected(limit), rejected_view, as_json)
+
+
+def score(
+    file: Annotated[Path, typer.Argument(help="A FactSheet in FederatedTrust's JSON format.")],
+    profile: ProfileOption = None,
+    assignments: Assignments = None,
+    form: FormatOption = Format.text,
+    as_json: AsJson = False,
+) -> None:
+    """Score a FactSheet."""
+    chosen = load_profile(load_settings(profile=profile).profile)
+    sheet, warnings = read_factsheet(file, "declared")
+    sheet = overridden(overridden(sheet, chosen.overrides), parse_assignments(assignments or []))
+    show_report(factsheet_report(file.stem, sheet, chosen, warnings), form, as_json)

@@ -1,0 +1,155 @@
+"""Commands that ask new questions of stored runs: rescore and compare."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from fedgauge.cli.console import AsJson, err, out, say, show
+from fedgauge.cli.options import Assignments, FactSheetOption, ProfileOption, overrides_from
+from fedgauge.dashboards.cells import plain
+from fedgauge.dashboards.report_view import spaced
+from fedgauge.dashboards.rescoring_view import comparison_view, rescoring_view
+from fedgauge.errors import InputError
+from fedgauge.model.events import MAX_ROUND
+from fedgauge.scoring.factsheet import parse_value
+from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.settings import load_settings
+
+# pandas takes a second to load, which the other commands are spared.
+if TYPE_CHECKING:
+    from fedgauge.infra import rescoring
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    csv = "csv"
+
+
+def rescore(
+    federation: Annotated[str | None, typer.Argument(help="The federation's name, unless --all is given.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Rescore every federation.")] = False,
+    rounds: Annotated[str | None, typer.Option(metavar="A-B", help="Only these rounds: 5-20, 5-, -20 or 7.")] = None,
+    profile: ProfileOption = None,
+    factsheet: FactSheetOption = None,
+    assignments: Assignments = None,
+    move: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FROM=TO", help="A region, a site, clients, server or all; to a place or to g/kWh."),
+    ] = None,
+    grid_series: Annotated[
+        list[str] | None, typer.Option(metavar="[FOR=]FILE", help="Price by a CSV series. FOR is as --move's FROM.")
+    ] = None,
+    kwh_per_byte: Annotated[float | None, typer.Option(help="Another energy for each byte sent.")] = None,
+    hardware: Annotated[
+        list[str] | None, typer.Option(metavar="FROM=TO", help="A model, cpu or gpu; to a model or to marks per watt.")
+    ] = None,
+    hardware_table: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Rate the processors by this PassMark table.")
+    ] = None,
+    scale_energy: Annotated[
+        bool, typer.Option("--scale-energy", help="With --hardware, estimate the energy from the two ratings.")
+    ] = False,
+    save: Annotated[str | None, typer.Option(metavar="NAME", help="Keep the result as FEDERATION@NAME.")] = None,
+    form: Annotated[Format, typer.Option("--format", help="csv has a row for each round.")] = Format.text,
+    as_json: AsJson = False,
+) -> None:
+    """Score stored rounds again, with another profile, other values, places or hardware. The original stays."""
+    from fedgauge.infra.rescoring import rescored
+    from fedgauge.scoring.rescoring.output import csv_text, document
+    from fedgauge.scoring.rescoring.rescore import check_rounds
+    from fedgauge.scoring.rescoring.what_if import WhatIf
+
+    if everything == (federation is not None):
+        raise InputError("Name one federation, or give --all. `fedgauge list` shows the stored ones.")
+    settings = load_settings()
+    what_if = WhatIf(load_profile(profile or settings.profile), overrides_from(factsheet, assignments), kwh_per_byte)
+    what_if.move(_pairs("--move", move, "ZA=CH"))
+    what_if.price_by(map(_series_file, grid_series or []))
+    swaps = _pairs("--hardware", hardware, "cpu=i7-1250U")
+    what_if.rate(hardware_table or [], swaps, settings, scale_energy=scale_energy)
+    with _progress() as progress:
+        results = rescored(settings, federation, what_if, check_rounds(*_range(rounds)), save, progress)
+
+    if as_json or form == Format.json:
+        documents = [document(result) for result in results]
+        print(json.dumps(documents if everything else documents[0]))
+    elif form == Format.csv:
+        for result in results:
+            for warning in result.report["warnings"]:
+                err.print(plain(f"{result.report['federation']}: {warning}"), soft_wrap=True)
+        sys.stdout.buffer.write(csv_text(results).encode())
+    else:
+        out.print(spaced([rescoring_view(result.report) for result in results]))
+    for result in results if save else ():
+        say(f"Saved as {result.report['federation']}@{save}.")
+
+
+def compare(
+    names: Annotated[list[str], typer.Argument(metavar="A B...", help="Federations, or variants as FEDERATION@NAME.")],
+    accuracy: Annotated[
+        str | None, typer.Option(help="Such as 0.9 or 90%. By default, the highest that all have reached.")
+    ] = None,
+    profile: ProfileOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set federations or variants side by side, with their grams per round and to reach an accuracy."""
+    from fedgauge.infra.rescoring import open_series
+    from fedgauge.scoring.rescoring.comparison import comparison
+
+    try:
+        goal = None if accuracy is None else parse_value("performance/test_acc_avg", accuracy)
+    except InputError:
+        raise InputError(f"--accuracy is a share from 0 to 1, such as 0.9 or 90% (got {accuracy!r}).") from None
+    with open_series(load_settings(profile=profile)) as pipeline:
+        board = Scoreboard(pipeline.series, pipeline.scorer)
+        show(comparison(board, pipeline.series, names, goal), comparison_view, as_json)
+
+
+def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str, str]]:
+    """Split at the last =, since only a site's or a processor's name can hold one."""
+    pairs = []
+    for text in given or []:
+        old, _, new = (side.strip() for side in text.rpartition("="))
+        if not old or not new:
+            raise InputError(f"{option} needs FROM=TO, such as {example} (got {text!r}).")
+        pairs.append((old, new))
+    return pairs
+
+
+def _series_file(text: str) -> tuple[str | None, Path]:
+    name, equals, file = text.partition("=")
+    return (name.strip(), Path(file).expanduser()) if equals and not Path(text).exists() else (None, Path(text))
+
+
+def _range(text: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{0,18})(?:(-|:|\.\.)(\d{0,18}))?", (text or "-").replace(" ", ""), re.ASCII)
+    if not found or not found[0]:
+        raise InputError(f"--rounds takes a range such as 5-20, 5- or -20, or one round (got {text!r}).")
+    return int(found[1] or 1), int((found[3] if found[2] else found[1]) or MAX_ROUND)
+
+
+@contextmanager
+def _progress() -> Iterator["rescoring.Progress"]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+
+        def advance(what: str, done: int, total: int) -> None:
+            if what not in tasks:
+                for finished in tasks.values():
+                    bar.remove_task(finished)
+                tasks.clear()
+                tasks[what] = bar.add_task(plain(what).plain, total=total)
+            bar.update(tasks[what], completed=done)
+
+        yield advance

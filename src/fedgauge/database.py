@@ -1,0 +1,169 @@
+"""A versioned SQLite file that is private to its owner, and safe across threads, processes and forks."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fedgauge.errors import FormatError, UnavailableError
+
+
+def private_folder(path: Path) -> Path:
+    """Create a folder, and any missing parents, for the owner alone."""
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+class Schema:
+    """The layout of a SQLite file, as its history: the statements that make version 1, then each migration's.
+
+    A new file goes through all of them, so it ends up the same as an old one that is migrated. Never edit a released
+    step: append another.
+    """
+
+    def __init__(self, *steps: Sequence[str]) -> None:
+        self.steps, self.version = steps, len(steps)
+
+
+class Database:
+    """A SQLite file that is opened, and made or migrated, on first use. A path of None is a database in memory.
+
+    Failures of the disk or of SQLite raise UnavailableError. With `durable`, a commit survives loss of
+    power; without it, a commit survives the death of the process, and `sync` does the rest.
+    """
+
+    def __init__(self, path: Path | None, schema: Schema, *, durable: bool = False, wait_seconds: float = 60) -> None:
+        self.path = path
+        self._schema = schema
+        self._durable = durable
+        self._wait_seconds = wait_seconds
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        with _REGISTRY_LOCK:
+            _OPEN.add(self)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock, and commit all or nothing. A nested transaction joins the outer one."""
+        with self._connected() as connection:
+            if connection.in_transaction:
+                yield connection
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield connection
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        with self._connected() as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def sync(self) -> None:
+        """Put every commit so far on the disk itself, without holding up writers."""
+        # No log file means that the last connection to close has already done this.
+        if self.path is not None:
+            with suppress(FileNotFoundError), Path(f"{self.path}-wal").open("rb+") as log:
+                os.fsync(log.fileno())
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None and self.path is not None:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                if self._connection is None:
+                    self._connection = self._connect()
+                yield self._connection
+            except sqlite3.Error as error:
+                raise UnavailableError(f"Cannot use {self.path}: {error}.") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if self.path is not None:
+            try:
+                private_folder(self.path.parent)
+                # Never open an existing file by hand: closing it would drop this process's SQLite locks.
+                with suppress(FileExistsError):
+                    self.path.touch(mode=0o600, exist_ok=False)
+            except OSError as error:
+                raise UnavailableError(f"Cannot create {self.path}: {error.strerror}.") from error
+        connection = sqlite3.connect(
+            self.path or ":memory:", timeout=self._wait_seconds, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        found = self._stored_version(connection)
+        connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        if found == 0:
+            self._switch_to_wal(connection)
+        if found < self._schema.version:
+            self._migrate(connection)
+
+    def _stored_version(self, connection: sqlite3.Connection) -> int:
+        """0 for a new file."""
+        found: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if found > self._schema.version:
+            raise FormatError(str(self.path), found, self._schema.version)
+        return found
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        """Apply the missing steps, all or none."""
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            # Read again under the lock, since another process may have just done this.
+            for step in self._schema.steps[self._stored_version(connection) :]:
+                for statement in step:
+                    connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {self._schema.version}")
+
+    def _switch_to_wal(self, connection: sqlite3.Connection) -> None:
+        # SQLite does not wait for this lock, and clients that start together all ask for it.
+        deadline = time.monotonic() + self._wait_seconds
+        while True:
+            try:
+                with closing(connection.execute("PRAGMA journal_mode = WAL")):
+                    return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+
+
+# A connection that crosses a fork corrupts its file: the child believes that it holds the parent's locks.
+# Data loaders fork, so every connection is closed for the moment of a fork and reopens on next use.
+_OPEN: weakref.WeakSet[Database] = weakref.WeakSet()
+_REGISTRY_LOCK = threading.RLock()
+_PAUSED: list[Database] = []
+
+
+def _pause() -> None:
+    _REGISTRY_LOCK.acquire()
+    for database in list(_OPEN):
+        database._lock.acquire()
+        _PAUSED.append(database)
+        database.close()
+
+
+def _resume() -> None:
+    while _PAUSED:
+        _PAUSED.pop()._lock.release()
+    _REGISTRY_LOCK.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)

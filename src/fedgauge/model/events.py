@@ -1,0 +1,311 @@
+"""The wire format: one batch of events per Kafka record, or per line of an HTTP body or .jsonl file."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
+from pydantic_core import ErrorDetails, from_json
+
+from fedgauge.model.phases import Direction, Phase
+from fedgauge.text import describe, printable
+
+WIRE_VERSION = 1
+MAX_BATCH_BYTES = 900_000  # under Kafka's default record limit
+MAX_ROUND = 50_000_000
+MAX_NODES_PER_EVENT = 5_000
+MAX_NODES_PER_BATCH = 50_000
+MAX_NODES_PER_FEDERATION = 1_000_000
+MAX_EVENTS = 10_000
+MAX_CLASSES = 10_000
+MAX_TEXT_CHARS = 2_000
+MAX_G_PER_KWH = 5_000
+
+# A reason travels beside its record, in a Kafka header, and may quote any part of it.
+_REASON_CHARS = 600
+_MAX_PROBLEMS = 1_000
+
+Role = Literal["client", "server", "peer"]
+ProcessorKind = Literal["cpu", "gpu"]
+
+# Line protocol cannot carry a backslash or a control character in a tag without altering it.
+_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
+NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
+
+Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
+Label = Annotated[str, Field(min_length=1, max_length=32)]
+Hash = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,32}$")]
+Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+Positive = Annotated[int, Field(ge=1, le=10**15)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
+Amount = Annotated[float, Field(ge=0, le=1e15, strict=True)]
+Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=())
+
+
+class _Event(_Model):
+    at: Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
+    round: Round
+
+
+class Processor(_Model):
+    """One processor model.
+
+    `mark_per_watt` is the site's own figure: an override, unless `mark_source` says `table` or `estimated`.
+    """
+
+    kind: ProcessorKind
+    name: Annotated[str, Field(max_length=200)]
+    count: Positive = 1
+    used: bool = True
+    mark_per_watt: Annotated[float, Field(gt=0, le=1e6, strict=True)] | None = None
+    mark_source: Label | None = None
+
+
+class Hardware(_Event):
+    """The processors behind this batch's energy. `source` is `detected` or `declared`."""
+
+    type: Literal["hardware"]
+    processors: Annotated[list[Processor], Field(max_length=32)]
+    source: Label = "declared"
+
+
+class Grid(_Event):
+    """The intensity that prices this batch. `source` is the figure's origin, `place_source` the region's."""
+
+    type: Literal["grid"]
+    region: Name
+    g_per_kwh: Intensity
+    source: Label = "declared"
+    place_source: Label | None = None
+    basis: Label | None = None
+
+
+class Energy(_Event):
+    """An amount of energy, never a running total. `samples` and `local_steps` come once per span."""
+
+    type: Literal["energy"]
+    phase: Phase
+    kwh: Annotated[float, Field(ge=0, le=1e7, strict=True)]
+    seconds: Annotated[float, Field(ge=0, le=1e9, strict=True)] = 0.0
+    pue: Annotated[float, Field(ge=1, le=100, strict=True, description="A factor that `kwh` already includes.")] = 1.0
+    method: Label = "declared"
+    source: Label | None = None
+    samples: Count | None = None
+    local_steps: Count | None = None
+    failed: bool = False
+
+
+class Transfer(_Event):
+    """Payload bytes, reported by the node that sent them."""
+
+    type: Literal["transfer"]
+    direction: Direction
+    bytes: Count
+
+
+class Config(_Event):
+    """The federation's plan. Each field that is given holds from this round on.
+
+    `avg_entropy` and `class_imbalance` are for a source that has no client's own counts to send as `dataset`.
+    """
+
+    type: Literal["config"]
+    round: Round = 1
+    rounds: Positive | None = None
+    clients: Positive | None = None
+    selection_rate: Share | None = None
+    local_steps: Count | None = None
+    model_parameters: Count | None = None
+    classes: Positive | None = None
+    model_type: Text | None = None
+    algorithm: Text | None = None
+    selector: Text | None = None
+    learning_rate: Amount | None = None
+    personalization: bool | None = None
+    differential_privacy: bool | None = None
+    dp_epsilon: Amount | None = None
+    dp_noise_multiplier: Amount | None = None
+    dp_clipping_norm: Amount | None = None
+    overview: Text | None = None
+    purpose: Text | None = None
+    background: Text | None = None
+    provenance: Text | None = None
+    preprocessing: Text | None = None
+    avg_entropy: Share | None = None
+    class_imbalance: Share | None = None
+
+
+class Model(_Event):
+    """What was read off the model itself. Parameters are scalars, not tensors."""
+
+    type: Literal["model"]
+    kind: Text | None = None
+    parameters: Count | None = None
+    trainable: Count | None = None
+
+
+class Dataset(_Event):
+    """A client's samples per class, from this round on. Classes are hashed, under the key that `key_id` stands for."""
+
+    type: Literal["dataset"]
+    counts: Annotated[dict[Hash, Count], Field(min_length=1, max_length=MAX_CLASSES)]
+    key_id: Label | None = None
+
+
+class Evaluation(_Event):
+    """How the model did on the sender's test data."""
+
+    type: Literal["evaluation"]
+    accuracy: Share | None = None
+    loss: Annotated[float, Field(ge=-1e15, le=1e15, strict=True)] | None = None
+
+
+class Probe(_Event):
+    """The result of the probe `clever` or `feature_importance`; or, without a value, why there is none."""
+
+    type: Literal["probe"]
+    probe: Label
+    value: Amount | None = None
+    reason: Text | None = None
+
+
+class RoundStart(_Event):
+    """The server began a round. A long selection is spread over several of these."""
+
+    type: Literal["round_start"]
+    selected: Nodes = []
+
+
+class RoundEnd(_Event):
+    """The server closed a round. `failed` lists the clients whose update it did not get: all of them, if `complete`."""
+
+    type: Literal["round_end"]
+    failed: Nodes = []
+    complete: bool = False
+
+
+class Finish(_Event):
+    """Training ended in this round. From a peer: its own training did."""
+
+    type: Literal["finish"]
+
+
+Event = (
+    Hardware | Grid | Energy | Transfer | Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
+)
+_KNOWN_TYPES = frozenset(get_args(model.model_fields["type"].annotation)[0] for model in get_args(Event))
+
+
+class UnknownEvent(_Model):
+    """An event from a newer collector. It is counted and skipped, so that the rest of its batch counts."""
+
+    type: Annotated[str, Field(json_schema_extra={"not": {"enum": [*sorted(_KNOWN_TYPES)]}})]
+
+    @field_validator("type")
+    @classmethod
+    def _is_unknown(cls, name: str) -> str:
+        if name in _KNOWN_TYPES:
+            raise ValueError("a known type must be valid")
+        return name
+
+
+_AnyEvent = Annotated[Annotated[Event, Field(discriminator="type")] | UnknownEvent, Field(union_mode="left_to_right")]
+
+
+class Batch(_Model):
+    """Events from one node. `(federation, stream, seq)` identifies the batch, and `seq` counts from 1."""
+
+    v: Literal[1]
+    federation: Name
+    node: Name
+    name: Name | None = None
+    role: Role
+    stream: Name
+    seq: Positive
+    events: Annotated[list[_AnyEvent], Field(max_length=MAX_EVENTS, fail_fast=True)]
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """A record that is not a batch, with the federation it names if that much can be read."""
+
+    payload: bytes
+    reason: str
+    federation: str | None
+
+
+_NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
+
+
+def is_name(value: object) -> bool:
+    try:
+        _NAME.validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True
+
+
+def parse_batch(payload: bytes) -> Batch | Invalid:
+    """Decode one record. No input makes this raise."""
+    if len(payload) > MAX_BATCH_BYTES:
+        reason = f"the batch is over {MAX_BATCH_BYTES:,} bytes: split its events"
+    else:
+        try:
+            batch = Batch.model_validate_json(payload)
+        except ValidationError as error:
+            many = error.error_count() > _MAX_PROBLEMS
+            reason = f"the batch has over {_MAX_PROBLEMS:,} faults" if many else _reason(error.errors())
+        else:
+            # A name takes four bytes or more, so only a large batch needs counting.
+            if len(payload) < 4 * MAX_NODES_PER_BATCH or len(nodes_named(batch)) <= MAX_NODES_PER_BATCH:
+                return batch
+            reason = f"the batch names over {MAX_NODES_PER_BATCH:,} nodes: split its events"
+    return Invalid(payload, printable(reason, _REASON_CHARS), _named_federation(payload))
+
+
+def nodes_named(batch: Batch) -> list[str]:
+    """The selected and the failed clients, with any repeats."""
+    selected = [node for event in batch.events if isinstance(event, RoundStart) for node in event.selected]
+    return selected + [node for event in batch.events if isinstance(event, RoundEnd) for node in event.failed]
+
+
+def _reason(problems: list[ErrorDetails]) -> str:
+    shown = []
+    for problem in problems:
+        place = problem["loc"]
+        if place == ("v",) and isinstance(problem["input"], int):
+            return f"v: wire version {problem['input']!r:.20} is unknown; this release reads {WIRE_VERSION}"
+        if "UnknownEvent" in place:
+            continue
+        if problem["type"] == "string_pattern_mismatch" and "counts" not in place:
+            problem["msg"] = f"A name is {NAME_RULE}"
+        if problem["type"] == "union_tag_not_found":
+            problem["msg"] = "An event needs a type"
+        # The steps that name union members are pydantic's, not the user's.
+        problem["loc"] = (*place[:2], *place[4:]) if place[:1] == ("events",) else place
+        shown.append(problem)
+    return describe(shown)
+
+
+def _named_federation(payload: bytes) -> str | None:
+    try:
+        document: Any = from_json(payload, allow_partial=True)
+    except ValueError:
+        return None
+    name = document.get("federation") if isinstance(document, dict) else None
+    return name if is_name(name) else None

@@ -1,0 +1,181 @@
+"""The rows that the processor and the scoring service store, and what they need from a store.
+
+Rows are whole values, never increments, so writing one again is harmless. Fields marked
+``compare=False`` record arrival and storage; every other field is the same for any order of batches.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ConfigDict, with_config
+
+from fedgauge.model.events import ProcessorKind, Role
+from fedgauge.model.facts import Scalar
+
+SERIES_VERSION = 1
+
+Dimension = Literal["site", "region"]
+
+
+@dataclass(frozen=True, slots=True)
+class FederationRow:
+    """What arrived for one federation. Times are the log's, in Unix seconds, and 0 for never."""
+
+    federation: str
+    batches: int
+    missing_batches: int
+    rejected_batches: int
+    ignored_events: int
+    repeated_batches: int = field(compare=False)
+    last_received_at: float = field(compare=False)
+    last_loss_at: float = field(compare=False)
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RoundRow:
+    """One round's sums, and the facts that were stated in it. Times are the events', in Unix seconds.
+
+    `classes` is the round's change in samples per class, and None where that would be too many classes.
+    """
+
+    federation: str
+    round: int
+    first_at: float
+    last_at: float
+    ended: bool
+    finished: bool
+    sums: dict[str, float]
+    facts: dict[str, Scalar]
+    classes: dict[str, int] | None
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class UsedProcessor:
+    """`source` is the origin of `mark_per_watt`, which is 0 exactly when that is `unknown`."""
+
+    kind: ProcessorKind
+    name: str
+    source: str
+    mark_per_watt: float
+
+
+@dataclass(frozen=True, slots=True)
+class Attendance:
+    """The first and last rounds that a site reported, and the latest ones since then that it was selected for."""
+
+    first_round: int
+    last_round: int
+    unanswered: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Who a site is, and where and on what it last worked."""
+
+    role: Role
+    node: str
+    name: str | None
+    region: str | None
+    place_source: str | None
+    hardware_source: str | None
+    processors: list[UsedProcessor]
+    attendance: Attendance | None = None  # on a site's total, once it has reported
+
+
+@dataclass(frozen=True, slots=True)
+class PartRow:
+    """One site's or region's share of a round, or of the whole run when `round` is None.
+
+    `number` counts the federation's sites (or regions) in order of arrival. `by_region` splits the energy
+    of a site that moved during the round.
+    """
+
+    federation: str
+    dimension: Dimension
+    key: str
+    round: int | None
+    sums: dict[str, float]
+    site: Site | None
+    by_region: dict[str, dict[str, float]] | None
+    number: int = field(compare=False)
+    stamp_ns: int = field(compare=False)
+
+
+@with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+@dataclass(frozen=True, slots=True)
+class RejectedRow:
+    """A dead letter. `digest` identifies the payload, so the same record is stored once."""
+
+    federation: str | None
+    digest: str
+    reason: str
+    payload: bytes
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ScopeScore:
+    """The scores and figures of a span of rounds. None is no evidence."""
+
+    rounds: int
+    trust_score: float | None
+    without_sustainability: float | None
+    coverage: float
+    bounds: tuple[float, float]
+    provisional: bool
+    pillars: dict[str, float | None]
+    notions: dict[str, float | None]
+    energy_kwh: dict[str, float]
+    emissions_g: dict[str, float]
+    client_g_per_kwh: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreRow:
+    """One round as the scoring service emits it: its own figures, and both scores up to it."""
+
+    federation: str
+    round: int
+    profile: str
+    profile_version: str
+    window_rounds: int
+    planned_rounds: int | None
+    at: float
+    open: bool
+    finished: bool
+    participants: int
+    dropouts: int
+    energy_kwh: dict[str, float]
+    emissions_g: dict[str, float]
+    cumulative: ScopeScore
+    window: ScopeScore
+    stamp_ns: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class VariantRow:
+    """A rescoring that was saved, and never changes. Its scores are stored under the profile name `@<name>`."""
+
+    federation: str
+    name: str
+    report: dict[str, Any]
+    stamp_ns: int
+
+
+class TrendPoint(NamedTuple):
+    """The rounds up to `round` since the point before: their lowest scores, and their emissions added up."""
+
+    round: int
+    rounds: int
+    cumulative_trust: float | None
+    window_trust: float | None
+    cumulative_sustainability: float | None
+    window_sustainability: float | None
+    compute_g: float
+    uplink_g: float
+    downlink_g: float
+
+
+AggregateRow = FederationRow | RoundRow | PartRow | RejectedRow

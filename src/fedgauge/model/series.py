@@ -1,0 +1,52 @@
+"""The interface of a series store, which keeps every federation's rows and scores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from fedgauge.model.rows import (
+    Dimension,
+    FederationRow,
+    PartRow,
+    RejectedRow,
+    RoundRow,
+    ScoreRow,
+    TrendPoint,
+    VariantRow,
+)
+
+
+class Series(Protocol):
+    """A store of rows. Every method raises UnavailableError when the store cannot be reached."""
+
+    def federations(self) -> list[FederationRow]:
+        """Every federation, by name."""
+
+    def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
+        """Rounds from `first` on, ascending, read in bounded pieces."""
+
+    def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
+        """The totals of each site or region, by key."""
+
+    def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
+        """The sites or regions of the rounds from `first` to `last`, by round and key, read in bounded pieces."""
+
+    def rejected(self, limit: int) -> list[RejectedRow]:
+        """The newest dead letters, newest first."""
+
+    def scores(self, federation: str, profile: str, first: int = 1) -> Iterator[ScoreRow]:
+        """Scores from round `first` on, ascending, read in bounded pieces."""
+
+    def last_score(self, federation: str, profile: str) -> ScoreRow | None:
+        """The score of the highest round."""
+
+    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+        """Every scored round, ascending. The store may merge those with the same `round // width`, or more."""
+
+    def write_scores(self, rows: Sequence[ScoreRow]) -> None:
+        """Store scores, replacing those of the same federation, profile and round."""
+
+    def variants(self, federation: str) -> list[VariantRow]:
+        """The saved rescorings, by name."""
+
+    def write_variant(self, row: VariantRow) -> None:
+        """Store one, after its scores."""

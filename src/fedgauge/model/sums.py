@@ -1,0 +1,51 @@
+"""The vocabulary of additive figures, which rounds, regions, sites and spans of rounds all share.
+
+A set of sums is a flat mapping in which an absent key is zero, so a later release adds a figure without
+changing the stored format. docs/storage.md lists the keys.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from fedgauge.model.phases import PHASES
+
+Sums = Mapping[str, float]
+
+# Where a figure came from. A label outside this set is counted as "other", which bounds the keys.
+SOURCES = frozenset(
+    {"measured", "table", "declared", "estimated", "fallback", "inferred", "override", "series", "service"}
+)
+
+
+def known_source(label: str) -> str:
+    return label if label in SOURCES else "other"
+
+
+def added(parts: Iterable[Sums]) -> dict[str, float]:
+    total: dict[str, float] = {}
+    for part in parts:
+        for key, value in part.items():
+            total[key] = total.get(key, 0.0) + value
+    return total
+
+
+def by_phase(sums: Sums, unit: str) -> dict[str, float]:
+    """Energy (`kwh`) or emissions (`g`) of each phase, and their total."""
+    phases = {phase: sums.get(f"{phase}_{unit}", 0.0) for phase in PHASES}
+    return phases | {"total": sum(phases.values())}
+
+
+def mean(sums: Sums, *names: str) -> float | None:
+    """The pooled mean of quantities stored as `<name>.sum` and `<name>.n`; None without observations."""
+    weight = sum(sums.get(f"{name}.n", 0.0) for name in names)
+    return sum(sums.get(f"{name}.sum", 0.0) for name in names) / weight if weight > 0 else None
+
+
+def source_shares(sums: Sums, *names: str) -> dict[str, float]:
+    """The share of a quantity that came from each source, from the keys `<name>.from.<source>`."""
+    weights: dict[str, float] = {}
+    prefixes = tuple(f"{name}.from." for name in names)
+    for key in sorted(key for key in sums if key.startswith(prefixes)):
+        source = key.rpartition(".")[2]
+        weights[source] = weights.get(source, 0.0) + sums[key]
+    total = sum(weights.values())
+    return {source: weight / total for source, weight in weights.items() if weight > 0}

@@ -1,0 +1,19 @@
+"""Ways to deliver batches. Each is imported only when it is the one configured."""
+
+from fedgauge.settings import Settings
+from fedgauge.transports.transport import Transport
+
+
+def open_transport(settings: Settings) -> Transport:
+    """Makes no connection."""
+    if settings.destination == "kafka":
+        from fedgauge.transports.kafka import KafkaTransport
+
+        return KafkaTransport(settings, "events")
+    if settings.destination == "http":
+        from fedgauge.transports.http import HttpTransport, Service
+
+        return HttpTransport(Service(settings))
+    from fedgauge.transports.folder import FolderLog
+
+    return FolderLog(settings.data_dir)

@@ -1,0 +1,24 @@
+"""The efficiency ratings of the processors that a site used."""
+
+from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.model.events import Hardware
+from fedgauge.model.site_round import Rated
+
+
+class Ratings:
+    """Remembers a catalogue's answers, for the length of one commit."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._known: dict[tuple[object, ...], tuple[Rated]] = {}
+
+    def used(self, hardware: Hardware) -> tuple[Rated, ...]:
+        used: tuple[Rated, ...] = ()
+        for one in hardware.processors:
+            if one.used:
+                key = (one.kind, one.name, one.mark_per_watt, one.mark_source)
+                if (rated := self._known.get(key)) is None:
+                    found = self._catalogue.reconciled(one)
+                    rated = self._known[key] = ((one.kind, one.name, found.source, found.mark_per_watt or 0.0),)
+                used += rated
+        return used
