@@ -11,6 +11,7 @@ from fedgauge.errors import SettingsError
 from fedgauge.infra.stack.local import LocalStack
 from fedgauge.settings import load_settings
 from support.environment import ROOT, module, unavailable
+from support.tiers import full_tier_only
 
 pytest.register_assert_rewrite("support.rescoring", "support.thesis")
 
@@ -54,6 +55,7 @@ def federation():
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """Real Kafka and InfluxDB on loopback."""
+    full_tier_only("Kafka and InfluxDB")
     module("quixstreams", "pip install '.[cluster]'")
     servers = LocalStack(tmp_path_factory.mktemp("servers"))
     try:

@@ -21,6 +21,7 @@ def flat(node, place=()):
 
 
 @pytest.mark.parametrize(("folder", "profile"), [("v0.1_run_1", "thesis-v0.1"), ("scenario_b", "eval_metrics_v1.json")])
+@pytest.mark.full
 def test_the_prototypes_saved_results_come_out_in_its_own_format(folder, profile):
     saved = reference(f"federatedtrust/{folder}")
     profile = reference(f"federatedtrust/{profile}") if profile.endswith(".json") else profile
@@ -48,6 +49,7 @@ def test_a_live_run_and_its_exported_factsheet_give_the_same_scores(profile):
     assert exported["emissions_g"] == pytest.approx(live["emissions_g"])
 
 
+@pytest.mark.full
 def test_a_partly_filled_factsheet_parametrises_a_stored_and_a_live_federation(tmp_path):
     template = reference("federatedtrust/scenario_b/factsheet_template.json")
     Path("zero.jsonl").write_bytes(lines(scenario_zero("zero")))

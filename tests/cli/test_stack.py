@@ -42,6 +42,7 @@ def test_the_stack_listens_on_loopback_keeps_its_data_and_cleans_up(stack, data_
     assert not (data_dir / "stack").exists()
 
 
+@pytest.mark.full
 def test_a_server_is_awaited_before_its_command_line_shows(data_dir):
     """A new process has no command line for a moment, which this launcher stretches."""
     program("influxd", "apt-get install influxdb")

@@ -40,6 +40,7 @@ def validate(document, schema, definition):
     jsonschema.validate(document, whole | {"$ref": f"#/definitions/{definition}"})
 
 
+@pytest.mark.full
 def test_the_export_is_valid_and_complete_and_holds_no_secret():
     files = exported({"FEDGAUGE_INFLUX_TOKEN": TOKEN, "FEDGAUGE_ALERT_SUSTAINABILITY_BELOW": "0.6"})
     (source,) = files["datasources/fedgauge.yaml"]["datasources"]
@@ -171,6 +172,7 @@ def push(url, token="service-token", expect=0):
     )
 
 
+@pytest.mark.full
 def test_push_can_be_repeated():
     server = MockGrafana()
     with serving(server) as (url, _):

@@ -7,6 +7,7 @@ from support.environment import eventually, http, program, service
 from support.prometheus import HOW, scraping
 
 
+@pytest.mark.full
 def test_a_real_prometheus_scrapes_the_reports_figures(tmp_path):
     with service("up", "--port", 0, log=tmp_path / "log") as up:
         http(f"{up.url}/v1/batches", lines(scenario_zero('the "zero" run')))

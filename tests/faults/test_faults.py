@@ -14,6 +14,7 @@ from support.memory import Memory
 from support.random_runs import random_run
 
 
+@pytest.mark.full
 def test_every_round_is_exact_after_each_fault_embedded(tmp_path):
     assert trial("embedded", seed=1, minutes=0.4, folder=tmp_path) == []
 

@@ -18,7 +18,7 @@ def left_behind(mark):
     return [one.info["cmdline"] for one in processes if (one.info["environ"] or {}).get("TEST_MARK") == mark]
 
 
-@pytest.mark.parametrize("name", ["peers", "flower", "flare"])
+@pytest.mark.parametrize("name", ["peers", *(pytest.param(n, marks=pytest.mark.full) for n in ("flower", "flare"))])
 def test_an_example_trains_three_rounds_and_cleans_up(name, tmp_path_factory, monkeypatch, federation):
     python, scratch = sys.executable if name == "peers" else python_with(name), tmp_path_factory.mktemp("t")
     monkeypatch.delenv("FEDGAUGE_DATA_DIR")

@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from fedgauge.collectors.meters.host import host_cpu
 from support.frameworks import failures, output_of, python_with, sites
 from support.logged import events, logged
 from support.memory import Memory
 
 
+@pytest.mark.full
 def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_both(tmp_path, data_dir, monkeypatch):
     monkeypatch.setenv("FEDGAUGE_METER", "cpu_time")
     output_of(python_with("flare"), Path(__file__).with_name("flare_runs.py"), tmp_path)

@@ -12,6 +12,8 @@ from support.frameworks import failures, output_of, python_with, sites
 from support.logged import logged
 from support.memory import Memory, metrics
 
+pytestmark = pytest.mark.full
+
 HERE = Path(__file__).parent
 
 

@@ -15,6 +15,6 @@ def cluster(tmp_path_factory, cluster_env):
         yield deployment
 
 
-@pytest.fixture(params=["embedded", "cluster"])
+@pytest.fixture(params=["embedded", pytest.param("cluster", marks=pytest.mark.full)])
 def deployment(request):
     return request.getfixturevalue(request.param)

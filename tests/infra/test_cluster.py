@@ -8,9 +8,12 @@ from dataclasses import replace
 from random import Random
 from threading import Event
 
+import confluent_kafka
 import pytest
 
 from fedgauge.errors import FormatError, UnavailableError
+from fedgauge.infra.influx.client import Influx
+from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.services import wait_until
 from fedgauge.infra.stack.servers import INFLUXDB
 from fedgauge.transports.kafka import KafkaTransport
@@ -21,11 +24,6 @@ from support.environment import eventually, free_port, http, run, service
 from support.memory import Memory
 from support.mock_server import serving
 from support.random_runs import random_run
-
-confluent_kafka = pytest.importorskip("confluent_kafka", reason="To enable these tests: pip install '.[cluster]'")
-
-from fedgauge.infra.influx.client import Influx  # noqa: E402
-from fedgauge.infra.kafka import topics as kafka_topics  # noqa: E402
 
 
 def messages(deployment, topic, federation):

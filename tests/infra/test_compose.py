@@ -9,6 +9,8 @@ import pytest
 from fedgauge.settings import load_settings
 from support.environment import ROOT, unavailable
 
+pytestmark = pytest.mark.full
+
 SECRETS = ["INFLUX_PASSWORD", "INFLUX_TOKEN", "GRAFANA_PASSWORD", "FEDGAUGE_READ_TOKEN", "FEDGAUGE_WRITE_TOKEN"]
 
 

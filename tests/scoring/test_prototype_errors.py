@@ -16,6 +16,7 @@ def report_after(*pairs):
     return Memory().feed([run.add(node, one) for node, one in pairs]).report()
 
 
+@pytest.mark.full
 def test_kilograms_and_grams_are_not_added_as_they_stand():
     sheet, _ = read_factsheet(reference("federatedtrust/scenario_a/factsheet.json"), "declared")
     assert factsheet_report("a", sheet, DEFAULT)["emissions_g"]["total"] == pytest.approx(0.014987, abs=1e-6)

@@ -12,6 +12,7 @@ from fedgauge.settings import load_settings
 from support.environment import free_port, http, program
 
 
+@pytest.mark.full
 def test_whatever_takes_a_servers_port_as_it_starts_is_not_taken_for_it(data_dir):
     program("influxd", "apt-get install influxdb")
     stack, offered = LocalStack(data_dir), []

@@ -4,12 +4,14 @@ import shutil
 from contextlib import contextmanager
 
 from support.environment import module, unavailable
+from support.tiers import full_tier_only
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @contextmanager
 def chromium():
+    full_tier_only("a browser")
     module("playwright", "pip install '.[dev]'")
     from playwright.sync_api import sync_playwright
 

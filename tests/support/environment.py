@@ -16,29 +16,33 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from support.tiers import full_tier_only
+
 ROOT = Path(__file__).parents[2]
 PROBES_HOW = "pip install '.[probes]'"
-TORCH_HOW = "make test TORCH=1 (a download of several GB)"
+TORCH_HOW = "make test-all (a download of several GB)"
 FEDGAUGE = [sys.executable, "-P", "-m", "fedgauge.cli"]
 
 
 def unavailable(reason):
-    """A skip on a developer's machine, and a failure in CI."""
-    if os.environ.get("CI"):
-        pytest.fail(reason)
+    """Skips the test, which support.tiers turns into a failure in the quick tier and in CI."""
     pytest.skip(reason)
 
 
 def program(name, how):
+    full_tier_only(f"`{name}`")
     return shutil.which(name) or unavailable(f"`{name}` is not on PATH. To enable this test: {how}")
 
 
 def module(name, how):
+    if name == "torch":
+        full_tier_only("PyTorch")
     return find_spec(name) or unavailable(f"{name} is not installed. To enable this test: {how}")
 
 
 def reference(relative):
     """Other people's files, which are kept beside the checkout and never in it."""
+    full_tier_only("a file from ../shared")
     path = ROOT.parent / "shared" / "reference" / relative
     return path if path.exists() else unavailable(f"To enable this test, provide ../shared/reference/{relative}")
 

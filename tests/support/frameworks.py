@@ -6,13 +6,15 @@ from pathlib import Path
 
 import fedgauge
 from support.environment import ROOT, unavailable
+from support.tiers import full_tier_only
 
 
 def python_with(framework):
     """The environment holds a copy of fedgauge, and a test of an older copy would prove nothing."""
+    full_tier_only(f"the environment of {framework}")
     home = ROOT / ".tools" / framework
     if [sources(copy) for copy in home.glob("lib/*/site-packages/fedgauge")] != [sources(Path(fedgauge.__path__[0]))]:
-        unavailable(f"The environment of {framework} is missing or out of date. Run: make test FRAMEWORKS=1")
+        unavailable(f"The environment of {framework} is missing or out of date. Run: make test-all")
     return home / "bin" / "python"
 
 

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from support.environment import reference
+from support.environment import ROOT
 from support.memory import metrics
 
 
 def case(name):
-    return next(one for one in json.loads(reference("thesis_cases.json").read_text())["cases"] if one["name"] == name)
+    cases = json.loads((ROOT / "tests/scoring/thesis_cases.json").read_text())["cases"]
+    return next(one for one in cases if one["name"] == name)
 
 
 def assert_matches(report, printed):

@@ -1,0 +1,54 @@
+"""The pytest plug-in that keeps the two tiers apart.
+
+`make test` runs the tests without the marker `full`. Such a test fails if it asks for anything that a plain clone
+lacks, even on a machine that has it, and it may not skip. In CI no test may skip.
+"""
+
+import os
+
+import pytest
+
+# The fixtures that start a server or a browser. A test that depends on one is marked.
+FULL_FIXTURES = {"browser", "cluster_installed", "secured", "stack"}
+
+_running = None
+
+
+def full_tier_only(what):
+    """Fails the running test unless it is marked `full`."""
+    if _running is not None and not _running.get_closest_marker("full"):
+        pytest.fail(f"This test needs {what}, which `make test` does not provide. Mark it @pytest.mark.full.")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if FULL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.full)
+
+
+@pytest.hookimpl(tryfirst=True)  # before the fixtures
+def pytest_runtest_setup(item):
+    global _running
+    _running = item
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if os.environ.get("CI") or not item.get_closest_marker("full"):
+        _refuse_skip(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    _refuse_skip(report)  # a module that skips as a whole would do so in both tiers
+    return report
+
+
+def _refuse_skip(report):
+    if report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]}\nOnly a test marked `full` may skip, and none in CI."
