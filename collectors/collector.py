@@ -4,24 +4,20 @@ A framework may start a process for each message, so what only some calls need i
 """
 
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, Literal, Self, get_args
 
 from fedgauge.collectors import arguments
-from fedgauge.collectors.arguments import Fields, number
-from fedgauge.collectors.delivery.spool_files import SpoolFiles
-from fedgauge.collectors.meters.choice import process_ledger
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.arguments import number
+from fedgauge.collectors.notices import contained
 from fedgauge.collectors.publisher import Publisher
-from fedgauge.collectors.spans import Span
+from fedgauge.collectors.recorder import Recorder
 from fedgauge.errors import SettingsError
 from fedgauge.hardware_refs.grid import WORLD, grid_figure
-from fedgauge.model.events import MAX_G_PER_KWH, MAX_ROUND, NAME_RULE, Role, is_name
+from fedgauge.model.events import MAX_G_PER_KWH, NAME_RULE, Role, is_name
 from fedgauge.settings import load_settings
-from fedgauge.text import counted
 
 
 class Collector:
@@ -38,15 +34,15 @@ class Collector:
         role: "client", "server", or "peer" in a federation without a server.
         node: This site's name, by default the host's. It leaves the machine only as a keyed hash.
         show_name: Send `node` in the clear too, so that reports can show it.
-        location: A country, state or cloud region, by name or code. With `g_per_kwh`, any label.
+        location: A country, state or cloud region, by name or code. With `g_per_kwh`, any name.
             Without one, the country of the system's time zone.
-        g_per_kwh: The grid's intensity, in place of the place's yearly average.
+        g_per_kwh: The grid's intensity, instead of the location's yearly average.
         grid_series: A CSV file of the grid's intensity over time.
         meter: "auto", "rapl", "codecarbon" or "cpu_time"; or a function that gives at once the joules that
             the whole machine has used so far.
-        watts: The whole machine's draw while it works, in place of a meter.
+        watts: The whole machine's draw while it works, instead of a meter.
         pue: The data centre's power usage effectiveness, which multiplies compute energy.
-        cpu: A processor to score in place of the detected one. Energy is still the real machine's.
+        cpu: A processor to score instead of the detected one. Energy is still the real machine's.
         url: "http(s)://..." or "kafka://host:port". Without one, events go to the data folder.
         data_dir: The data folder, which also holds the spool.
         key: The secret behind the hashes. Share it among the nodes, so that the server's selections
@@ -75,7 +71,7 @@ class Collector:
             raise SettingsError(f"federation: a name is {NAME_RULE} (got {federation!r}).")
         if role not in get_args(Role):
             raise SettingsError(f"role: write 'client', 'server' or 'peer' (got {role!r}).")
-        self._settings = load_settings(
+        settings = load_settings(
             node=None if node is None else str(node),
             show_name=show_name,
             location=location,
@@ -89,47 +85,26 @@ class Collector:
             data_dir=data_dir,
             key=key,
         )
-        self._role = role
-        self._publisher = self._open_publisher(federation)
-        self._spans: list[Span] = []
-        self._last_round: int | None = None
-        self._pid: int | None = os.getpid()
-        self._own_meter = meter if callable(meter) else None
-        try:
-            process_ledger(self._settings, self._own_meter)
-        except SettingsError:
-            raise
-        except Exception as error:
-            _complain("start", error)
-        with _contained("start"):
-            self._publisher.grid.announce()
-            self._publisher.grid.refresh()
-            self._publisher.outbox.wake()  # for what an earlier process left in the spool
-            if role != "client" and self._files().finished.exists():
-                warn_once(
-                    f"reused {federation}",
-                    f"a run named {federation!r} has already finished on this machine, and this one's figures will be "
-                    "added to it. Unless you are continuing that run, give this one a name of its own.",
-                )
+        self._recorder = Recorder(Publisher(federation, role, settings), meter if callable(meter) else None)
 
     def training(
         self, round: int, *, samples: int | None = None, local_steps: int | None = None
     ) -> AbstractContextManager[None]:
         """Measure local training. Rounds count from 1. If the block raises, the site is a dropout."""
-        return self._span("training", round, arguments.counts(samples=samples, local_steps=local_steps))
+        return self._recorder.span("training", round, arguments.counts(samples=samples, local_steps=local_steps))
 
     def aggregation(self, round: int) -> AbstractContextManager[None]:
         """Measure the merging of updates."""
-        return self._span("aggregation", round, {})
+        return self._recorder.span("aggregation", round, {})
 
     def evaluation(self, round: int) -> AbstractContextManager[None]:
         """Measure the testing of a model."""
-        return self._span("evaluation", round, {})
+        return self._recorder.span("evaluation", round, {})
 
     def sent(self, round: int, bytes: int) -> None:
         """Report payload bytes that this node sent. A server reports the sum over all receivers."""
-        with _contained("sent"):
-            self._publisher.transfer(self._seen(round), bytes)
+        with contained("sent"):
+            self._publisher.transfer(self._recorder.see_round(round), bytes)
 
     def configure(
         self,
@@ -153,7 +128,7 @@ class Collector:
 
         Giving `dp_epsilon` declares differential privacy. Of all declarations, the least private stands.
         """
-        with _contained("configure"):
+        with contained("configure"):
             plan = arguments.positive_counts(rounds=rounds, clients=clients, classes=classes)
             plan |= arguments.counts(local_steps=local_steps, model_parameters=model_parameters)
             plan |= arguments.shares(selection_rate=selection_rate)
@@ -161,7 +136,7 @@ class Collector:
             plan |= {"differential_privacy": True} if "dp_epsilon" in plan else {}
             plan |= arguments.flags(personalization=personalization, differential_privacy=differential_privacy)
             plan |= arguments.texts(selector=selector, algorithm=algorithm, model_type=model_type)
-            self._publisher.publish(self._current(round), {"type": "config"} | plan)
+            self._publisher.publish(self._recorder.round_or_latest(round), {"type": "config"} | plan)
 
     def describe(
         self,
@@ -173,31 +148,33 @@ class Collector:
         preprocessing: str | None = None,
     ) -> None:
         """Describe the project and its data. The text is sent as it is, up to 2,000 characters of each."""
-        with _contained("describe"):
+        with contained("describe"):
             project = arguments.texts(overview=overview, purpose=purpose, background=background)
             data = arguments.texts(provenance=provenance, preprocessing=preprocessing)
-            self._publisher.publish(self._current(None), {"type": "config"} | project | data)
+            self._publisher.publish(self._recorder.round_or_latest(None), {"type": "config"} | project | data)
 
     def model(self, model: object, *, round: int | None = None) -> None:
         """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
-        with _contained("model"):
+        with contained("model"):
             from fedgauge.collectors.models import describe_model
 
-            self._publisher.publish(self._current(round), {"type": "model"} | asdict(describe_model(model)))
+            self._publisher.publish(
+                self._recorder.round_or_latest(round), {"type": "model"} | asdict(describe_model(model))
+            )
 
     def dataset(self, labels: object, *, round: int | None = None) -> None:
         """On a client: report samples per class, from the labels or a mapping of label to count.
 
         Only the counts are sent, under keyed hashes. Call it again when the data change.
         """
-        with _contained("dataset"):
-            self._publisher.dataset(self._current(round), arguments.class_counts(labels))
+        with contained("dataset"):
+            self._publisher.dataset(self._recorder.round_or_latest(round), arguments.class_counts(labels))
 
     def evaluated(self, round: int, *, accuracy: float | None = None, loss: float | None = None) -> None:
         """Report how the model did on this node's test data. `accuracy` is from 0 to 1."""
-        with _contained("evaluated"):
+        with contained("evaluated"):
             result = arguments.shares(accuracy=accuracy) | arguments.numbers(loss=loss)
-            self._publisher.publish(self._seen(round), {"type": "evaluation"} | result)
+            self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result)
 
     def probe(self, round: int, model: object, inputs: object) -> None:
         """Measure a classifier's robustness (CLEVER) and feature importance (SHAP) around some of its inputs.
@@ -205,28 +182,29 @@ class Collector:
         Needs the `probes` extra. It works on a copy, in a process of its own, takes seconds, and counts as evaluation.
         Two numbers are sent, or the reason why there is none.
         """
-        with _contained("probe"):
+        with contained("probe"):
             from fedgauge.collectors.probes.run import run_probes
 
             with self.evaluation(round):
                 outcomes = run_probes(model, inputs)
-            self._publisher.publish(self._seen(round), *({"type": "probe"} | asdict(one) for one in outcomes))
+            self._publisher.publish(
+                self._recorder.see_round(round), *({"type": "probe"} | asdict(one) for one in outcomes)
+            )
 
     def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:
         """On the server: open a round. `selected` holds the clients' `node` names."""
-        with _contained("start_round"):
-            self._publisher.with_nodes(self._seen(round), "round_start", "selected", selected)
+        with contained("start_round"):
+            self._publisher.with_nodes(self._recorder.see_round(round), "round_start", "selected", selected)
 
     def end_round(self, round: int, *, failed: Iterable[str | int] = ()) -> None:
         """On the server: close a round. `failed` names the clients whose update did not arrive."""
-        with _contained("end_round"):
-            self._publisher.with_nodes(self._seen(round), "round_end", "failed", failed)
+        with contained("end_round"):
+            self._publisher.with_nodes(self._recorder.see_round(round), "round_end", "failed", failed)
 
     def move(self, location: str | None = None, *, g_per_kwh: float | None = None) -> None:
         """Price all further work at another grid's fixed figure. An unknown place becomes the world average."""
-        with _contained("move"):
-            for span in self._open_spans():
-                span.cut()
+        with contained("move"):
+            self._recorder.cut_spans()
             before = self._publisher.grid.yearly
             self._publisher.move(WORLD)
             intensity = number(g_per_kwh)
@@ -238,23 +216,17 @@ class Collector:
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
-        with _contained("flush"):
-            limit, started = self._settings.flush_seconds if seconds is None else seconds, time.monotonic()
-            delivered = self._publisher.outbox.flush(limit)
-            # Or a process that lives for one message would never leave a grid service's answer to the next.
-            self._publisher.grid.settle(limit - (time.monotonic() - started))
-            return delivered
-        return False
+        return self._recorder.flush(seconds)
 
     def close(self) -> None:
         """Flush. A server first marks the federation as finished, and a peer its own part in it."""
-        self._close(finished=True)
+        self._recorder.close(finished=True)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._close(finished=error_type is None)
+        self._recorder.close(finished=error_type is None)
 
     def __copy__(self) -> Self:
         """There is one node, however often a model that refers to its collector is copied."""
@@ -263,87 +235,23 @@ class Collector:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The twin reports as the same node. Open spans, and the right to finish the run, stay here."""
-        import pickle
-
-        state: dict[str, Any] = vars(self) | {"_spans": [], "_pid": None, "_settings": None}
-        try:
-            pickle.dumps(self._own_meter)
-        except Exception:
-            warn_once("pickle", "the meter function cannot be pickled, so a pickled collector uses the built-in ones.")
-            state["_own_meter"] = None
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_recorder" not in state:
+            self._recorder = Recorder.from_flat_state(state)
         vars(self).update(state)
-        self._settings = self._publisher.settings
 
-    def _files(self) -> SpoolFiles:
-        return SpoolFiles.of(self._settings.data_dir, self._publisher.federation)
-
-    def _open_publisher(self, federation: str) -> Publisher:
-        return Publisher(federation, self._role, self._settings)
-
-    def _close(self, *, finished: bool) -> None:
-        with _contained("close"):
-            if finished and self._role != "client" and self._last_round and os.getpid() == self._pid:
-                last_round, self._last_round = self._last_round, None
-                self._publisher.publish(last_round, {"type": "finish"})
-                with suppress(OSError):
-                    self._files().finished.touch(mode=0o600)
-        with _contained("close"):
-            if self.flush() or not self._settings.flush_seconds:
-                return
-            if unsaved := self._publisher.outbox.unsaved:
-                warn_once("unsaved", f"{counted(unsaved, 'batch', 'batches')} will be lost if this process ends now.")
-            else:
-                warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
-
-    @contextmanager
-    def _span(self, phase: str, round: int, once: Fields) -> Iterator[None]:
-        span, failed = None, True
-        with _contained(phase):
-            plain_round = self._seen(round)
-            self._publisher.grid.refresh()
-            span = Span(
-                process_ledger(self._settings, self._own_meter),
-                self._settings.slice_seconds,
-                lambda piece: self._publisher.energy(plain_round, phase, piece, once),
-                lambda error: _complain(phase, error),
-            )
-            self._spans.append(span)
-        try:
-            yield
-            failed = False
-        finally:
-            # A child forked inside the block leaves through here too, and the span is its parent's.
-            if span is not None and os.getpid() == span.pid:
-                with _contained(phase):
-                    self._spans.remove(span)
-                    span.end(failed=failed)
-
-    def _open_spans(self) -> list[Span]:
-        return [span for span in self._spans if span.pid == os.getpid()]
-
-    def _current(self, round: int | None) -> float | None:
-        return (self._last_round or 1) if round is None else self._seen(round)
-
-    def _seen(self, round: int) -> float | None:
-        """The round as a plain number, since the caller may change a tensor while a span runs."""
-        plain = number(round)
-        if isinstance(plain, int) and 1 <= plain <= MAX_ROUND:
-            self._last_round = max(plain, self._last_round or 1)
-        return plain
+    @property
+    def _publisher(self) -> Publisher:
+        return self._recorder.publisher
 
 
-@contextmanager
-def _contained(call: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        _complain(call, error)
+def recorder_of(collector: Collector) -> Recorder:
+    """The recorder behind a collector, for adapters. It is a function so that Collector gains no public attribute."""
+    return collector._recorder
 
 
-def _complain(call: str, error: Exception) -> None:
-    warn_once(f"{call} {type(error).__name__}", f"{call} failed, and training goes on: {error}")
+def collector_for(recorder: Recorder) -> Collector:
+    """A Collector over a recorder that an adapter has made."""
+    collector = Collector.__new__(Collector)
+    collector._recorder = recorder
+    return collector

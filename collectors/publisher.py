@@ -37,7 +37,12 @@ from fedgauge.settings import Settings, load_settings
 
 
 class Publisher:
-    def __init__(self, federation: str, role: Role, settings: Settings) -> None:
+    """Builds one node's batches and puts them in its outbox.
+
+    `node_id` is a keyed hash that a server has assigned, to be used instead of the hash of the node's own name.
+    """
+
+    def __init__(self, federation: str, role: Role, settings: Settings, node_id: str | None = None) -> None:
         node = settings.node or ("server" if role == "server" else platform.node())
         if settings.show_name and not is_name(settings.node):
             raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
@@ -45,8 +50,17 @@ class Publisher:
         self._ratings: dict[tuple[ProcessorKind, str], Fields] = {}
         self.pseudonyms = Pseudonyms(federation, settings)
         self.federation, self.settings = federation, settings
-        self._header = {"v": WIRE_VERSION, "federation": federation, "node": self.pseudonyms.node(node)}
+        self._header = {"v": WIRE_VERSION, "federation": federation, "node": node_id or self.pseudonyms.node(node)}
         self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
+
+    @property
+    def role(self) -> str:
+        return str(self._header["role"])
+
+    @property
+    def node_id(self) -> str:
+        """The keyed hash under which this node reports."""
+        return str(self._header["node"])
 
     @property
     def outbox(self) -> Outbox:
@@ -85,7 +99,7 @@ class Publisher:
             batch = self._header | {"stream": stream, "seq": seq, "events": body}
             return json.dumps(batch, separators=(",", ":")).encode()
 
-        payload = self.outbox.put(f"{self._header['role']}/{self._header['node']}", encode)
+        payload = self.outbox.put(f"{self.role}/{self.node_id}", encode)
         if not _is_routine(body[-1], now) and isinstance(parsed := parse_batch(payload), Invalid):
             hint = " Rounds count from 1." if shared["round"] == 0 else ""
             warn_once(f"invalid {events[-1]['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
@@ -105,11 +119,11 @@ class Publisher:
         events[0] |= {"seconds": piece.seconds} | (once if piece.first else {})
         if piece.failed:
             events[0]["failed"] = True
-        self.publish(round, self._hardware(piece.draws), self._grid(piece.seconds), *events)
+        self.publish(round, self._hardware_event(piece.draws), self._grid_event(piece.seconds), *events)
 
     def transfer(self, round: Any, size: Any) -> None:
-        direction = "downlink" if self._header["role"] == "server" else "uplink"
-        self.publish(round, self._grid(), {"type": "transfer", "direction": direction, "bytes": number(size)})
+        direction = "downlink" if self.role == "server" else "uplink"
+        self.publish(round, self._grid_event(), {"type": "transfer", "direction": direction, "bytes": number(size)})
 
     def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object], **more: Any) -> None:
         """An event that lists nodes, in as many batches as the list needs."""
@@ -122,7 +136,7 @@ class Publisher:
         hashed = dict(sorted((self.pseudonyms.label(label), count) for label, count in counts.items()))
         self.publish(round, {"type": "dataset", "counts": hashed, "key_id": self.pseudonyms.key_id})
 
-    def _grid(self, past_seconds: float = 0.0) -> Fields:
+    def _grid_event(self, past_seconds: float = 0.0) -> Fields:
         now = time()
         grid = self.grid.over(now - past_seconds, now)
         return {
@@ -146,7 +160,7 @@ class Publisher:
             self._ratings[kind, name] = rating
         return self._ratings[kind, name]
 
-    def _hardware(self, draws: list[Draw]) -> Fields:
+    def _hardware_event(self, draws: list[Draw]) -> Fields:
         declared = self.settings.cpu
         models = Counter(
             (device.kind, declared if declared and device.kind == "cpu" else device.name, draw.worked)

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
 from fedgauge.collectors import arguments
-from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.collector import Collector, recorder_of
+from fedgauge.collectors.notices import contained
 from fedgauge.collectors.relay.formats import Note
 from fedgauge.collectors.relay.receiving import open_parcel
 from fedgauge.errors import SettingsError
@@ -19,9 +20,9 @@ class Coordinator:
 
     def __init__(self, federation: str | Collector) -> None:
         self.collector = federation if isinstance(federation, Collector) else Collector(federation, role="server")
-        if self.collector._role != "server":
+        self._server = recorder_of(self.collector)
+        if self._server.publisher.role != "server":
             raise SettingsError("federation: give a name, or a Collector with role='server'.")
-        self._publisher = self.collector._publisher
         self._lock = threading.RLock()
         self.round = 1
         self._highest_round = 1
@@ -52,8 +53,8 @@ class Coordinator:
         with self._lock:
             self._highest_round = max(round, self._highest_round)
             return Note(
-                federation=self._publisher.federation,
-                node=self._publisher.pseudonyms.node(client),
+                federation=self._server.publisher.federation,
+                node=self._server.publisher.pseudonyms.node(client),
                 round=round,
                 phase=task,
                 turn=self._turns[client],
@@ -62,11 +63,11 @@ class Coordinator:
 
     def receive(self, client: Hashable, parcel: object) -> None:
         """Publish what came with a reply. If that fails, the client is not told, and sends it again."""
-        with _contained("relay"), self._lock:
+        with contained("relay"), self._lock:
             if parcel is not None and client in self._received:
-                node = self._publisher.pseudonyms.node(client)
-                opened = open_parcel(parcel, self._publisher.federation, node, self._highest_round)
-                if self._publisher.outbox.forward(opened.payloads):
+                node = self._server.publisher.pseudonyms.node(client)
+                opened = open_parcel(parcel, self._server.publisher.federation, node, self._highest_round)
+                if self._server.publisher.outbox.forward(opened.payloads):
                     self._received[client] = opened.received
 
     def delivered(self, client: Hashable, round: int) -> None:
@@ -77,10 +78,14 @@ class Coordinator:
 
     def end_round(self) -> None:
         """Whoever has not delivered by now is a dropout, and nobody else."""
-        with _contained("end_round"), self._lock:
+        with contained("end_round"), self._lock:
             selected, failed, self._selected, self._awaited = self._selected, self._awaited, set(), set()
             if selected:
-                self._publisher.with_nodes(self.round, "round_end", "failed", failed, complete=True)
+                self._server.publisher.with_nodes(self.round, "round_end", "failed", failed, complete=True)
+
+    def close(self, *, finished: bool) -> None:
+        """Flush the server's events. With `finished`, first mark the federation as finished."""
+        self._server.close(finished=finished)
 
     def state(self, round: int, **plan: Any) -> None:
         """Declare the parts of the plan that have changed."""
@@ -90,7 +95,7 @@ class Coordinator:
     def state_noise(self, round: int, noise_multiplier: Any, clipping_norm: Any) -> None:
         given = arguments.amounts(dp_noise_multiplier=noise_multiplier, dp_clipping_norm=clipping_norm)
         if changed := self._news(given):
-            self._publisher.publish(round, {"type": "config"} | changed)
+            self._server.publisher.publish(round, {"type": "config"} | changed)
 
     def count_clients(self, round: int, connected: int) -> None:
         """A client that has gone offline is still one of the federation's."""

@@ -4,15 +4,14 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from fedgauge.collectors.collector import _contained
 from fedgauge.collectors.frameworks.conventions import named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flare_data import exchanged, payload_bytes
-from fedgauge.collectors.frameworks.site import SiteCollector, Sites
+from fedgauge.collectors.frameworks.site import Site, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.meters.processes import leave_out_children
 from fedgauge.collectors.models import made_by
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import contained, warn_once
 from fedgauge.collectors.relay.formats import KEY, Note, unpack
 
 require("nvflare")
@@ -45,10 +44,10 @@ class FlareClient(FLComponent):
         self.relay = relay
         self._sites = Sites(relay=relay)
         self._measuring = ExitStack()
-        self._task: tuple[SiteCollector, Note, dict[str, Any]] | None = None
+        self._task: tuple[Site, Note, dict[str, Any]] | None = None
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
-        with _contained("FLARE client"):
+        with contained("FLARE client"):
             if event_type == EventType.BEFORE_TASK_EXECUTION:
                 self._begin(fl_ctx.get_prop(FLContextKey.TASK_DATA))
             elif event_type == EventType.AFTER_TASK_RESULT_FILTER and self._task:
@@ -73,14 +72,14 @@ class FlareClient(FLComponent):
         self._measuring.enter_context(site.task(note, with_start_up=False))
         self._task = (site, note, cookies)
 
-    def _read(self, site: SiteCollector, note: Note, result: Any) -> None:
+    def _read(self, site: Site, note: Note, result: Any) -> None:
         kind, data, meta = exchanged(result)
         # By FLARE's convention, the metrics that come with an update are the global model's on the site's test data.
         metrics = data if kind == DataKind.METRICS else meta.get(MetaKey.INITIAL_METRICS) or {}
         work = named([meta, metrics], "samples", "local_steps")
         site.replied(note, payload_bytes(result), work, results([metrics], of_evaluation=True))
         if "SVTPrivacy" in (meta.get(MetaKey.FILTER_HISTORY) or ()):
-            site.configure(round=note.round, differential_privacy=True)
+            site.collector.configure(round=note.round, differential_privacy=True)
 
 
 class FlareServer(FLComponent):
@@ -100,7 +99,7 @@ class FlareServer(FLComponent):
         self._aborted = False
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
-        with _contained("FLARE server"):
+        with contained("FLARE server"):
             if event_type == EventType.START_RUN:
                 leave_out_children()  # the simulator starts the sites from the server's process
                 self._coordinator = Coordinator(self.federation.replace("{job_id}", str(fl_ctx.get_job_id())))
@@ -130,7 +129,7 @@ class FlareServer(FLComponent):
             self._aggregating().close()
             if not self._aborted:
                 coordinator.end_round()
-            coordinator.collector._close(finished=not self._aborted)
+            coordinator.close(finished=not self._aborted)
 
     def _aggregating(self) -> ExitStack:
         stack: ExitStack = vars(self._local).setdefault("stack", ExitStack())
@@ -149,7 +148,7 @@ class FlareServer(FLComponent):
             coordinator.select(round, [site, *_targets(controller, name)] if opens else [site])
             self._assigned[site] = (fl_ctx.get_prop(FLContextKey.TASK_ID), round)
             if opens:
-                with _contained("FLARE plan"):
+                with contained("FLARE plan"):
                     _state_plan(coordinator, controller, data, fl_ctx)
         data.add_cookie(_NOTE, coordinator.note(site, round, task))
         if (size := payload_bytes(data)) is not None:

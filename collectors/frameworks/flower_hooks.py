@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from fedgauge.collectors.collector import _contained
 from fedgauge.collectors.frameworks import flower_records as records
 from fedgauge.collectors.frameworks.conventions import named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flower_plan import samples_at_random, state_privacy
+from fedgauge.collectors.notices import contained
 from fedgauge.collectors.relay.formats import KEY
 
 Proceed = Callable[..., Any]
@@ -30,7 +30,7 @@ class Hooks:
         atexit.unregister(self._finish)
         self._has_run = False
         # A round that is cut short by the server's own end has no dropouts.
-        self._server._close(finished=not self.broken and not self._coordinator.is_waiting)
+        self._coordinator.close(finished=not self.broken and not self._coordinator.is_waiting)
 
     def _begin(
         self, round: int, nodes: Sequence[Any], configs: Iterable[Mapping[str, Any]], model: Mapping[str, Any]
@@ -51,7 +51,7 @@ class Hooks:
         self._coordinator.end_round()
         with self._server.aggregation(round):
             aggregated = aggregate()
-        with _contained(_CALL):
+        with contained(_CALL):
             state_privacy(self._coordinator, round, self._strategy)
         return aggregated
 
@@ -59,7 +59,7 @@ class Hooks:
         """Flower also tests the untrained model, as round 0. That energy goes to round 1, and the result nowhere."""
         with self._server.evaluation(round or 1):
             outcome = evaluate()
-        with _contained(_CALL):
+        with contained(_CALL):
             if round and outcome is not None and (found := results(read(outcome), of_evaluation=True)):
                 self._server.evaluated(round, **found)
         return outcome
@@ -70,7 +70,7 @@ class MessageHooks(Hooks):
 
     def start(self, proceed: Proceed, /, *given: Any, **named: Any) -> Any:
         self.broken = False
-        with _contained(_CALL):
+        with contained(_CALL):
             call = inspect.signature(proceed).bind(*given, **named)
             call.apply_defaults()
             self._coordinator.state(1, rounds=call.arguments.get("num_rounds") or None)
@@ -94,7 +94,7 @@ class MessageHooks(Hooks):
     def configure_train(self, proceed: Proceed, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
         counting = _CountingGrid(grid)
         messages = list(proceed(server_round, arrays, config, counting))
-        with _contained(_CALL):
+        with contained(_CALL):
             nodes = [message.metadata.dst_node_id for message in messages]
             configs = messages[0].content.config_records.values() if messages else ()
             self._begin(server_round, nodes, configs, records.shapes(arrays))
@@ -115,7 +115,7 @@ class MessageHooks(Hooks):
         return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, cleaned))
 
     def _send(self, round: int, task: Task, messages: list[Any]) -> list[Any]:
-        with _contained(_CALL):
+        with contained(_CALL):
             if messages:
                 self._server.sent(round, sum(records.payload_bytes(message.content) for message in messages))
             for message in messages:
@@ -127,7 +127,7 @@ class MessageHooks(Hooks):
         """An error is never read: its text may hold a client's data, and a lost node's names another sender."""
         replies = list(replies)
         for reply in replies:
-            with _contained(_CALL):
+            with contained(_CALL):
                 if reply.has_content():
                     if task == "training":
                         self._coordinator.delivered(reply.metadata.src_node_id, round)
@@ -160,7 +160,7 @@ class LegacyHooks(Hooks):
 
     def configure_fit(self, proceed: Proceed, server_round: int, parameters: Any, client_manager: Any) -> Any:
         pairs = proceed(server_round, parameters, client_manager)
-        with _contained(_CALL):
+        with contained(_CALL):
             configs = [instruction.config for _, instruction in pairs[:1]]
             nodes = [proxy.cid for proxy, _ in pairs]
             self._begin(server_round, nodes, configs, records.legacy_shapes(parameters.tensors))
@@ -175,7 +175,7 @@ class LegacyHooks(Hooks):
         return self._send(server_round, "evaluation", proceed(server_round, parameters, client_manager))
 
     def aggregate_fit(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:
-        with _contained(_CALL):
+        with contained(_CALL):
             for proxy, _ in results:
                 self._coordinator.delivered(proxy.cid, server_round)
         self._receive(results, failures)
@@ -191,7 +191,7 @@ class LegacyHooks(Hooks):
         )
 
     def _send(self, round: int, task: Task, pairs: Any) -> Any:
-        with _contained(_CALL):
+        with contained(_CALL):
             # An iterator that we had read would reach Flower empty.
             if isinstance(pairs, Sequence) and pairs:
                 self._server.sent(round, sum(records.legacy_payload_bytes(instruction) for _, instruction in pairs))
@@ -204,6 +204,6 @@ class LegacyHooks(Hooks):
 
     def _receive(self, results: Any, failures: Any) -> None:
         """A reply whose status is not OK is among the failures, and still carries events."""
-        with _contained(_CALL):
+        with contained(_CALL):
             for proxy, reply in (*results, *(one for one in failures if isinstance(one, tuple))):
                 self._coordinator.receive(proxy.cid, reply.metrics.pop(KEY, None))

@@ -8,13 +8,13 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.collector import Collector
 from fedgauge.collectors.frameworks.conventions import named, results
 from fedgauge.collectors.frameworks.flower_records import carrying, payload_bytes, scalars, take_carried
-from fedgauge.collectors.frameworks.site import SiteCollector, Sites
+from fedgauge.collectors.frameworks.site import Site, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.models import made_by
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import contained, warn_once
 from fedgauge.collectors.relay.formats import Note, unpack
 
 _CURRENT: ContextVar[Collector | None] = ContextVar("fedgauge_flower_site", default=None)
@@ -44,7 +44,7 @@ class FlowerMod:
 
     def __call__(self, message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
         site = None
-        with _contained("Flower mod"):
+        with contained("Flower mod"):
             if (carried := take_carried(message.content)) is not None:
                 note = unpack(Note, carried)
                 # Read now, because the app may empty the message.
@@ -55,21 +55,21 @@ class FlowerMod:
         if site is None:
             return call_next(message, context)
 
-        token = _CURRENT.set(site)
+        token = _CURRENT.set(site.collector)
         try:
             with site.task(note, with_start_up=next(_MESSAGES) == 0 and _lives_for_one_message()):
                 reply = call_next(message, context)
         finally:
             _CURRENT.reset(token)
 
-        with _contained("Flower mod"):
+        with contained("Flower mod"):
             if reply.has_content():
                 values = scalars(reply.content)
                 work |= named(values, "samples", "local_steps")
                 found = results(values, of_evaluation=note.phase == "evaluation")
                 site.replied(note, payload_bytes(reply.content), work, found)
                 _state_local_privacy(site, note, call_next)
-        with _contained("relay"):
+        with contained("relay"):
             if reply.has_content() and (parcel := site.parcel()):
                 reply.content = carrying(reply.content, parcel)
         return reply
@@ -79,11 +79,11 @@ def _lives_for_one_message() -> bool:
     return Path(sys.argv[0]).stem == "flwr-clientapp"
 
 
-def _state_local_privacy(site: SiteCollector, note: Note, call_next: object) -> None:
+def _state_local_privacy(site: Site, note: Note, call_next: object) -> None:
     for mod in _later_mods(call_next) if note.phase == "training" else ():
         if getattr(made_by(mod, "flwr"), "__name__", None) == "LocalDpMod":
             # The mod's epsilon is spent anew in every round, and basic composition bounds the total.
-            site.configure(round=note.round, dp_epsilon=mod.epsilon * note.turn)
+            site.collector.configure(round=note.round, dp_epsilon=mod.epsilon * note.turn)
 
 
 def _later_mods(call_next: object) -> Iterator[Any]:

@@ -7,11 +7,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.collector import Collector
 from fedgauge.collectors.frameworks.coordinator import Coordinator
 from fedgauge.collectors.frameworks.flower_hooks import Hooks, LegacyHooks, MessageHooks
 from fedgauge.collectors.frameworks.flower_plan import algorithm
 from fedgauge.collectors.frameworks.versions import require
+from fedgauge.collectors.notices import contained
 from fedgauge.errors import SettingsError
 
 _Strategy = TypeVar("_Strategy")
@@ -35,7 +36,7 @@ def flower_strategy(strategy: _Strategy, federation: str | Collector) -> _Strate
     plain = vars(type(strategy)).get("_fedgauge_plain", type(strategy))
     # A proxy would miss the calls that a strategy makes on itself, as every `start` does.
     object.__setattr__(strategy, "__class__", _hooked(plain, hooks))
-    with _contained("Flower strategy"):
+    with contained("Flower strategy"):
         coordinator.state(1, algorithm=algorithm(strategy))
     return strategy
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields
-from fedgauge.collectors.collector import Collector, _contained
+from fedgauge.collectors.collector import Collector, collector_for, recorder_of
 from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import process_tree_seconds
+from fedgauge.collectors.notices import contained
 from fedgauge.collectors.publisher import Publisher
+from fedgauge.collectors.recorder import Recorder
 from fedgauge.collectors.relay.formats import Note
 from fedgauge.collectors.relay.sending import RelayOutbox
 from fedgauge.collectors.site_grid import site_grid
@@ -24,13 +26,12 @@ from fedgauge.settings import Settings, load_settings
 
 class _SitePublisher(Publisher):
     def __init__(self, note: Note, settings: Settings, *, relay: bool) -> None:
-        super().__init__(note.federation, "client", settings)
-        self._header["node"] = note.node
+        super().__init__(note.federation, "client", settings, note.node)
         self._relays = relay
 
     @cached_property
     def relay(self) -> RelayOutbox | None:
-        return RelayOutbox(self.settings, self.federation, str(self._header["node"])) if self._relays else None
+        return RelayOutbox(self.settings, self.federation, self.node_id) if self._relays else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "relay"}
@@ -40,53 +41,52 @@ class _SitePublisher(Publisher):
         return self.relay or super().outbox
 
 
-class SiteCollector(Collector):
-    """Training code may be handed one, as a Collector. The methods added here are the adapters'."""
+# Pickles of release dd86378 name this class.
+SiteCollector = Collector
 
-    _publisher: _SitePublisher
+
+class Site:
+    """One client of a framework, as its adapter sees it. `collector` is what training code may be handed."""
 
     def __init__(self, note: Note, *, relay: bool) -> None:
-        self._first_note, self._relays = note, relay
-        super().__init__(note.federation)
+        self.publisher = _SitePublisher(note, load_settings(), relay=relay)
+        self.collector = collector_for(Recorder(self.publisher))
         # By then the reply has left. It lets a grid service's answer reach the cache, for the next process.
-        atexit.register(self._publisher.grid.settle, self._settings.flush_seconds)
-
-    def _open_publisher(self, federation: str) -> _SitePublisher:
-        return _SitePublisher(self._first_note, self._settings, relay=self._relays)
+        atexit.register(self.publisher.grid.settle, self.publisher.settings.flush_seconds)
 
     @contextmanager
     def task(self, note: Note, *, with_start_up: bool) -> Iterator[None]:
         """Measure one task. `with_start_up` adds what the process has used so far, which no meter saw."""
-        with _contained("relay"):
-            if self._publisher.relay:
-                self._publisher.relay.acknowledge(note.received)
+        with contained("relay"):
+            if self.publisher.relay:
+                self.publisher.relay.acknowledge(note.received)
         used = 0.0
-        with _contained("start-up"):
+        with contained("start-up"):
             used = process_tree_seconds() if with_start_up else 0.0
-        with self._span(note.phase, note.round, {}):
+        with recorder_of(self.collector).span(note.phase, note.round, {}):
             # Reported before the work, so that it counts even if the process is killed.
             if used:
-                with _contained("start-up"):
+                with contained("start-up"):
                     self._estimate(note, "start_up", used, {})
             yield
 
     def replied(self, note: Note, size: int | None, work: Fields, results: Fields) -> None:
         """Report what the reply shows. `work` may hold `samples` and `local_steps`."""
         if size is not None:
-            self.sent(note.round, size)
+            self.collector.sent(note.round, size)
         if results:
-            self.evaluated(note.round, **results)
+            self.collector.evaluated(note.round, **results)
         if note.phase == "training" and (counts := arguments.counts(**work)):
             # They belong to an energy event, and were not known when the span sent its first.
             self._estimate(note, "cpu_time", 0.0, counts)
 
     def parcel(self) -> str | None:
-        return self._publisher.relay.parcel() if self._publisher.relay else None
+        return self.publisher.relay.parcel() if self.publisher.relay else None
 
     def _estimate(self, note: Note, method: str, cpu_seconds: float, once: Fields) -> None:
-        cpu = host_cpu(self._settings.data_dir)
+        cpu = host_cpu(self.publisher.settings.data_dir)
         draw = Draw(Device("cpu", cpu.name, method, "estimated"), cpu_seconds * cpu.watts_per_thread / JOULES_PER_KWH)
-        self._publisher.energy(note.round, note.phase, Slice([draw], cpu_seconds, first=True, failed=False), once)
+        self.publisher.energy(note.round, note.phase, Slice([draw], cpu_seconds, first=True, failed=False), once)
 
 
 class Sites:
@@ -96,11 +96,11 @@ class Sites:
         # Wrong settings must fail here, although no collector can be made before the first task.
         site_grid(load_settings())
         self._relay = relay
-        self._known: dict[tuple[str, str], SiteCollector] = {}
+        self._known: dict[tuple[str, str], Site] = {}
 
-    def of(self, note: Note) -> SiteCollector:
+    def of(self, note: Note) -> Site:
         key = (note.federation, note.node)
-        return self._known.get(key) or self._known.setdefault(key, SiteCollector(note, relay=self._relay))
+        return self._known.get(key) or self._known.setdefault(key, Site(note, relay=self._relay))
 
     def __getstate__(self) -> dict[str, object]:
         # A simulation pickles the app to send it to its workers, and collectors hold locks.

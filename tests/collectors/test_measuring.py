@@ -11,6 +11,7 @@ import pytest
 
 from fedgauge import Collector, SettingsError
 from fedgauge.collectors import publisher
+from fedgauge.collectors.collector import recorder_of
 from support.environment import ROOT, python
 from support.logged import events, report
 from support.memory import metrics
@@ -115,7 +116,7 @@ def test_each_slice_is_priced_at_the_intensity_of_its_time(data_dir, monkeypatch
             monkeypatch.setattr(publisher, "time", lambda hour=hour: ten + 1800 + 3600 * hour)
             plug.joules += 3.6e6
             if hour < 2:
-                client._spans[0].cut()
+                recorder_of(client).cut_spans()
     priced = [(grid["region"], grid["g_per_kwh"], grid["source"]) for grid in events(data_dir, "grid")]
     assert priced == [("CH", 100, "series"), ("CH", 500, "series"), ("CH", 7, "declared")]
     assert report(data_dir)["emissions_g"]["training"] == pytest.approx(607)

@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+from fedgauge.collectors.collector import recorder_of
 from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.frameworks.coordinator import Coordinator
@@ -117,7 +118,7 @@ def test_what_a_full_server_drops_stays_with_the_client_and_comes_again(data_dir
     assert server.collector.flush(60)
     assert report(data_dir)["telemetry"]["missing_batches"] > 0
 
-    monkeypatch.setattr(server._publisher.outbox._backlog.disk, "_max_bytes", 1e9)
+    monkeypatch.setattr(recorder_of(server.collector).publisher.outbox._backlog.disk, "_max_bytes", 1e9)
     reply(server, "a", 21, work(server, "a", 21))
     assert server.collector.flush(60)
     assert report(data_dir)["bytes"]["uplink"] == 2100
@@ -128,7 +129,7 @@ def test_a_sites_collector_can_be_pickled_in_a_task(server, data_dir):
     note = unpack(Note, server.note("a", 1, "training"))
     site = Sites(relay=True).of(note)
     with site.task(note, with_start_up=False):
-        pickle.loads(pickle.dumps(site)).sent(1, 5)
+        pickle.loads(pickle.dumps(site.collector)).sent(1, 5)
     reply(server, "a", 1, site.parcel())
     assert closed(server, data_dir)["bytes"]["uplink"] == 5
 

@@ -69,6 +69,6 @@ def test_a_pickle_holds_no_token_and_a_copy_is_the_collector_itself(monkeypatch)
         pickled = pickle.dumps(client)
         assert copy.deepcopy([client]) == [copy.copy(client)] == [client]
     assert [word for word in (b"the write token", b"every site", b"of the service") if word in pickled] == []
-    assert pickle.loads(pickled)._settings == client._settings
+    assert pickle.loads(pickled)._publisher.settings == client._publisher.settings
     monkeypatch.setenv("FEDGAUGE_PUE", "wrong")
-    assert pickle.loads(pickled)._settings.token is None
+    assert pickle.loads(pickled)._publisher.settings.token is None
