@@ -11,7 +11,7 @@ from pathlib import Path
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
-from fedgauge.hardware_refs.timestamps import column_times, parse_time
+from fedgauge.hardware_refs.timestamps import column_times, possible_times
 from fedgauge.model.events import MAX_G_PER_KWH
 from fedgauge.text import read_text
 
@@ -62,7 +62,7 @@ def _sheet(path: Path) -> Sheet:
     text = read_text(path)
     if sheet := parse_sheet(path, text, lambda cells: _columns(cells) is not None):
         return sheet
-    bare = parse_sheet(path, text, lambda cells: len(cells) == 2 and parse_time(cells[0]) is not None)
+    bare = parse_sheet(path, text, lambda cells: len(cells) == 2 and bool(possible_times(cells[0])))
     if bare is None or bare.header_line != 1:
         raise InputError(
             f"{path}: not an intensity series. Give the columns time and g_per_kwh, or an Electricity Maps export."

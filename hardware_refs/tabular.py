@@ -2,18 +2,23 @@
 
 import csv
 import io
-import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from fedgauge.errors import InputError
 from fedgauge.text import brief
 
+T = TypeVar("T")
+HeaderTest = Callable[[Sequence[str]], bool]
+
 _HEADER_WITHIN_LINES = 50
 _BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+# By decimal mark. Thousands must come in threes: pandas and `locale.atof` would read `12,5` as 125.
 _NUMBER = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|\d+,?\d*|,\d+)(e[+-]?\d+)?", re.IGNORECASE),
@@ -27,7 +32,7 @@ def heading(cell: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
-    """`rows` holds each row's line number and cells. A short row is padded to the header's width."""
+    """A table of text. `rows` holds each row's line number and its cells, padded to the header's width."""
 
     path: Path
     delimiter: str
@@ -36,6 +41,7 @@ class Sheet:
     rows: list[tuple[int, list[str]]]
 
     def error(self, line: int, column: int, problem: str) -> InputError:
+        """An error that names the file, the line and the column."""
         return InputError(f"{self.path}, line {line}, column {self.header[column]!r}: {problem}")
 
     def column(self, name: str) -> int | None:
@@ -48,27 +54,37 @@ class Sheet:
         return ["" if column is None or row[column].lower() in _BLANK else row[column] for _, row in self.rows]
 
     def decimal_mark(self, *names: str) -> str | None:
-        """The mark that these columns show, for use in others where `1,234` alone would not."""
+        """The decimal mark that these columns show, if they do. It settles what `1,234` means in other columns."""
         cells = [cell for name in names for cell in self.cells(name) if cell]
         fitting = [mark for mark, form in _NUMBER.items() if all(map(form.fullmatch, cells))]
         return fitting[0] if len(fitting) == 1 else None
+
+    def parsed(self, column: int, parsers: Iterable[Callable[[str], T]], problem: str) -> list[list[T]]:
+        """A column's values by each parser that takes all of its cells, without a ValueError.
+
+        If there is none, raises InputError with `problem`, in which `{}` is the first cell that the best one refused.
+        """
+        attempts: list[tuple[list[T], list[tuple[int, str]]]] = []
+        for parse in parsers:
+            values, refused = [], []
+            for line, row in self.rows:
+                try:
+                    values.append(parse(row[column]))
+                except ValueError:
+                    refused.append((line, row[column]))
+            attempts.append((values, refused))
+        if fewest := min((refused for _, refused in attempts), key=len):
+            raise self.error(fewest[0][0], column, problem.format(brief(fewest[0][1])))
+        return [values for values, refused in attempts if not refused]
 
     def numbers(
         self, column: int, highest: float, *, whole: bool = False, likely_mark: str | None = None
     ) -> list[float | None]:
         """A column's values, None where blank. The column as a whole decides what `1,234` means."""
-        cells = [re.sub(r"[\s'\u2019]", "", row[column]) for _, row in self.rows]
-        readings = {mark: [_number(cell, mark, highest) for cell in cells] for mark in _NUMBER}
-        faults = {
-            mark: [i for i, value in enumerate(values) if value is None and cells[i].lower() not in _BLANK]
-            for mark, values in readings.items()
-        }
-        if likely_mark and not faults[likely_mark]:
-            return readings[likely_mark]
-        fitting = [readings[mark] for mark in _NUMBER if not faults[mark]]
-        if not fitting:
-            line, row = self.rows[min(faults.values(), key=len)[0]]
-            raise self.error(line, column, f"write a number from 0 to {highest:,.0f} (got {brief(row[column])}).")
+        parsers = [partial(_number, mark, highest) for mark in sorted(_NUMBER, key=lambda mark: mark != likely_mark)]
+        fitting = self.parsed(column, parsers, f"write a number from 0 to {highest:,.0f} (got {{}}).")
+        if likely_mark:
+            return fitting[0]
         if whole:
             fitting = [values for values in fitting if all(not value or value % 1 == 0 for value in values)] or fitting
         for (line, row), first, last in zip(self.rows, fitting[0], fitting[-1], strict=True):
@@ -80,72 +96,73 @@ class Sheet:
         return fitting[0]
 
 
-def _number(cell: str, decimal_mark: str, highest: float) -> float | None:
-    if not _NUMBER[decimal_mark].fullmatch(cell):
+def _number(decimal_mark: str, highest: float, cell: str) -> float | None:
+    cell = re.sub(r"[\s'\u2019]", "", cell)
+    if cell.lower() in _BLANK:
         return None
     value = float(cell.replace("," if decimal_mark == "." else ".", "").replace(",", "."))
-    return value if math.isfinite(value) and 0 <= value <= highest else None
+    if not (_NUMBER[decimal_mark].fullmatch(cell) and 0 <= value <= highest):
+        raise ValueError(cell)
+    return value
 
 
-def parse_sheet(path: Path, text: str, is_header: Callable[[Sequence[str]], bool]) -> Sheet | None:
+def find_header(path: Path, text: str, is_header: HeaderTest) -> Sheet | None:
+    """A sheet with no rows, for the first line near the top that `is_header` accepts. The text may be of any kind."""
+    return next(_headers(path, enumerate(islice(_lines(text), _HEADER_WITHIN_LINES), 1), is_header), None)
+
+
+def parse_sheet(path: Path, text: str, is_header: HeaderTest) -> Sheet | None:
     """The rows under the first line that `is_header` accepts, or None if there is no such line."""
-    lines = io.StringIO(text, newline=None).readlines()
-    with _reading(path):
-        for skipped, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-            if found := _header(line, is_header):
-                return _sheet(path, *found, lines[skipped + 1 :], skipped + 1)
-    return None
+    sheet = find_header(path, text, is_header)
+    return sheet and _with_rows(sheet, islice(_lines(text), sheet.header_line, None))
 
 
-def parse_sheets(path: Path, text: str, is_header: Callable[[Sequence[str]], bool], word: str) -> list[Sheet]:
-    """For files that were joined although their columns differ: a sheet for each header. Every header has `word`."""
-    lines = io.StringIO(text, newline=None).readlines()
-    with _reading(path):
-        candidates = ((i, _header(line, is_header)) for i, line in enumerate(lines, 1) if word in line.lower())
-        headers = [(number, found) for number, found in candidates if found]
-        ends = [number - 1 for number, _ in headers[1:]] + [len(lines)]
-        return [_sheet(path, *found, lines[n:end], n) for (n, found), end in zip(headers, ends, strict=False)]
+def parse_sheets(path: Path, text: str, is_header: HeaderTest, word: str) -> list[Sheet]:
+    """A sheet for each header, in files that were joined although their columns differ. Every header has `word`."""
+    lines = list(_lines(text))
+    sheets = list(_headers(path, (each for each in enumerate(lines, 1) if word in each[1].lower()), is_header))
+    ends = [sheet.header_line - 1 for sheet in sheets[1:]] + [len(lines)]
+    return [_with_rows(sheet, lines[sheet.header_line : end]) for sheet, end in zip(sheets, ends, strict=False)]
 
 
-def has_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> bool:
-    """Whether a file that starts with this text has such a header. It may be any kind of file."""
-    with suppress(csv.Error):
-        return any(_header(line, is_header) for line in text.splitlines()[:_HEADER_WITHIN_LINES])
-    return False
+def _lines(text: str) -> Iterable[str]:
+    return io.StringIO(text, newline=None)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        yield
+        yield from ((reader.line_num, [cell.strip() for cell in record]) for record in reader)
     except csv.Error as error:
         raise InputError(f"{path}: not a CSV file ({error}). Look for a quote that is never closed.") from None
 
 
-def _header(line: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[str, list[str]] | None:
-    """The delimiter and the headings."""
-    line = line.removeprefix("\ufeff")
-    for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-        header = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-        if not line.startswith("#") and is_header(header):
-            return delimiter, header
-    return None
+def _headers(path: Path, lines: Iterable[tuple[int, str]], is_header: HeaderTest) -> Iterator[Sheet]:
+    """The delimiter is the one that gives the expected headings. Titles and decimal commas mislead csv.Sniffer."""
+    for number, line in lines:
+        line = line.removeprefix("\ufeff")
+        for delimiter in sorted(",;\t|", key=line.count, reverse=True):
+            _, header = next(_records(path, [line], delimiter))
+            if not line.startswith("#") and is_header(header):
+                yield Sheet(path, delimiter, number, header, [])
+                break
 
 
-def _sheet(path: Path, delimiter: str, header: list[str], lines: list[str], skipped: int) -> Sheet:
-    rows = []
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for record in reader:
-        line, cells = skipped + reader.line_num, [cell.strip() for cell in record]
+def _with_rows(sheet: Sheet, lines: Iterable[str]) -> Sheet:
+    rows, width, headings = [], len(sheet.header), [*map(heading, sheet.header)]
+    for number, cells in _records(sheet.path, lines, sheet.delimiter):
+        line = sheet.header_line + number
         # Files that were joined end to end repeat their header.
-        if not any(cells) or cells[0].startswith("#") or [*map(heading, cells)] == [*map(heading, header)]:
+        if not any(cells) or cells[0].startswith("#") or [*map(heading, cells)] == headings:
             continue
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} headings. "
-                f"Put quotes around any cell that holds {delimiter!r}."
+                f"{sheet.path}, line {line}: {len(cells)} cells under {width} headings. "
+                f"Put quotes around any cell that holds {sheet.delimiter!r}."
             )
         if any(cell.count("\n") > 1 for cell in cells):
-            raise InputError(f"{path}, line {line}: a cell runs over several rows. Close the quote above this line.")
-        rows.append((line, cells + [""] * (len(header) - len(cells))))
-    return Sheet(path, delimiter, skipped, header, rows)
+            raise InputError(
+                f"{sheet.path}, line {line}: a cell runs over several rows. Close the quote above this line."
+            )
+        rows.append((line, cells + [""] * (width - len(cells))))
+    return replace(sheet, rows=rows)

@@ -1,67 +1,81 @@
-"""A sheet's column of times, in the forms that exports and spreadsheets write."""
+"""Parsing times in the forms that exports and spreadsheets write."""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import cast
 
 from fedgauge.hardware_refs.tabular import Sheet
-from fedgauge.text import brief
 
 _FORM = "Write times as 2025-03-01T10:00Z"
-# A cell that has lost its format shows the days since then.
+_UNIX_TIME = re.compile(r"\d{10}(\d{3}|\.\d+)?")
+# A cell that has lost its format shows the days since the epoch.
+_SPREADSHEET_DAYS = re.compile(r"[3-7]\d{4}([.,]\d+)?")
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
-_DATE_AND_CLOCK = re.compile(r"(.*?\d),?(?:[ T](\d{1,2}:\d\d.*))?")
-_YEAR_FIRST_OR_DOTTED = ("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y")
-_MONTH_NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
-_DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
-_MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M%z", "%H:%M:%S%z", "%H:%M:%S %z")
+# Only this shape reaches dateutil, which would take 25-03-13 for 2013, ignore `CET`, and give `UTC+1` the wrong sign.
+_DATE_AND_CLOCK = re.compile(
+    r"(?!\d\d?[- ]\d\d?[- ]\d\d(?!\d))(?P<date>[12]\d{3}[-/.]\d\d?[-/.]\d\d?|[a-z]+ \d\d?, [12]\d{3}"
+    r"|(?P<first>\d\d?)(?P<mark>[-/. ])(\d\d?|(?P<name>[a-z]+))(?P=mark)([12]\d)?\d\d)"
+    r",?([ T](?P<clock>\d\d?(:\d\d?){1,2}( [AP]M| ?Z| ?[+-]([01]\d|2[0-3]):?[0-5]\d)?))?",
+    re.IGNORECASE,
+)
+_EITHER_ORDER = re.compile(r"\d\d?[-/\s]+\d")
+# dateutil fills in what a date lacks from a default. A complete date comes out the same with either of these.
+_DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-03")
 
 
-def parse_time(cell: str, dates: tuple[str, ...] = _DAY_FIRST + _MONTH_FIRST) -> datetime | None:
-    cell = re.sub(r" ?(UTC|GMT|z)$", "Z", " ".join(cell.split()))
-    if re.fullmatch(r"\d{10}(\d{3}|\.\d+)?", cell):
-        return datetime.fromtimestamp(float(cell) / (1000 if len(cell) == 13 and "." not in cell else 1), UTC)
-    if re.fullmatch(r"[3-7]\d{4}([.,]\d+)?", cell):
-        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
-    with suppress(ValueError):
-        return datetime.fromisoformat(cell)
-    if not (found := _DATE_AND_CLOCK.fullmatch(cell)):
-        return None
-    day = _first_fit(found[1], dates + _YEAR_FIRST_OR_DOTTED + _MONTH_NAMED)
-    clock = _first_fit(found[2] or "0:00", _CLOCKS)
-    return datetime.combine(day, clock.timetz()) if day and clock else None
-
-
-@lru_cache(maxsize=1024)
-def _first_fit(text: str, formats: tuple[str, ...]) -> datetime | None:
-    for each in formats:
+def possible_times(cell: str) -> set[datetime]:
+    """The times that a cell may mean: none, one, or two for a date such as 01/02/2025."""
+    times = set()
+    for day_first in (True, False):
         with suppress(ValueError):
-            return datetime.strptime(text, each)  # noqa: DTZ007 (the caller deals with a missing zone)
-    return None
+            times.add(_time(day_first, cell))
+    return times
 
 
 def column_times(sheet: Sheet, column: int, warn: Callable[[str], None] | None = None) -> list[datetime]:
-    """The column as a whole decides what 01/02/2025 means. Raises InputError if it cannot.
+    """A column's times. The column as a whole decides what 01/02/2025 means, or else InputError is raised.
 
-    Where no figure depends on the date, give `warn`: the likelier reading is then taken, and named.
+    Where no figure depends on the date, give `warn`: the likelier order is then taken, and named.
     """
-    readings = [[parse_time(row[column], dates) for _, row in sheet.rows] for dates in (_DAY_FIRST, _MONTH_FIRST)]
-    fitting = [[time for time in times if time] for times in readings if all(times)]
-    if not fitting:
-        line, row = sheet.rows[min(readings, key=lambda times: times.count(None)).index(None)]
-        raise sheet.error(line, column, f"{brief(row[column])} is not a time. {_FORM}.")
+    orders = (True, False) if any(_EITHER_ORDER.match(row[column]) for _, row in sheet.rows) else (True,)
+    fitting = sheet.parsed(column, [partial(_time, order) for order in orders], f"{{}} is not a time. {_FORM}.")
     for (line, row), first, last in zip(sheet.rows, fitting[0], fitting[-1], strict=True):
-        if first != last and warn:
-            # Where the month comes first, spreadsheets have a 12-hour clock or commas between cells.
-            american = sheet.delimiter == "," or row[column].upper().endswith(("AM", "PM"))
-            times = fitting[-1 if american else 0]
-            warn(
-                f"{sheet.path}: dates such as {row[column]!r} are read with the {'month' if american else 'day'} first."
-            )
-            return times
         if first != last:
-            raise sheet.error(line, column, f"{row[column]!r} may have the day or the month first. {_FORM}.")
+            if not warn:
+                raise sheet.error(line, column, f"{row[column]!r} may have the day or the month first. {_FORM}.")
+            # Where the month comes first, spreadsheets have a 12-hour clock or commas between cells.
+            us = sheet.delimiter == "," or row[column].upper().endswith(("AM", "PM"))
+            warn(f"{sheet.path}: dates such as {row[column]!r} are read with the {'month' if us else 'day'} first.")
+            return fitting[-1 if us else 0]
     return fitting[0]
+
+
+def _time(day_first: bool, cell: str) -> datetime:
+    cell = re.sub(r" ?(UTC|GMT|z)$", "Z", " ".join(cell.split()))
+    if _UNIX_TIME.fullmatch(cell):
+        return datetime.fromtimestamp(float(cell) / (1000 if len(cell) == 13 and "." not in cell else 1), UTC)
+    if _SPREADSHEET_DAYS.fullmatch(cell):
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
+    with suppress(ValueError):
+        return datetime.fromisoformat(cell)
+    if found := _DATE_AND_CLOCK.fullmatch(cell):
+        day_first = bool(found["first"] and (day_first or found["name"] or found["mark"] == "."))
+        date, clock = _parse(found["date"], day_first), _parse(f"2000-01-01 {found['clock'] or ''}", False)
+        # To dateutil the order is only a hint: it swaps a day and a month that do not fit.
+        if not found["first"] or int(found["first"]) == (date.day if day_first else date.month):
+            return datetime.combine(date, clock.timetz())
+    raise ValueError(cell)
+
+
+@lru_cache(maxsize=2048)  # dateutil is slow, and a column repeats its dates and its times of day
+def _parse(text: str, day_first: bool) -> datetime:
+    # Imported here, so that a collector whose series has ISO times never loads it.
+    from dateutil.parser import parse  # type: ignore[import-untyped, unused-ignore]
+
+    first, second = (parse(text, dayfirst=day_first, default=each, tzinfos={"UTC": UTC}) for each in _DEFAULTS)
+    if first != second:
+        raise ValueError(text)
+    return cast(datetime, first)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedgauge.errors import InputError
 from fedgauge.model.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
-from fedgauge.text import not_unicode, open_text
+from fedgauge.text import open_text
 from fedgauge.transports.transport import Record
 
 _LINE_CHARS = 2 * MAX_BATCH_BYTES
@@ -37,15 +37,12 @@ def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid:
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     with open_text(path) as file:
-        try:
-            for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS), ""), 1):
-                if len(line) == _LINE_CHARS:
-                    raise InputError(f"{path}, line {number}: over {MAX_BATCH_BYTES:,} bytes, so not one batch.")
-                # Files that were joined end to end have a byte order mark at each seam.
-                if payload := line.strip().removeprefix("\ufeff").encode():
-                    yield number, payload
-        except UnicodeError as error:
-            raise not_unicode(path, error) from error
+        for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS), ""), 1):
+            if len(line) == _LINE_CHARS:
+                raise InputError(f"{path}, line {number}: over {MAX_BATCH_BYTES:,} bytes, so not one batch.")
+            # Files that were joined end to end have a byte order mark at each seam.
+            if payload := line.strip().removeprefix("\ufeff").encode():
+                yield number, payload
 
 
 def _renamed(payload: bytes, federation: str) -> bytes:

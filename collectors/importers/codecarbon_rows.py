@@ -13,7 +13,7 @@ from fedgauge.collectors.importers.parts import UNNAMED_REGION, Machine, Warn, a
 from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.places import find_place
 from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheets
-from fedgauge.hardware_refs.timestamps import column_times, parse_time
+from fedgauge.hardware_refs.timestamps import column_times, possible_times
 from fedgauge.text import counted, read_text
 
 _REQUIRED = {"timestamp", "duration", "emissions", "energyconsumed"}
@@ -71,9 +71,9 @@ def _by_layout(sheet: Sheet, warn: Warn) -> Iterator[Sheet]:
     for line, row in sheet.rows:
         layout = None
         if has_runs and len(row) > 14 and (mode is None or row[mode].lower() not in ("machine", "process")):
-            if _UUID.fullmatch(row[1]) and not any(row[12:]) and parse_time(row[0]):
+            if _UUID.fullmatch(row[1]) and not any(row[12:]) and possible_times(row[0]):
                 layout = _VERSION_1
-            elif mode is not None and _UUID.fullmatch(row[3]) and parse_time(row[0]):
+            elif mode is not None and _UUID.fullmatch(row[3]) and possible_times(row[0]):
                 layout = _SHORT_ROW
         layouts.setdefault(layout, []).append((line, row))
     if short := layouts.get(_SHORT_ROW):

@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -126,7 +127,7 @@ def read_results(path: Path) -> Iterator[Result]:
         raise InputError(f"{path}, line {number + 1}: cannot be unpacked: {error}.") from None
 
 
-def _open_results(path: Path) -> TextIO:
+def _open_results(path: Path) -> AbstractContextManager[TextIO]:
     with path.open("rb") as file:
         packed = file.read(2) == b"\x1f\x8b"
     return gzip.open(path, "rt", encoding="utf-8", errors="replace") if packed else open_text(path, "replace")

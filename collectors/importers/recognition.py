@@ -11,7 +11,7 @@ from fedgauge.collectors.importers.federatedscope import Folder
 from fedgauge.collectors.importers.federatedscope_files import CONFIG, EMISSIONS, FACTSHEET, RESULTS, STATISTICS
 from fedgauge.collectors.importers.parts import Warn
 from fedgauge.errors import InputError
-from fedgauge.hardware_refs.tabular import has_header
+from fedgauge.hardware_refs.tabular import find_header
 from fedgauge.text import open_text
 
 _HEAD_CHARS = 64_000
@@ -73,9 +73,9 @@ def _kind(path: Path) -> Literal["batches", "codecarbon", "federatedtrust"] | No
     head = _head(path)
     if head.lstrip().startswith("{"):
         return "batches"
-    if has_header(head, federatedscope_files.is_header):
+    if find_header(path, head, federatedscope_files.is_header):
         return "federatedtrust"
-    if has_header(head, codecarbon_rows.is_header):
+    if find_header(path, head, codecarbon_rows.is_header):
         return "codecarbon"
     # Its first line may be the bad one, and the reader of batches says what is wrong with it.
     return "batches" if path.suffix == ".jsonl" or re.search(r'^\{.*"events"', head, re.MULTILINE) else None

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,32 +19,32 @@ _PROBLEMS_SHOWN = 3
 _VALUE_CHARS = 60
 
 
-def open_text(path: Path, errors: str = "strict") -> TextIO:
-    """Open a file in the Unicode form that its first bytes show: UTF-8, or UTF-16 as PowerShell writes it."""
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """Open a file or a pipe as UTF-8, UTF-16 or UTF-32 text. Raises InputError.
+
+    The first bytes decide. A statistical guess would take some short, valid UTF-8 for another encoding.
+    """
     try:
-        with path.open("rb") as file:
-            encoding = json.detect_encoding(file.read(4))
-        return path.open(encoding=encoding, errors=errors)
+        with path.open("rb") as file, TextIOWrapper(file, json.detect_encoding(file.peek()), errors) as text:
+            yield text
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
-
-
-def not_unicode(path: Path, error: UnicodeError) -> InputError:
-    return InputError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8.")
+    except UnicodeError as error:
+        raise InputError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8.") from error
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
+    """Read a whole text file, of at most MAX_FILE_CHARS. Raises InputError."""
     with open_text(path, errors) as file:
-        try:
-            text = file.read(MAX_FILE_CHARS + 1)
-        except UnicodeError as error:
-            raise not_unicode(path, error) from error
+        text = file.read(MAX_FILE_CHARS + 1)
     if len(text) > MAX_FILE_CHARS:
         raise InputError(f"{path}: over {MAX_FILE_CHARS:,} characters. Split it.")
     return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file. Raises InputError."""
     text = read_text(path)
     try:
         document: dict[str, Any] = _within_limits(path, lambda: tomllib.loads(text))
@@ -52,7 +54,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path, *, last_wins: bool = False) -> Any:
-    """A key that is given twice, with different values, is refused unless `last_wins` is set."""
+    """Read a JSON file. Raises InputError, also for a key with two different values unless `last_wins` is set."""
     text, hook = read_text(path), None if last_wins else lambda pairs: _unique(pairs, path)
     try:
         return _within_limits(path, lambda: json.loads(text, object_pairs_hook=hook))
@@ -61,7 +63,7 @@ def read_json(path: Path, *, last_wins: bool = False) -> Any:
 
 
 def _within_limits(path: Path, parse: Callable[[], Any]) -> Any:
-    """Whatever walks the document later may then use recursion."""
+    """Parse a document and limit its depth, so that later code may walk it recursively."""
     too_deep = InputError(f"{path}: nested more than {_MAX_NESTING} levels deep.")
     try:
         document = parse()
@@ -90,6 +92,7 @@ def _unique(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
 
 
 def brief(value: object) -> str:
+    """A value's repr, shortened for an error message."""
     text = repr(value)
     return text if len(text) <= _VALUE_CHARS else text[: _VALUE_CHARS - 1] + "…"
 
@@ -101,7 +104,7 @@ def printable(text: str, chars: int) -> str:
 
 
 def digest(text: str) -> str:
-    """Stands for any text, such as in a file's name. Stored files are found by it, so it must not change."""
+    """A short hash of any text, fit for a file's name. Stored files are found by it, so it must not change."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
@@ -109,14 +112,15 @@ def describe(problems: Iterable[ErrorDetails]) -> str:
     """Validation problems on one line: where, what is wrong, and the value found."""
     parts = []
     for problem in problems:
-        place = ".".join(str(step) for step in problem["loc"])
+        field = ".".join(str(step) for step in problem["loc"])
         message = problem["msg"].removeprefix("Value error, ")
-        if place and not isinstance(problem["input"], dict | list):
+        if field and not isinstance(problem["input"], dict | list):
             message += f" (got {brief(problem['input'])})"
-        parts.append(f"{place}: {message}" if place else message)
+        parts.append(f"{field}: {message}" if field else message)
     more = len(parts) - _PROBLEMS_SHOWN
     return "; ".join(parts[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
 
 
 def counted(count: int, one: str, several: str | None = None) -> str:
+    """A count with its noun, as in `1 row` and `1,200 rows`."""
     return f"{count:,} {one if count == 1 else several or one + 's'}"

@@ -1,5 +1,6 @@
 """Benchmark tables and intensity series, as people save them. Every value is invented."""
 
+import os
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,9 @@ from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.hardware_refs.passmark import Benchmark, read_table
+from fedgauge.hardware_refs.timestamps import possible_times
+from fedgauge.text import read_json, read_toml
+from support.environment import python
 
 T0, HOUR = datetime(2025, 3, 13, tzinfo=UTC).timestamp(), 3600
 
@@ -94,6 +98,72 @@ def test_a_plain_series_reads_the_same_however_it_was_saved(text):
     assert values(read_series(saved(text)), -0.1, 0.5, 1.5, 2.1) == [None, 100.5, 1200, None]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("place", ["Läänemaa", "Lääne-Harju", "Zürich", "北京"])
+def test_a_short_file_keeps_its_letters(place, encoding):
+    """A statistical guess takes the first two, in UTF-8, for Chinese."""
+    assert read_toml(saved(f'location = "{place}"\n', encoding)) == {"location": place}
+
+
+def test_a_code_page_is_refused_and_not_guessed():
+    with pytest.raises(InputError, match=r"file.csv: not UTF-8 text .* Save it as UTF-8"):
+        read_toml(saved('location = "Sant Julià de Lòria"', "cp1252"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_pipe_is_read_from_its_first_byte(encoding):
+    source, sink = os.pipe()
+    with os.fdopen(source):
+        with os.fdopen(sink, "wb") as pipe:
+            pipe.write('{"site": "Zürich"}'.encode(encoding))
+        assert read_json(Path(f"/dev/fd/{source}")) == {"site": "Zürich"}
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("2025/03/01", ["2025-03-01T00:00:00"]),
+        ("2025.3.1 9:05:07", ["2025-03-01T09:05:07"]),
+        ("01.03.25, 10:00 GMT", ["2025-03-01T10:00:00+00:00"]),
+        ("1 March 2025 12:30 AM", ["2025-03-01T00:30:00"]),
+        ("01-Mar-25 1:00:07 pm", ["2025-03-01T13:00:07"]),
+        ("Mar 1, 2025 10:00:00 -0530", ["2025-03-01T10:00:00-05:30"]),
+        ("13-03-2025T10:00+01:00", ["2025-03-13T10:00:00+01:00"]),
+        ("3/13/25", ["2025-03-13T00:00:00"]),
+        ("01/03/2025", ["2025-01-03T00:00:00", "2025-03-01T00:00:00"]),
+    ],
+)
+def test_a_date_has_the_meanings_that_its_form_allows(cell, expected):
+    assert sorted(time.isoformat() for time in possible_times(cell)) == expected
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("10:00", "13/03", "March 2025", "13/03/2", "Mon 13, 2025", "13 of 03", "7"),
+        *("25-03-13", "03.13.2025", "2025/13/03", "32/03/25", "32-Mar-25", "29.02.2025"),
+        *(f"13/03/2025 10:00{zone}" for zone in (" CET", " UTC+1", " PM UTC", "+24:00")),
+    ],
+)
+def test_no_part_of_a_time_is_filled_in_swapped_or_ignored(cell):
+    assert possible_times(cell) == set()
+
+
+def test_one_row_settles_the_order_of_day_and_month_for_the_column():
+    for rows, hours in (("12/03/2025,1\n13/03/2025,2", (-24, 0)), ("03/13/2025,1\n04/01/2025,2", (0, 19 * 24))):
+        starts = [period.start for period in read_series(saved(f"time,value\n{rows}")).periods]
+        assert starts == [T0 + hour * HOUR for hour in hours]
+
+
+def test_settings_and_a_series_with_iso_times_load_no_parsing_library():
+    saved("time,value\n2025-03-13T00:00Z,5")
+    Path("fedgauge.toml").write_text('grid_series = "file.csv"')
+    code = "import sys, fedgauge; fedgauge.Collector('f').close(); print(*sys.modules)"
+    loaded = set(python(code).stdout.split())
+    assert "fedgauge.hardware_refs.timestamps" in loaded
+    assert loaded.isdisjoint({"charset_normalizer", "dateutil", "pandas"})
+
+
 def test_times_without_a_zone_are_utc_and_the_user_is_told():
     warnings = []
     assert values(read_series(saved("time,value\n2025-03-13 00:00,5"), warn=warnings.append), 0) == [5]
@@ -122,6 +192,9 @@ def test_one_zone_is_picked_from_several():
         ("time,value\n", "no row has a value"),
         ("time,value\n01/02/2025 00:00,5", "line 2.*day or the month first"),
         ("time,value\n2025-03-13,5\nsoon,5", "line 3.*'soon' is not a time"),
+        ("time,value\n13/03/2025,5\n14/03/2025,5\n03/15/2025,5", "line 4.*'03/15/2025' is not a time"),
+        ("time;value\n2025-03-13;1,5\n2025-03-14;2.5\n2025-03-15;3.5", "line 2.*got '1,5'"),
+        ('time,value\n2025-03-13,"1,2,3"', "line 2.*got '1,2,3'"),
         ("time;value\n2025-03-13;1,234", "line 2.*may be 1234 or 1.234"),
         ("time,value\n2025-03-13,5000.1", "line 2.*from 0 to 5,000"),
         ("time,value\n2025-03-13,5\n2025-03-13,6", "line 3.*another value"),

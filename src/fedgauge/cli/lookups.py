@@ -18,7 +18,7 @@ from fedgauge.hardware_refs import passmark
 from fedgauge.hardware_refs.names import is_masked
 from fedgauge.hardware_refs.processors import Efficiency
 from fedgauge.hardware_refs.stored_table import add_rows, load_catalogue, table_path
-from fedgauge.hardware_refs.timestamps import parse_time
+from fedgauge.hardware_refs.timestamps import possible_times
 from fedgauge.settings import http_url, load_settings
 from fedgauge.text import counted
 from fedgauge.transports.web import get
@@ -100,11 +100,15 @@ def grid_lookup(
     as_json: AsJson = False,
 ) -> None:
     """Show the intensity that a collector would use, and where it comes from."""
-    when = parse_time(at, dates=()) if at else None
-    if at and not when:
-        raise InputError(f"--at: write a time such as 2025-03-01T10:00Z (got {at!r}).")
-    seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() if when else time.time()
+    seconds = _seconds(at) if at else time.time()
     show(grid_document(site_grid(load_settings(location=place, grid_series=series)), seconds), grid_text, as_json)
+
+
+def _seconds(at: str) -> float:
+    if len(times := possible_times(at)) != 1:
+        raise InputError(f"--at: write a time such as 2025-03-01T10:00Z (got {at!r}).")
+    (when,) = times
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
 
 
 def grid_document(site: SiteGrid, seconds: float) -> dict[str, Any]:
