@@ -2,23 +2,40 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Workers take whole files, in the order of tests/support/tiers.py, so that a file's tests share its fixtures.
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test bench lint format docs constraints clean
+# The tests start hundreds of processes, and without cached bytecode each would compile fedgauge again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all servers frameworks torch bench lint format docs constraints clean
 
 demo: $(VENV)/base
 	$(BIN)/fedgauge demo --keep $(ARGS)
 
-# TORCH=1 also installs PyTorch, which is large, for the tests of PyTorch models.
-# FRAMEWORKS=1 also makes, or brings up to date, the environments of the tests of Flower and NVIDIA FLARE.
+# The quick tier. ARGS goes to pytest. TORCH=1 or FRAMEWORKS=1 asks for the full tier, with only that download.
 test: $(VENV)/dev
-	$(if $(TORCH),$(PIP) --no-compile torch)
+ifeq ($(filter-out 0,$(TORCH) $(FRAMEWORKS)),)
+	$(PYTEST) -m 'not full' $(ARGS)
+else
+	$(MAKE) test-all TORCH=$(or $(TORCH),0) FRAMEWORKS=$(or $(FRAMEWORKS),0)
+endif
+
+# Both tiers. TORCH=0 and FRAMEWORKS=0 each leave out a large download, and the tests that need it are skipped.
+test-all: servers $(if $(filter 0,$(FRAMEWORKS)),,frameworks) $(if $(filter 0,$(TORCH)),,torch)
+	$(PYTEST) $(ARGS)
+
+servers: $(VENV)/dev
 	scripts/get-servers
-	$(if $(FRAMEWORKS),scripts/get-frameworks)
-	$(BIN)/pytest $(ARGS)
+
+frameworks: $(VENV)/dev
+	scripts/get-frameworks
+
+torch: $(VENV)/dev
+	$(PIP) --no-compile torch
 
 # ARGS names some of the benchmarks, such as ARGS=collector.
-bench: $(VENV)/dev
-	scripts/get-servers
+bench: servers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 lint: $(VENV)/dev

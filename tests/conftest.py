@@ -7,11 +7,9 @@ from hypothesis import HealthCheck, settings
 
 from fedgauge.collectors import notices
 from fedgauge.collectors.meters.host import host_cpu
-from fedgauge.errors import SettingsError
-from fedgauge.infra.stack.local import LocalStack
 from fedgauge.settings import load_settings
-from support.environment import ROOT, module, unavailable
-from support.tiers import full_tier_only
+from support.environment import ROOT
+from support.local_stack import require_stores, stack_on_own_ports
 
 pytest.register_assert_rewrite("support.rescoring", "support.thesis")
 
@@ -53,15 +51,16 @@ def federation():
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
-    """Real Kafka and InfluxDB on loopback."""
-    full_tier_only("Kafka and InfluxDB")
-    module("quixstreams", "pip install '.[cluster]'")
-    servers = LocalStack(tmp_path_factory.mktemp("servers"))
-    try:
-        servers.up(load_settings(), print)
-    except SettingsError as error:
-        unavailable(f"This test needs Kafka and InfluxDB. {error}")
+def cluster_installed():
+    """For a test that starts servers of its own."""
+    require_stores()
+
+
+@pytest.fixture(scope="session")
+def stack(cluster_installed, tmp_path_factory):
+    """Real Kafka and InfluxDB on loopback, shared by the tests of one worker."""
+    servers = stack_on_own_ports(tmp_path_factory.mktemp("servers"))
+    servers.up(load_settings(), print)
     yield servers
     servers.down(purge=True)
 
@@ -83,5 +82,5 @@ def cluster_env(stack):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not shutil.which("grafana"):
+    if terminalreporter.config.getoption("markexpr") != "not full" and not shutil.which("grafana"):
         terminalreporter.write_line("No `grafana` on PATH, so no Grafana server has loaded the dashboards in this run.")

@@ -40,7 +40,7 @@ def test_the_demos_events_give_the_same_report_embedded_and_on_the_cluster(clust
     assert run_json("report", "demo", env=env) == embedded
 
 
-def test_the_cluster_demo_starts_its_servers_and_leaves_none_running(stack, data_dir):
+def test_the_cluster_demo_starts_its_servers_and_leaves_none_running(cluster_installed, data_dir):
     report = run_json("demo", "--cluster", "--rounds", 4, "--no-probes")
 
     assert (report["rounds"], report["finished"], report["warnings"]) == (4, True, [])

@@ -20,7 +20,7 @@ def rules_of(prometheus):
     return status == 200 and reply["data"]["groups"]
 
 
-def test_the_stack_listens_on_loopback_keeps_its_data_and_cleans_up(stack, data_dir):
+def test_the_stack_listens_on_loopback_keeps_its_data_and_cleans_up(cluster_installed, data_dir):
     program("prometheus", HOW)
     up = ("stack", "up", "--service-port", free_port())
     try:

@@ -1,23 +1,13 @@
 """The processes and servers that faults happen to."""
 
-import json
 import os
 import signal
-import socket
 import subprocess
 from contextlib import suppress
-from random import SystemRandom
 
-from fedgauge.infra.stack.local import LocalStack
 from fedgauge.infra.stack.servers import STORES
 from fedgauge.settings import load_settings
-
-
-def lasting_port():
-    """Below the range that the kernel hands out, so that nothing takes it while its owner is down."""
-    while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", SystemRandom().randrange(20_000, 32_000))) as probe:
-            return probe.getsockname()[1]
+from support.local_stack import stack_on_own_ports
 
 
 class Program:
@@ -65,12 +55,7 @@ class Store:
 
     @classmethod
     def both(cls, folder):
-        stack = LocalStack(folder)
-        for server in STORES:
-            # The stack keeps a server's recorded ports. Its default ones could go to another stack during an outage.
-            (stack.folder / server.name).mkdir(parents=True)
-            ports = {"port": lasting_port(), "second_port": lasting_port()}
-            (stack.folder / server.name / "server.json").write_text(json.dumps(ports))
+        stack = stack_on_own_ports(folder)
         return [cls(stack, server) for server in STORES]
 
     @property

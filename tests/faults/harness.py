@@ -20,7 +20,7 @@ from pathlib import Path
 from random import Random
 
 from faults import verifier
-from faults.actors import Program, Store, lasting_port
+from faults.actors import Program, Store
 from faults.load import FEDERATIONS, Load
 
 from fedgauge.errors import UnavailableError
@@ -28,7 +28,7 @@ from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.scoring.scoreboard import score_document
 from support.batches import Run
 from support.deployment import settings_from
-from support.environment import FEDGAUGE, ROOT, http
+from support.environment import FEDGAUGE, ROOT, http, lasting_port
 from support.memory import Memory
 from support.mock_server import answering
 

@@ -10,15 +10,15 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from fedgauge.errors import SettingsError, UnavailableError
-from fedgauge.infra.stack.local import LocalStack
+from fedgauge.errors import UnavailableError
 from fedgauge.infra.stack.servers import INFLUXDB, KAFKA
 from fedgauge.settings import load_settings
 from fedgauge.transports import kafka, open_transport
 from fedgauge.transports.transport import Record
 from support.batches import Run, payload
 from support.deployment import deployed, settings_from
-from support.environment import eventually, free_port, module, python, run, unavailable
+from support.environment import eventually, lasting_port, python, run
+from support.local_stack import stack_on_own_ports
 
 PASSWORDS = {user: f"canary-of-{user}, =1" for user in ("service", "site", "founder", "influx")}
 TRAINING = """
@@ -92,19 +92,15 @@ def grant(broker):
 
 @pytest.fixture(scope="module")
 def ports():
-    return {protocol: free_port() for protocol in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT")}
+    return {protocol: lasting_port() for protocol in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT")}
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory, pem, ports):
+def secured(cluster_installed, tmp_path_factory, pem, ports):
     """The services' variables, and an administrator's client of Kafka."""
-    module("quixstreams", "pip install '.[cluster]'")
-    stack = LocalStack(tmp_path_factory.mktemp("secured"))
+    stack = stack_on_own_ports(tmp_path_factory.mktemp("secured"))
     https = f'[http]\nauth-enabled = true\nhttps-enabled = true\nhttps-certificate = "{pem.both}"'
-    try:
-        stack.up(load_settings(), print, [secured_kafka(pem, ports), edited(INFLUXDB, "[http]", https)])
-    except SettingsError as error:
-        unavailable(f"This test needs Kafka and InfluxDB. {error}")
+    stack.up(load_settings(), print, [secured_kafka(pem, ports), edited(INFLUXDB, "[http]", https)])
     try:
         influx = stack.status()["influxdb"].url.replace("http:", "https:")
         for statement in (

@@ -8,15 +8,18 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from random import SystemRandom
+from tempfile import TemporaryDirectory
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
 
-from support.tiers import full_tier_only
+from support.forking import Forked
+from support.tiers import full_tier_only, in_quick_tier
 
 ROOT = Path(__file__).parents[2]
 PROBES_HOW = "pip install '.[probes]'"
@@ -52,6 +55,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def lasting_port():
+    """A free port below the range that the kernel hands out, so that nothing takes it while its owner is down."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", SystemRandom().randrange(20_000, 32_000))) as probe:
+            return probe.getsockname()[1]
+
+
 def eventually(condition, seconds=60):
     """The first true value of `condition`. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
@@ -61,9 +71,27 @@ def eventually(condition, seconds=60):
     return value
 
 
+def start(arguments, env, stdout, stderr):
+    """Starts the command, whose output is appended to two files.
+
+    A quick test gets a fork, which starts at once. Anything else gets a new interpreter, as a user does.
+    """
+    arguments, env = list(map(str, arguments)), os.environ | (env or {})
+    with stdout.open("a") as out, stderr.open("a") as err:
+        if in_quick_tier():
+            return Forked(arguments, env, stdout.absolute(), stderr.absolute())
+        return subprocess.Popen([*FEDGAUGE, *arguments], env=env, stdout=out, stderr=err)
+
+
 def run(*arguments, env=None, expect=0):
-    command = [*FEDGAUGE, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=400)
+    with TemporaryDirectory() as folder:
+        stdout, stderr = Path(folder, "stdout"), Path(folder, "stderr")
+        process = start(arguments, env, stdout, stderr)
+        try:
+            status = process.wait(400)
+        finally:
+            process.kill()
+        result = subprocess.CompletedProcess(arguments, status, stdout.read_text(), stderr.read_text())
     assert result.returncode == expect, result.stderr
     assert "Traceback" not in result.stderr
     return result
@@ -83,8 +111,8 @@ def python(code, env=None, expect=0):
 @contextmanager
 def service(*arguments, log, env=None):
     """A long-running command. `process.url` is its address, if it listens."""
-    with log.open("w") as file:
-        process = subprocess.Popen([*FEDGAUGE, *map(str, arguments)], env=os.environ | (env or {}), stderr=file)
+    log.write_text("")
+    process = start(arguments, env, Path(os.devnull), log)
     try:
         eventually(lambda: process.poll() is not None or re.search("Listening|Processing", log.read_text()))
         assert process.poll() is None, log.read_text()

@@ -19,7 +19,9 @@ def python_with(framework):
 
 
 def sources(package):
-    return {path.relative_to(package): path.read_bytes() for path in package.rglob("*.py")}
+    """Each module's content. In a checkout, most are behind the links to the top-level folders."""
+    paths = (Path(folder, name) for folder, _, names in os.walk(package, followlinks=True) for name in names)
+    return {path.relative_to(package): path.read_bytes() for path in paths if path.suffix == ".py"}
 
 
 def output_of(*command):

@@ -8,15 +8,19 @@ import os
 
 import pytest
 
-# The fixtures that start a server or a browser. A test that depends on one is marked.
-FULL_FIXTURES = {"browser", "cluster_installed", "secured", "stack"}
+# A test is marked if it depends on one of these, as all that use Kafka and InfluxDB do.
+FULL_FIXTURES = {"browser", "cluster_installed"}
 
 _running = None
 
 
+def in_quick_tier():
+    return _running is not None and not _running.get_closest_marker("full")
+
+
 def full_tier_only(what):
     """Fails the running test unless it is marked `full`."""
-    if _running is not None and not _running.get_closest_marker("full"):
+    if in_quick_tier():
         pytest.fail(f"This test needs {what}, which `make test` does not provide. Mark it @pytest.mark.full.")
 
 
@@ -25,6 +29,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if FULL_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.full)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait. Each may start a Kafka of its own, hence the limit."""
+    return min(os.cpu_count() + 1, 6)
 
 
 @pytest.hookimpl(tryfirst=True)  # before the fixtures
