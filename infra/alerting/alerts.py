@@ -1,13 +1,15 @@
-"""The built-in evaluator. Its state and its undelivered notices are on disk, so a restart repeats neither."""
+"""The built-in alert evaluator. Its states and undelivered notices are on disk, so a restart repeats neither."""
 
 import json
+import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from fedgauge.database import Database, Schema
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.alerts.signals import Signal
 from fedgauge.scoring.report import iso_time
 
 ALERTS_SCHEMA = Schema(
@@ -21,54 +23,101 @@ ALERTS_SCHEMA = Schema(
         )""",
     ],
 )
-_COLUMNS = "federation, name, state, since, pending_since, severity, summary"
 
 
-class AlertBook:
-    """An alert's state is `firing`, `resolved`, or None while it has only ever been pending."""
+class _Alert(NamedTuple):
+    """One rule's state for one federation. `state` is None until it has fired, and `since` is when it last changed."""
+
+    federation: str
+    name: str
+    state: Literal["firing", "resolved"] | None = None
+    since: float = 0.0
+    pending_since: float | None = None
+    severity: str | None = None
+    summary: str | None = None
+
+
+class _Change(NamedTuple):
+    before: _Alert
+    after: _Alert
+
+
+class AlertEvaluator:
+    """Decides which alerts fire and resolve, and keeps their states in alerts.db.
+
+    Only `save` writes. `evaluate` holds its changes in memory until then, so that a route can give the present states
+    without writing, and an alert that a reader has seen is still stored and notified, with the same `since`.
+    """
 
     def __init__(self, data_dir: Path, profile: str, rules: Sequence[Rule], *, notify: bool) -> None:
         self.database = Database(data_dir / "alerts.db", ALERTS_SCHEMA, durable=True)
+        # A connection of its own, so that reading never waits for a write.
+        self._reader = Database(data_dir / "alerts.db", ALERTS_SCHEMA)
         self._profile, self._rules, self._notify = profile, {rule.name: rule for rule in rules}, notify
+        self._unsaved: list[_Change] = []
+        self._lock = threading.Lock()
 
     def evaluate(self, federations: Sequence[Health], now: float) -> None:
-        present = {
+        """Compare every federation's signals with the rules, and change the alerts' states in memory."""
+        signals = {
             (health.totals.federation, name): signal
             for health in federations
             for name, signal in health.signals.items()
             if name in self._rules
         }
+        with self._lock:
+            alerts = self._current()
+            for key in sorted(signals.keys() | alerts.keys()):
+                before = alerts.get(key) or _Alert(*key)
+                if (after := _next_state(before, self._rules.get(before.name), signals.get(key), now)) != before:
+                    self._unsaved.append(_Change(before, after))
+
+    def save(self) -> None:
+        """Store the changes so far, with a webhook notice for each firing and resolution. Call it from one thread."""
+        if not (changes := self._unsaved.copy()):
+            return
         with self.database.transaction() as sql:
-            stored = {row[:2]: row[2:] for row in self._rows()}
-            for federation, name in sorted(present.keys() | stored.keys()):
-                before = stored.get((federation, name), (None, None, None, None, None))
-                state, since, pending_since, severity, summary = before
-                rule, signal = self._rules.get(name), present.get((federation, name))
-                if rule and signal and rule.holds(signal.value, firing=state == "firing"):
-                    pending_since = now if pending_since is None else pending_since
-                    if state == "firing" or now - pending_since >= rule.for_seconds:
-                        state, severity, summary = "firing", rule.severity, f"{federation}: {signal.cause}."
-                else:
-                    state, pending_since = state and "resolved", None
-                since = since if state == before[0] else now
-                if (after := (state, since, pending_since, severity, summary)) != before:
-                    row = (federation, name, *after)
-                    sql.execute("REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (self._profile, *row))
-                    if self._notify and state != before[0]:
-                        sql.execute(
-                            "INSERT INTO notices VALUES (NULL, ?, ?, 0, ?)", (now, now, json.dumps(_document(row)))
-                        )
+            stored = self._stored(self.database)
+            for before, after in changes:
+                key = (after.federation, after.name)
+                if stored.get(key, _Alert(*key)) != before:
+                    continue  # a second service on this folder has changed it, and has made the notice
+                stored[key] = after
+                sql.execute("REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (self._profile, *after))
+                if self._notify and after.state != before.state:
+                    notice = (after.since, after.since, json.dumps(_document(after)))
+                    sql.execute("INSERT INTO notices VALUES (NULL, ?, ?, 0, ?)", notice)
+        with self._lock:
+            del self._unsaved[: len(changes)]
 
     def alerts(self) -> list[dict[str, Any]]:
-        """Firing ones first, and the newest first among equals."""
-        rows = sorted((row for row in self._rows() if row[2]), key=lambda row: (row[2] != "firing", -row[3]))
-        return [_document(row) for row in rows]
+        """Every alert that has ever fired, as JSON: firing ones first, and the newest first among equals."""
+        with self._lock:
+            fired = [alert for _, alert in sorted(self._current().items()) if alert.state]
+        return [_document(alert) for alert in sorted(fired, key=lambda alert: (alert.state != "firing", -alert.since))]
 
-    def _rows(self) -> list[Any]:
-        return self.database.query(f"SELECT {_COLUMNS} FROM alerts WHERE profile = ?", self._profile)
+    def _current(self) -> dict[tuple[str, str], _Alert]:
+        return self._stored(self._reader) | {(after.federation, after.name): after for _, after in self._unsaved}
+
+    def _stored(self, database: Database) -> dict[tuple[str, str], _Alert]:
+        columns = "federation, name, state, coalesce(since, 0.0), pending_since, severity, summary"
+        rows = database.query(f"SELECT {columns} FROM alerts WHERE profile = ?", self._profile)
+        return {row[:2]: _Alert(*row) for row in rows}
 
 
-def _document(row: Sequence[Any]) -> dict[str, Any]:
-    federation, name, state, since, _, severity, summary = row
-    alert = {"name": name, "federation": federation, "state": state, "summary": summary}
-    return alert | {"severity": severity, "since": iso_time(since)}
+def _next_state(alert: _Alert, rule: Rule | None, signal: Signal | None, now: float) -> _Alert:
+    """The alert after one evaluation. It resolves when its rule is switched off, or its signal is gone."""
+    firing = alert.state == "firing"
+    if not (rule and signal and rule.holds(signal.value, firing=firing)):
+        quiet = alert._replace(pending_since=None)
+        return quiet._replace(state="resolved", since=now) if firing else quiet
+    pending_since = now if alert.pending_since is None else alert.pending_since
+    if not firing and now - pending_since < rule.for_seconds:
+        return alert._replace(pending_since=pending_since)
+    since, summary = alert.since if firing else now, f"{alert.federation}: {signal.cause}."
+    return _Alert(alert.federation, alert.name, "firing", since, pending_since, rule.severity, summary)
+
+
+def _document(alert: _Alert) -> dict[str, Any]:
+    fields = {"name": alert.name, "federation": alert.federation, "state": alert.state, "summary": alert.summary}
+    return fields | {"severity": alert.severity, "since": iso_time(alert.since)}

@@ -1,4 +1,4 @@
-"""Keeps alerts and the status series current, whether or not anyone is looking."""
+"""The background loops that keep the alerts and the status series current."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 from fedgauge.errors import UnavailableError
 from fedgauge.infra.alerting import webhook
-from fedgauge.infra.alerting.alerts import AlertBook
+from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.infra.pipeline import Pipeline
 from fedgauge.scoring.alerts.health import Health, HealthCheck
 from fedgauge.scoring.alerts.rules import alert_rules
@@ -18,35 +18,40 @@ _STATUS_SECONDS = 10.0
 
 
 class Monitor:
+    """Watches every federation for the scoring service. Only its two loops, `run` and `run_webhook`, write."""
+
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self._pipeline, self._webhook = pipeline, settings.alert_webhook
         self._rules = alert_rules(settings)
         profile = pipeline.scorer.profile.name
         self._check = HealthCheck(pipeline.series, profile, settings)
-        self._book = AlertBook(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
+        self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
         self._lock = threading.Lock()
         self.backlog: int | None = None
+        # The first use creates or migrates the file, and that must not fall to a request. `run` reports a failure.
+        with suppress(UnavailableError):
+            self._evaluator.alerts()
 
-    def refresh(self) -> list[Health]:
-        """Read every federation's state, and bring the alerts up to date with it."""
+    def health(self) -> list[Health]:
+        """Every federation's present state, from the series."""
         with self._lock:
-            now = time.time()
-            federations = self._check.of_all(now)
-            self._book.evaluate(federations, now)
-            return federations
+            return self._check.of_all(time.time())
 
     def alerts(self) -> list[dict[str, Any]]:
-        self.refresh()
-        return self._book.alerts()
+        """The alerts as of this moment, with any changes that `run` has yet to store."""
+        self._evaluate()
+        return self._evaluator.alerts()
 
     def run(self, stop: threading.Event) -> None:
+        """Once a second until `stop` is set, evaluate and store the alerts, and publish the status for Grafana."""
         published: dict[str, object] = {}
         heartbeat_at = 0.0
         stopping = False
         while not stopping:
             # One more pass after the stop, so that what was scored last is published too.
             stopping = stop.is_set()
-            federations = self.refresh()
+            federations = self._evaluate()
+            self._evaluator.save()
             if beat := not stopping and time.monotonic() >= heartbeat_at:
                 self.backlog = None
                 # With Kafka down every federation falls silent, and that must still be published.
@@ -67,6 +72,15 @@ class Monitor:
             stop.wait(_CHECK_SECONDS)
 
     def run_webhook(self, stop: threading.Event) -> None:
+        """Deliver the stored notices to the webhook, if there is one, until `stop` is set."""
         while not stop.wait(_CHECK_SECONDS):
             if self._webhook is not None:
-                webhook.deliver(self._book.database, self._webhook, time.time())
+                webhook.deliver(self._evaluator.database, self._webhook, time.time())
+
+    def _evaluate(self) -> list[Health]:
+        # One lock over both steps, so that an older state is never evaluated after a newer one.
+        with self._lock:
+            now = time.time()
+            federations = self._check.of_all(now)
+            self._evaluator.evaluate(federations, now)
+            return federations

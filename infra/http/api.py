@@ -155,7 +155,7 @@ def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
     @routes.get("/v1/federations/{federation:path}/forecast")
     def forecast(federation: str) -> JSONResponse:
         scoreboard.totals(federation)
-        ahead = next((one.outlook for one in monitor.refresh() if one.totals.federation == federation), None)
+        ahead = next((one.outlook for one in monitor.health() if one.totals.federation == federation), None)
         return JSONResponse(asdict(ahead or Outlook(0.0, None, None)))
 
     @routes.get("/v1/alerts")
@@ -168,6 +168,6 @@ def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        return Response(prometheus.exposition(monitor.refresh(), monitor.backlog), media_type=prometheus.CONTENT_TYPE)
+        return Response(prometheus.exposition(monitor.health(), monitor.backlog), media_type=prometheus.CONTENT_TYPE)
 
     return routes

@@ -6,8 +6,9 @@ import pytest
 from pydantic import SecretStr
 
 from fedgauge import SettingsError
+from fedgauge.errors import UnavailableError
 from fedgauge.infra.alerting import webhook
-from fedgauge.infra.alerting.alerts import AlertBook
+from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.scoring.alerts.health import HealthCheck
 from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import load_settings
@@ -24,15 +25,20 @@ class Watched:
         self.now, self.number, self._fed = 10_000.0, 0, 0
 
     @property
-    def book(self):
-        return AlertBook(self.settings.data_dir, "default", alert_rules(self.settings), notify=True)
+    def evaluator(self):
+        return AlertEvaluator(self.settings.data_dir, "default", alert_rules(self.settings), notify=True)
 
     def step(self, seconds=1):
         """Take in what has been added to the run, and return the summary of each firing alert."""
         self.memory.feed(self.run.batches[self._fed :], self.now)
         self._fed, self.now = len(self.run.batches), self.now + seconds
-        self.book.evaluate(HealthCheck(self.memory, "default", self.settings).of_all(self.now), self.now)
-        return {alert["name"]: alert["summary"] for alert in self.book.alerts() if alert["state"] == "firing"}
+        self.evaluated(self.evaluator).save()
+        return {alert["name"]: alert["summary"] for alert in self.evaluator.alerts() if alert["state"] == "firing"}
+
+    def evaluated(self, evaluator, later=0):
+        now = self.now + later
+        evaluator.evaluate(HealthCheck(self.memory, "default", self.settings).of_all(now), now)
+        return evaluator
 
     def rounds(self, count, selected=(), **how):
         for self.number in range(self.number + 1, self.number + 1 + count):  # noqa: B020
@@ -42,7 +48,7 @@ class Watched:
         return self.step()
 
     def notices(self):
-        rows = self.book.database.query("SELECT alert FROM notices ORDER BY id")
+        rows = self.evaluator.database.query("SELECT alert FROM notices ORDER BY id")
         return [(alert["name"], alert["state"]) for (row,) in rows for alert in [json.loads(row)]]
 
 
@@ -147,6 +153,44 @@ def test_evidence_that_stops_coming_is_a_fall_in_coverage():
     assert "coverage fell from" in watched.step()["coverage_dropped"]
 
 
+def test_changes_that_wait_to_be_saved_are_all_stored_and_notified_as_they_were_shown():
+    watched = Watched()
+    watched.rounds(2)
+    evaluator = watched.evaluator
+    (fired,) = watched.evaluated(evaluator, later=1000).alerts()
+    assert watched.evaluated(evaluator, later=1005).alerts()[0]["since"] == fired["since"]
+    watched.memory.feed(watched.run.round(3), watched.now + 1010)
+    (resolved,) = watched.evaluated(evaluator, later=1010).alerts()
+    assert (watched.evaluator.alerts(), watched.notices()) == ([], [])
+
+    evaluator.save()
+    evaluator.save()
+    assert watched.evaluator.alerts() == evaluator.alerts() == [resolved]
+    assert watched.notices() == [("federation_silent", "firing"), ("federation_silent", "resolved")]
+
+
+def test_two_services_on_one_folder_make_one_notice():
+    watched = Watched()
+    watched.rounds(2)
+    first, second = (watched.evaluated(watched.evaluator, later) for later in (1000, 1005))
+    first.save()
+    second.save()
+    assert watched.notices() == [("federation_silent", "firing")]
+    assert second.alerts() == first.alerts()
+
+
+def test_a_change_that_could_not_be_saved_is_saved_later():
+    watched = Watched()
+    watched.rounds(2)
+    evaluator = watched.evaluated(watched.evaluator, later=1000)
+    evaluator.database.query("PRAGMA query_only = ON")
+    with pytest.raises(UnavailableError, match="readonly"):
+        evaluator.save()
+    evaluator.database.query("PRAGMA query_only = OFF")
+    evaluator.save()
+    assert watched.notices() == [("federation_silent", "firing")]
+
+
 def test_notices_are_retried_in_order_and_sent_once(caplog):
     watched = Watched("<!channel> & co")
     watched.rounds(1, g_per_kwh=709)
@@ -155,7 +199,7 @@ def test_notices_are_retried_in_order_and_sent_once(caplog):
 
     with serving(lambda request: (next(statuses), b"ok", ())) as (url, requests):
         for later in (0, 1, 2, 6, 1000):
-            webhook.deliver(watched.book.database, SecretStr(f"{url}/secret-path"), watched.now + later)
+            webhook.deliver(watched.evaluator.database, SecretStr(f"{url}/secret-path"), watched.now + later)
 
     bodies = [json.loads(request.body) for request in requests]
     assert [body["state"] for body in bodies] == ["firing"] * 3 + ["resolved"]
@@ -169,5 +213,5 @@ def test_a_notice_that_the_receiver_will_never_take_does_not_block_the_next():
     watched.rounds(1, g_per_kwh=709)
     watched.rounds(9, g_per_kwh=20)
     with answering(400) as (url, requests):
-        webhook.deliver(watched.book.database, SecretStr(url), watched.now)
+        webhook.deliver(watched.evaluator.database, SecretStr(url), watched.now)
     assert (len(requests), watched.notices()) == (2, [])
