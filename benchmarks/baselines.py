@@ -8,7 +8,7 @@ from fedgauge.settings import Settings, load_settings
 
 
 def plain(settings: Settings) -> None:
-    """Quix Streams with its defaults, keeping two running totals per site. It prices, checks and stores nothing."""
+    """Run a plain Quix Streams app that keeps two running totals per site. It prices, checks and stores nothing."""
     from quixstreams import Application, State
 
     def count(batch: Batch, state: State) -> None:
@@ -29,7 +29,7 @@ def plain(settings: Settings) -> None:
 
 
 def floor(settings: Settings) -> None:
-    """Consumes and validates."""
+    """Consume and validate the records, which is the least that any processor must do."""
     with kafka_topics.consumer(settings, "floor") as client:
         client.assign(kafka_topics.partitions(client, settings.topic("events")))
         while True:

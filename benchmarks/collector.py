@@ -85,7 +85,7 @@ def _python(code: str, folder: Path) -> tuple[float, str]:
 
 
 def _check_stored(folder: Path, federation: str, spans: int) -> None:
-    """A collector never raises, so one that did nothing would look fast."""
+    """Check that the log has every span. A collector never raises, so one that did nothing would look fast."""
     from fedgauge.transports.folder import FolderLog
 
     log = FolderLog(folder)
@@ -110,6 +110,7 @@ def _figure(name: str, value: float, unit: str) -> dict:
 
 
 def measure() -> list[dict]:
+    """Measure a collector's start and its warm spans, and return the figures."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         # The first turn is not counted. It leaves both sides' bytecode, and our detection of the CPU.

@@ -1,4 +1,4 @@
-"""From a round's last event to its score being served, embedded and on the cluster. See docs/performance.md."""
+"""The time from a round's last event until its score is served. See docs/performance.md."""
 
 import math
 import time
@@ -16,6 +16,7 @@ _ASK_EVERY_SECONDS = 0.02
 
 
 def measure() -> list[dict]:
+    """Measure the latency, embedded and on the cluster, and return the figures."""
     with deployment(None) as embedded:
         embedded.serve("up")
         figures = _figures("embedded", embedded, p99_seconds=1)
@@ -25,9 +26,9 @@ def measure() -> list[dict]:
         return figures + _figures("cluster", cluster, p99_seconds=3)
 
 
-def _figures(kind: str, place: Deployment, p99_seconds: float) -> list[dict]:
-    alone = _latencies(place, Federation("alone", 1), BASELINE_ROUNDS)
-    crowd = _latencies(place, Federation("crowd", CLIENTS), ROUNDS)
+def _figures(kind: str, deployed: Deployment, p99_seconds: float) -> list[dict]:
+    alone = _latencies(deployed, Federation("alone", 1), BASELINE_ROUNDS)
+    crowd = _latencies(deployed, Federation("crowd", CLIENTS), ROUNDS)
     return [
         figure(f"latency, {kind}, 1 client, p50", _percentile(alone, 50), "s"),
         figure(f"latency, {kind}, {CLIENTS:,} clients, p50", _percentile(crowd, 50), "s"),
@@ -35,13 +36,13 @@ def _figures(kind: str, place: Deployment, p99_seconds: float) -> list[dict]:
     ]
 
 
-def _latencies(place: Deployment, federation: Federation, rounds: int) -> list[float]:
-    """The worst case: all of a round's batches come at once, so its last one waits behind the others."""
+def _latencies(deployed: Deployment, federation: Federation, rounds: int) -> list[float]:
+    """Each round's latency in the worst case: all its batches come at once, so the last waits behind the others."""
     random, seconds = Random(0), []
 
     def is_served() -> bool:
         try:
-            rows = place.get(f"{federation.name}/rounds?first={federation.rounds}")
+            rows = deployed.get(f"{federation.name}/rounds?first={federation.rounds}")
         except OSError:  # the service is starting, or has yet to hear of the federation
             return False
         return any(not row["open"] and row["participants"] == federation.clients for row in rows)
@@ -49,12 +50,12 @@ def _latencies(place: Deployment, federation: Federation, rounds: int) -> list[f
     for _ in range(_WARM_UP_ROUNDS + rounds):
         *others, last = (Record(federation.name, payload) for payload in federation.next_round())
         time.sleep(random.uniform(0, 0.1))  # or the rounds would fall into step with the services' polling
-        place.pipeline.log.send(others)
+        deployed.pipeline.log.send(others)
         sent = time.perf_counter()
-        place.pipeline.log.send([last])
-        place.wait(is_served, _ASK_EVERY_SECONDS)
+        deployed.pipeline.log.send([last])
+        deployed.wait(is_served, _ASK_EVERY_SECONDS)
         seconds.append(time.perf_counter() - sent)
-    place.check(federation)
+    deployed.check(federation)
     return seconds[_WARM_UP_ROUNDS:]
 
 

@@ -14,7 +14,9 @@ _CPUS = ["Intel(R) Core(TM) i7-8650U CPU @ 1.90GHz", "Intel(R) Xeon(R) CPU E5-26
 
 
 class Federation:
-    """In each round the server selects every client. They train and send in a new order, and it closes the round.
+    """A generator of one federation's batches.
+
+    In each round the server selects every client. They train and send in a new order, and it closes the round.
 
     `events`, `batches` and `kwh` count what has been made so far, for checking what the pipeline made of it.
     """

@@ -18,6 +18,7 @@ _CONTENDERS = {"processor": [*FEDGAUGE, "process"], "plain": [*_BASELINES, "plai
 
 
 def measure() -> list[dict]:
+    """Measure the events per CPU-second of the processor and its baselines, and return the figures."""
     federation = Federation("bench", CLIENTS)
     rates: dict[str, list[float]] = {name: [] for name in (*_CONTENDERS, "influxdb", "paced")}
     with servers() as stack, ExitStack() as running:

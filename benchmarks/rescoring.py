@@ -32,7 +32,7 @@ _CPUS = {"server": "Intel Xeon E5-2650 v2", "a": "Intel Core i7-8650U", "b": "AM
 
 
 def records(rounds: int) -> Iterator[Record]:
-    """A server and two clients. Prices, energy, accuracy and robustness differ in every round."""
+    """The log of a run with a server and two clients. Prices, energy, accuracy and robustness differ in every round."""
     random = Random(1)
     for number in range(1, rounds + 1):
         shared = {"at": datetime.fromtimestamp(1_780_000_000 + 15 * number, UTC).isoformat(), "round": number}
@@ -106,14 +106,15 @@ def _embedded(rounds: int, folder: str | None) -> list[dict]:
 
 
 def _influxdb(rounds: int) -> list[dict]:
-    with servers() as stack, deployment(stack) as place:
-        place.start(*FEDGAUGE, "process")
-        place.produce([(_NAME, record.payload) for record in records(rounds)])
-        place.wait_for_commits()
-        return _compare("InfluxDB", place.settings, place.pipeline, rounds)
+    with servers() as stack, deployment(stack) as deployed:
+        deployed.start(*FEDGAUGE, "process")
+        deployed.produce([(_NAME, record.payload) for record in records(rounds)])
+        deployed.wait_for_commits()
+        return _compare("InfluxDB", deployed.settings, deployed.pipeline, rounds)
 
 
 def measure(rounds: int = 100_000, folder: str | None = None) -> list[dict]:
+    """Measure rescoring from the embedded store and from InfluxDB, and return the figures."""
     return _embedded(rounds, folder) + _influxdb(rounds)
 
 

@@ -31,6 +31,7 @@ _PATIENCE_SECONDS = 1800
 
 
 def figure(name: str, value: float, unit: str, *, least: float | None = None, most: float | None = None) -> dict:
+    """One result, with its target and whether that is met."""
     target, met = None, None
     if least is not None:
         target, met = f"at least {least:.3g}", value >= least
@@ -40,16 +41,18 @@ def figure(name: str, value: float, unit: str, *, least: float | None = None, mo
 
 
 def show(figures: list[dict]) -> None:
+    """Print figures as JSON."""
     print(json.dumps(figures, indent=1))
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    """Of all its threads, in user and system mode."""
+    """The CPU time of all a process's threads, in user and system mode."""
     return sum(process.cpu_times()[:2])
 
 
 @contextmanager
 def servers() -> Iterator[LocalStack]:
+    """Run Kafka and InfluxDB in a temporary folder for the length of the block."""
     # Where scripts/get-servers puts what the machine lacks.
     os.environ["PATH"] += os.pathsep + str(Path(__file__).parents[1] / ".tools" / "bin")
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +65,7 @@ def servers() -> Iterator[LocalStack]:
 
 
 class Deployment:
-    """Topics and a database of its own on `stack`; without one, a data folder."""
+    """The stores and services of one benchmark: topics and a database on `stack`, or without one a data folder."""
 
     def __init__(self, folder: Path, stack: LocalStack | None) -> None:
         self.folder, self._running, self._port = folder, [], 0
@@ -76,7 +79,7 @@ class Deployment:
         self.pipeline.prepare()
 
     def start(self, *command: object, **values: object) -> psutil.Popen:
-        """Runs until the deployment is closed. `values` are further settings."""
+        """Start a command, which runs until the deployment is closed. `values` are further settings."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("FEDGAUGE_")}
         env |= {f"FEDGAUGE_{name.upper()}": str(value) for name, value in (self._values | values).items()}
         with (self.folder / "log").open("ab") as log:
@@ -85,7 +88,7 @@ class Deployment:
         return process
 
     def serve(self, command: str) -> psutil.Popen:
-        """`up` or `serve`, which `get` then asks."""
+        """Start `up` or `serve`, which `get` then asks."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         return self.start(*FEDGAUGE, command, "--port", self._port)
@@ -95,7 +98,7 @@ class Deployment:
             return json.load(reply)
 
     def produce(self, payloads: Sequence[tuple[str, bytes]]) -> None:
-        """Much faster than any contender reads, so that each works from a backlog."""
+        """Send records, much faster than any contender reads them, so that each works from a backlog."""
         if self.settings.destination != "kafka":
             self.pipeline.log.send([Record(*payload) for payload in payloads])
             return
@@ -120,7 +123,7 @@ class Deployment:
             self.wait(lambda: [max(0, one.offset) for one in client.committed(partitions)] == ends)
 
     def wait_for_members(self, count: int) -> None:
-        """Until so many processors have shared the partitions out."""
+        """Wait until so many processors have shared the partitions out."""
         admin, group = AdminClient(self._kafka()), f"{self.settings.topic_prefix}.{kafka_topics.PROCESSOR_GROUP}"
 
         def are_in() -> bool:
@@ -131,7 +134,7 @@ class Deployment:
         self.wait(are_in)
 
     def check(self, federation: Federation) -> None:
-        """A figure counts only if the work was done."""
+        """Check that the stored totals equal what was sent: a figure counts only if the work was done."""
         kwh = math.fsum(
             row.sums.get("training_kwh", 0) + row.sums.get("aggregation_kwh", 0)
             for row in self.pipeline.series.rounds(federation.name)
@@ -156,5 +159,6 @@ class Deployment:
 
 @contextmanager
 def deployment(stack: LocalStack | None) -> Iterator[Deployment]:
+    """A `Deployment` in a temporary folder, for the length of the block."""
     with tempfile.TemporaryDirectory() as folder, closing(Deployment(Path(folder), stack)) as made:
         yield made

@@ -32,7 +32,10 @@ def _table(name: str, figures: list[dict]) -> Table:
 
 
 def main() -> int:
-    """A missed target is a result. Only a benchmark that could not run is a failure."""
+    """Run the chosen benchmarks, and return the exit status.
+
+    A missed target is a result. Only a benchmark that could not run is a failure.
+    """
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; by default, all")
     parser.add_argument("--output", type=Path, default=Path("bench.json"))

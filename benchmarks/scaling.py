@@ -20,6 +20,7 @@ _MB = 1024 * 1024
 
 
 def measure() -> list[dict]:
+    """Measure the cost of more rounds, clients and processors, and return the figures."""
     with servers() as stack:
         figures = []
         for kind, stores in (("embedded", None), ("cluster", stack)):
@@ -30,9 +31,12 @@ def measure() -> list[dict]:
 class _Services:
     """The processor and the scoring service, started and warm. Their work is counted from here on."""
 
-    def __init__(self, place: Deployment) -> None:
-        self._place = place
-        self._processes = {"processor": place.start(*FEDGAUGE, "process"), "scoring service": place.serve("serve")}
+    def __init__(self, deployed: Deployment) -> None:
+        self._deployed = deployed
+        self._processes = {
+            "processor": deployed.start(*FEDGAUGE, "process"),
+            "scoring service": deployed.serve("serve"),
+        }
         self._events = 0
         self._peak_mb = dict.fromkeys(self._processes, 0.0)
         self.feed(Federation("warm-up", 1), 20)
@@ -40,20 +44,20 @@ class _Services:
 
     def feed(self, federation: Federation, rounds: int) -> None:
         before = federation.events
-        self._place.produce([(federation.name, payload) for payload in federation.next_rounds(rounds)])
+        self._deployed.produce([(federation.name, payload) for payload in federation.next_rounds(rounds)])
         self._events += federation.events - before
 
         def is_scored() -> bool:
             for name, process in self._processes.items():
                 self._peak_mb[name] = max(self._peak_mb[name], process.memory_info().rss / _MB)
             # From the store, since asking the service would add to its work.
-            last = self._place.pipeline.series.last_score(federation.name, "default")
+            last = self._deployed.pipeline.series.last_score(federation.name, "default")
             return last is not None and (last.round, last.open) == (federation.rounds, False)
 
-        self._place.wait(is_scored)
+        self._deployed.wait(is_scored)
 
     def figures(self, most_memory: float | None) -> dict[tuple, float]:
-        """By their name, their unit, and the most that they may grow."""
+        """The services' costs so far, keyed by name, unit and the most that they may grow."""
         spent = {name: seconds - self._start[name] for name, seconds in self._cpu_seconds().items()}
         return {
             ("processor's CPU per event", "µs", _MOST_COST): 1e6 * spent["processor"] / self._events,
@@ -67,15 +71,15 @@ class _Services:
 
 def _rounds(kind: str, stack: LocalStack | None) -> list[dict]:
     federation, found = Federation("long", 1), {}
-    with deployment(stack) as place:
-        services = _Services(place)
+    with deployment(stack) as deployed:
+        services = _Services(deployed)
         for length in (FEW, MANY):
             while federation.rounds < length:
                 services.feed(federation, min(_ROUNDS_PER_PIECE, length - federation.rounds))
             found[length] = services.figures(_MOST_MEMORY)
             for route in ("report", "trend"):
-                found[length][f"{route} route", "ms", None] = _milliseconds(place, f"{federation.name}/{route}")
-        place.check(federation)
+                found[length][f"{route} route", "ms", None] = _milliseconds(deployed, f"{federation.name}/{route}")
+        deployed.check(federation)
     return _compared(kind, "rounds", found)
 
 
@@ -83,12 +87,12 @@ def _clients(kind: str, stack: LocalStack | None) -> list[dict]:
     found = {}
     for clients in (FEW, MANY):
         federation = Federation("wide", clients)
-        with deployment(stack) as place:
-            services = _Services(place)
+        with deployment(stack) as deployed:
+            services = _Services(deployed)
             for _ in range(ROUNDS_OF_MANY_CLIENTS):
                 services.feed(federation, 1)
             found[clients] = services.figures(None)
-            place.check(federation)
+            deployed.check(federation)
     return _compared(kind, "clients", found)
 
 
@@ -102,10 +106,10 @@ def _compared(kind: str, what: str, found: dict[int, dict[tuple, float]]) -> lis
     return figures
 
 
-def _milliseconds(place: Deployment, route: str) -> float:
+def _milliseconds(deployed: Deployment, route: str) -> float:
     def once() -> float:
         start = time.perf_counter()
-        place.get(route)
+        deployed.get(route)
         return 1000 * (time.perf_counter() - start)
 
     return median(once() for _ in range(5))
@@ -121,26 +125,26 @@ def _processors(stack: LocalStack) -> list[dict]:
 
 
 def _events_per_second(stack: LocalStack, processors: int) -> float:
-    """By the clock, from the first record being sent to the last being committed."""
+    """The throughput by the clock, from the first record being sent to the last being committed."""
     federations = [Federation(f"federation-{number}", THEIR_CLIENTS) for number in range(FEDERATIONS)]
 
     def rounds(count: int) -> list[tuple[str, bytes]]:
         return [(one.name, payload) for _ in range(count) for one in federations for payload in one.next_round()]
 
-    with deployment(stack) as place:
+    with deployment(stack) as deployed:
         for number in range(processors):
-            place.start(*FEDGAUGE, "process", data_dir=place.folder / str(number))
-        place.wait_for_members(processors)
-        place.produce(rounds(1))
-        place.wait_for_commits()
+            deployed.start(*FEDGAUGE, "process", data_dir=deployed.folder / str(number))
+        deployed.wait_for_members(processors)
+        deployed.produce(rounds(1))
+        deployed.wait_for_commits()
         before = sum(one.events for one in federations)
         records = rounds(THEIR_ROUNDS)
         start = time.perf_counter()
-        place.produce(records)
-        place.wait_for_commits()
+        deployed.produce(records)
+        deployed.wait_for_commits()
         seconds = time.perf_counter() - start
         for one in federations:
-            place.check(one)
+            deployed.check(one)
     return (sum(one.events for one in federations) - before) / seconds
 
 

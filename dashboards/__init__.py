@@ -1,1 +1,1 @@
-"""Views of the scores: the terminal and Prometheus metrics."""
+"""Views of the scores: the terminal, the built-in page, Grafana and Prometheus."""

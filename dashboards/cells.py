@@ -12,12 +12,12 @@ _BAR_WIDTH = 12
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Never read as markup or as an escape sequence."""
+    """A value as literal text, which is never read as markup or as an escape sequence."""
     return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value)), style)
 
 
 def table(*columns: str) -> Table:
-    """A column whose name ends in > is aligned right."""
+    """An empty table with these columns. A column whose name ends in > is aligned right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
     for name in columns:
         grid.add_column(name.removesuffix(">"), justify="right" if name.endswith(">") else "left", overflow="fold")
@@ -25,6 +25,7 @@ def table(*columns: str) -> Table:
 
 
 def score(value: float | None, *, bar: bool = False) -> Text:
+    """A score with two decimals, coloured by its level, and optionally with a bar."""
     if value is None:
         return Text(NO_EVIDENCE, "dim")
     colour = "green" if value >= 0.7 else "yellow" if value >= 0.4 else "red"
@@ -36,10 +37,12 @@ def score(value: float | None, *, bar: bool = False) -> Text:
 
 
 def grams(value: float | None) -> str:
+    """A mass in the unit that suits it, from µg to tonnes."""
     return _scaled(value, (("t", 1e6), ("kg", 1e3), ("g", 1.0), ("mg", 1e-3), ("µg", 1e-6)))
 
 
 def kwh(value: float | None) -> str:
+    """An energy in the unit that suits it, from µWh to MWh."""
     return _scaled(value, (("MWh", 1e3), ("kWh", 1.0), ("Wh", 1e-3), ("mWh", 1e-6), ("µWh", 1e-9)))
 
 
@@ -51,6 +54,7 @@ def _scaled(value: float | None, units: Sequence[tuple[str, float]]) -> str:
 
 
 def raw_value(value: object) -> Text:
+    """A FactSheet value of any type, shortened to fit a cell."""
     if value is None:
         return Text(NO_EVIDENCE, "dim")
     if isinstance(value, bool):
@@ -61,10 +65,13 @@ def raw_value(value: object) -> Text:
 
 
 def sparkline(values: Sequence[float | None]) -> str:
-    """Scaled to the values' own range, but never to less than 0.1, so that noise stays flat."""
+    """A one-line chart of scores.
+
+    It is scaled to the values' own range, but never to less than 0.1, so that noise stays flat.
+    """
     known = [value for value in values if value is not None]
     if not known:
         return ""
-    span = max(0.1, max(known) - min(known))
-    low = max(known) - span
-    return "".join(" " if v is None else _BLOCKS[round((v - low) / span * (len(_BLOCKS) - 1))] for v in values)
+    height = max(0.1, max(known) - min(known))
+    low = max(known) - height
+    return "".join(" " if v is None else _BLOCKS[round((v - low) / height * (len(_BLOCKS) - 1))] for v in values)

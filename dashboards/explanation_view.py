@@ -12,6 +12,7 @@ _EFFECTS_SHOWN = 6
 
 
 def explanation(report: Report) -> Iterator[RenderableType]:
+    """The sections on what moved the score, what would raise it, and which evidence is missing."""
     for scope in ("cumulative", "window") if "moved" in report else ():
         yield _moved(report["moved"], scope)
     if report["improvements"]:

@@ -18,7 +18,7 @@ Round = dict[str, Any]
 
 
 def live_view(federation: str, rounds: Sequence[Round], note: str = "") -> RenderableType:
-    """`rounds` are the latest documents of the rounds route, oldest first."""
+    """The screen of a running federation. `rounds` are the latest documents of the rounds route, oldest first."""
     if not rounds:
         return Text.assemble(plain(federation, "bold"), "  ", plain(note or "waiting for the first score…", "dim"))
     last = rounds[-1]
@@ -31,6 +31,7 @@ def live_view(federation: str, rounds: Sequence[Round], note: str = "") -> Rende
 
 
 def round_line(row: Round) -> str:
+    """One round's scores and emissions as a line, for output that is not a terminal."""
     planned = f"/{row['planned_rounds']}" if row["planned_rounds"] else ""
     trust, cumulative, window = (
         NO_EVIDENCE if value is None else f"{value:.2f}"
@@ -59,11 +60,11 @@ def _progress(federation: str, last: Round) -> RenderableType:
 def _scores(rounds: Sequence[Round]) -> RenderableType:
     whole, window = rounds[-1]["cumulative"], rounds[-1]["window"]
     grid = table("", "Cumulative>", f"Last {rounds[-1]['window_rounds']} rounds", "Window over time")
-    history = sparkline([row["window"]["trust_score"] for row in rounds])
-    grid.add_row(Text("trust", "bold"), score(whole["trust_score"]), score(window["trust_score"], bar=True), history)
+    chart = sparkline([row["window"]["trust_score"] for row in rounds])
+    grid.add_row(Text("trust", "bold"), score(whole["trust_score"]), score(window["trust_score"], bar=True), chart)
     for name, value in whole["pillars"].items():
-        history = sparkline([row["window"]["pillars"].get(name) for row in rounds])
-        grid.add_row(name, score(value), score(window["pillars"][name], bar=True), history)
+        chart = sparkline([row["window"]["pillars"].get(name) for row in rounds])
+        grid.add_row(name, score(value), score(window["pillars"][name], bar=True), chart)
     return grid
 
 

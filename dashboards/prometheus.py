@@ -39,7 +39,7 @@ METRICS = {
 _Sample = tuple[str, tuple[str, ...], float | None]
 
 
-class _Standings(Collector):
+class _FederationMetrics(Collector):
     def __init__(self, federations: Sequence[Health], backlog: int | None) -> None:
         self._federations, self._backlog = federations, backlog
 
@@ -50,7 +50,11 @@ class _Standings(Collector):
             families[name] = kind(f"fedgauge_{name}", text, labels=("federation", *labels))
         for health in self._federations:
             totals, last = health.totals, health.last
-            for name, labels, value in (*_telemetry(totals), *_watched(health), *(_scores(last) if last else ())):
+            for name, labels, value in (
+                *_telemetry(totals),
+                *_budget_and_signals(health),
+                *(_scores(last) if last else ()),
+            ):
                 if value is not None:
                     families[name].add_metric((totals.federation, *labels), value)
         yield from families.values()
@@ -60,8 +64,9 @@ class _Standings(Collector):
 
 
 def exposition(federations: Sequence[Health], backlog: int | None) -> bytes:
+    """The body of /metrics, in Prometheus's text format. `backlog` is the consumer lag, if it is known."""
     registry = CollectorRegistry()
-    registry.register(_Standings(federations, backlog))
+    registry.register(_FederationMetrics(federations, backlog))
     return generate_latest(registry)
 
 
@@ -72,10 +77,10 @@ def _telemetry(totals: FederationRow) -> Iterator[_Sample]:
     yield "rejected_batches_total", (), totals.rejected_batches
 
 
-def _watched(health: Health) -> Iterator[_Sample]:
-    if health.outlook:
-        yield "budget_grams", (), health.outlook.budget_g
-        yield "forecast_grams", (), health.outlook.forecast_g
+def _budget_and_signals(health: Health) -> Iterator[_Sample]:
+    if health.forecast:
+        yield "budget_grams", (), health.forecast.budget_g
+        yield "forecast_grams", (), health.forecast.forecast_g
     for name, signal in health.signals.items():
         yield "alert_signal", (name,), signal.value
 
@@ -87,13 +92,13 @@ def _scores(row: ScoreRow) -> Iterator[_Sample]:
     yield "finished", (), row.finished
     yield "last_event_timestamp_seconds", (), row.at
     yield "profile_info", (row.profile, row.profile_version), 1
-    for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
-        yield "trust_score", (scope,), span.trust_score
-        yield "coverage_ratio", (scope,), span.coverage
-        for pillar, value in span.pillars.items():
+    for scope, scores in (("cumulative", row.cumulative), ("window", row.window)):
+        yield "trust_score", (scope,), scores.trust_score
+        yield "coverage_ratio", (scope,), scores.coverage
+        for pillar, value in scores.pillars.items():
             yield "pillar_score", (scope, pillar), value
-        for notion, value in span.notions.items():
+        for notion, value in scores.notions.items():
             yield "notion_score", (scope, *notion.split(".")), value
         for phase in PHASES:
-            yield "emissions_grams", (scope, phase), span.emissions_g[phase]
-            yield "energy_joules", (scope, phase), span.energy_kwh[phase] * JOULES_PER_KWH
+            yield "emissions_grams", (scope, phase), scores.emissions_g[phase]
+            yield "energy_joules", (scope, phase), scores.energy_kwh[phase] * JOULES_PER_KWH

@@ -7,6 +7,7 @@ from fedgauge.scoring.alerts.rules import Rule
 
 
 def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
+    """The content of a Prometheus rule file, with one alerting rule for each of ours."""
     return {"groups": [{"name": "fedgauge", "rules": [_rule(rule) for rule in rules]}]}
 
 

@@ -15,16 +15,19 @@ _SITES_SHOWN = 12
 
 
 def report_view(report: Report) -> RenderableType:
+    """The whole report: scores, emissions, sites, explanations, variants and warnings."""
     sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report), *explanation(report)]
     return spaced([*sections, *_variants(report), *warnings_view(report["warnings"])])
 
 
 def warnings_view(warnings: Sequence[str]) -> Iterator[RenderableType]:
+    """A section of warnings, if there are any."""
     if warnings:
         yield Group(*(plain(f"! {warning}", "yellow") for warning in warnings))
 
 
 def spaced(sections: Sequence[RenderableType]) -> RenderableType:
+    """Sections one below another, with a blank line between them."""
     return Group(*[part for section in sections for part in ("", section)][1:])
 
 
@@ -99,8 +102,8 @@ def _sites(report: Report) -> Iterator[RenderableType]:
         hardware = ", ".join(processor["name"] for processor in site["processors"])
         grid.add_row(
             plain(site["name"] or site["node"]),
-            _labelled(site["region"], site["place_source"]),
-            _labelled(hardware, site["hardware_source"]),
+            _with_source(site["region"], site["place_source"]),
+            _with_source(hardware, site["hardware_source"]),
             str(site["rounds"]),
             grams(site["emissions_g"]["total"]),
         )
@@ -117,11 +120,12 @@ def _variants(report: Report) -> Iterator[RenderableType]:
         yield grid
 
 
-def _labelled(value: str | None, source: str | None) -> Text:
+def _with_source(value: str | None, source: str | None) -> Text:
     return Text.assemble(plain(value), plain(f" ({source})", "dim")) if value else Text(NO_EVIDENCE, "dim")
 
 
 def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
+    """The table of `fedgauge list`."""
     if not federations:
         return "No federations yet. `fedgauge demo` runs one."
     grid = table("Federation", "Rounds>", "Trust>", "Sustainability>", "CO2e>", "Last event", "")
@@ -139,6 +143,7 @@ def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
 
 
 def rejected_view(letters: Sequence[dict[str, Any]]) -> RenderableType:
+    """The table of dead letters that `fedgauge rejected` prints."""
     if not letters:
         return "No records have been rejected."
     grid = table("Received", "Federation", "Reason")

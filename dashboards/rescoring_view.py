@@ -15,9 +15,10 @@ _NOISE = 1e-12
 
 
 def rescoring_view(report: Report) -> RenderableType:
-    before, span = report["before"], report["range"]
+    """A rescoring's figures before and after, with the metrics that changed and each change's effect."""
+    before, rounds = report["before"], report["range"]
     profiles = dict.fromkeys(f"{side['profile']} ({side['profile_version']})" for side in (before, report))
-    facts = f"  rounds {span['first_round']:,} to {span['last_round']:,}, profile {' → '.join(profiles)}"
+    facts = f"  rounds {rounds['first_round']:,} to {rounds['last_round']:,}, profile {' → '.join(profiles)}"
     sections = [Text.assemble(plain(report["federation"], "bold"), facts), _figures(report)]
     return spaced([*sections, *_metrics(report), *_causes(report), *warnings_view(report["warnings"])])
 
@@ -33,13 +34,13 @@ def _signed(change: float | None, form: Callable[[float], str], scale: float, *,
 
 
 def _figures(report: Report) -> RenderableType:
-    before, span = report["before"], report["range"]
-    grid = table(f"Up to round {span['last_round']:,}", "Before>", "After>", "Change>")
+    before, rounds = report["before"], report["range"]
+    grid = table(f"Up to round {rounds['last_round']:,}", "Before>", "After>", "Change>")
 
-    def add(label: str, old: float | None, new: float | None, form: Callable[[Any], str], style: str = "") -> None:
+    def add(title: str, old: float | None, new: float | None, form: Callable[[Any], str], style: str = "") -> None:
         change = None if old is None or new is None else new - old
         good = 1 if form is _fine else -1
-        grid.add_row(Text(label, style), form(old), form(new), _signed(change, form, old or 0, good=good))
+        grid.add_row(Text(title, style), form(old), form(new), _signed(change, form, old or 0, good=good))
 
     add("trust", before["trust_score"], report["trust_score"], _fine, "bold")
     for name in before["pillars"] | report["pillars"]:
@@ -52,12 +53,18 @@ def _figures(report: Report) -> RenderableType:
     for phase, emitted in report["emissions_g"].items():
         if phase != "total" and (emitted or before["emissions_g"][phase]):
             add(f"  {phase}", before["emissions_g"][phase], emitted, grams)
-    if span["first_round"] > 1:
-        add(f"CO2e from round {span['first_round']:,}", span["before_emissions_g"], span["emissions_g"], grams, "bold")
+    if rounds["first_round"] > 1:
+        add(
+            f"CO2e from round {rounds['first_round']:,}",
+            rounds["before_emissions_g"],
+            rounds["emissions_g"],
+            grams,
+            "bold",
+        )
     return grid
 
 
-def _readings(report: Report) -> dict[tuple[str, str, str], Report]:
+def _by_metric(report: Report) -> dict[tuple[str, str, str], Report]:
     return {
         (pillar_name, notion_name, name): metric
         for pillar_name, pillar in report["pillars"].items()
@@ -67,7 +74,7 @@ def _readings(report: Report) -> dict[tuple[str, str, str], Report]:
 
 
 def _metrics(report: Report) -> Iterator[RenderableType]:
-    old, new = _readings(report["before"]), _readings(report)
+    old, new = _by_metric(report["before"]), _by_metric(report)
     grid = table("Metric", "Value before>", "after>", "Score before>", "after>")
     for key in old | new:
         pair = [side.get(key, {}) for side in (old, new)]
@@ -89,13 +96,14 @@ def _causes(report: Report) -> Iterator[RenderableType]:
 
 
 def comparison_view(comparison: Report) -> RenderableType:
+    """The table of `fedgauge compare`, with a column for each federation or variant."""
     entries, accuracy = comparison["federations"], comparison["accuracy"]
     grid = table("")
     for entry in entries:
         grid.add_column(plain(entry["federation"]), justify="right", overflow="fold")
 
-    def add(label: str, cell: Callable[[Report], Any], style: str = "") -> None:
-        grid.add_row(Text(label, style), *map(cell, entries))
+    def add(title: str, cell: Callable[[Report], Any], style: str = "") -> None:
+        grid.add_row(Text(title, style), *map(cell, entries))
 
     add("profile", lambda entry: entry["profile"])
     add("rounds", lambda entry: f"{entry['rounds']:,}")

@@ -1,4 +1,4 @@
-"""What the embedded pipeline and the cluster have in common, and the choice between them."""
+"""The interface of the embedded pipeline and the cluster, and the workers that run their loops."""
 
 import logging
 import threading
@@ -21,46 +21,49 @@ _log = logging.getLogger("fedgauge")
 
 
 class Pipeline(Protocol):
+    """An event log, a series store, and the processor and scorer between them: embedded, or on the cluster."""
+
     @property
     def log(self) -> Transport:
-        """Where batches enter."""
+        """The event log, where batches enter."""
 
     @property
     def series(self) -> Series:
-        """For readers. It does not wait for the processor or the scorer."""
+        """The series store, for readers. It does not wait for the processor or the scorer."""
 
     @property
-    def scorer(self) -> Scorer: ...
+    def scorer(self) -> Scorer:
+        """The scorer, with the profile and window in use."""
 
     def prepare(self) -> None:
         """Create the files, or the topics and the database, that are missing."""
 
     def payloads(self, federation: str) -> Iterator[bytes]:
-        """The federation's records in the log, with any repeats and invalid ones."""
+        """The federation's records in the log, with any duplicates and invalid ones."""
 
     def run_processor(self, stop: threading.Event) -> None:
-        """Until `stop` is set. After UnavailableError it may be called again."""
+        """Aggregate the log's records until `stop` is set. After UnavailableError it may be called again."""
 
     def run_scorer(self, stop: threading.Event) -> None:
-        """Until `stop` is set. After UnavailableError it may be called again."""
+        """Score the changed rounds until `stop` is set. After UnavailableError it may be called again."""
 
     def catch_up(self, *, scores: bool) -> None:
-        """Do the outstanding work here and now, if this pipeline needs no service for that."""
+        """Process, and with `scores` score, what is outstanding, if this pipeline needs no service for that."""
 
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
     def backlog(self) -> int:
-        """Records in the log that the processor has yet to count."""
+        """The consumer lag: records in the log that the processor has yet to count."""
 
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
-        """Store the present state where Grafana can read it, if this pipeline has such a place."""
+        """Store the present state where Grafana can read it, if this pipeline has such a store."""
 
     def close(self) -> None: ...
 
 
 def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pipeline:
-    """The cluster for a kafka:// address. For any other, the data folder. `overrides` go into every score."""
+    """Open the cluster for a kafka:// address, and otherwise the data folder. `overrides` go into every score."""
     profile = load_profile(settings.profile).parametrised(overrides or {})
     if settings.destination != "kafka":
         from fedgauge.infra.embedded.pipeline import Embedded
@@ -73,7 +76,10 @@ def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pip
 
 
 class Worker:
-    """A part of the pipeline that outlives the outages of its servers. `trouble` says why it is not working."""
+    """One loop of a service, which is retried while a server is unavailable.
+
+    `trouble` says what it is waiting for, and `failure` is the error that ended it.
+    """
 
     def __init__(self, name: str, run: Callable[[threading.Event], None], stop: threading.Event) -> None:
         self.name, self._run, self.stop = name, run, stop
@@ -90,7 +96,10 @@ class Worker:
         ]
 
     def run(self) -> None:
-        """Any other error stops every worker, since a service that is half alive serves stale numbers."""
+        """Run the loop until it ends or `stop` is set.
+
+        Any error but UnavailableError stops every worker, since a service that is half alive serves stale numbers.
+        """
         try:
             while not self.stop.is_set():
                 recovered = threading.Timer(2 * _RETRY_SECONDS, setattr, (self, "trouble", None))

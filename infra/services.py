@@ -23,6 +23,7 @@ _HEARTBEAT_SECONDS = 2.0
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02) -> bool:
+    """Poll `condition` every `step` seconds, and return whether it held within `seconds`."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() >= deadline:
@@ -32,6 +33,7 @@ def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the service's listening socket. Raises InputError if the address cannot be used."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -39,6 +41,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run_processor(pipeline: Pipeline, heartbeat: Path | None) -> None:
+    """Run the processor until SIGINT or SIGTERM, and touch the `heartbeat` file while it is healthy."""
     processor, _ = Worker.both(pipeline, _stop_on_signal())
 
     def beat(stop: threading.Event) -> None:
@@ -54,6 +57,7 @@ def run_processor(pipeline: Pipeline, heartbeat: Path | None) -> None:
 def run_server(
     pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket, *, with_processor: bool
 ) -> None:
+    """Run the scoring service, the alerts, the routes and optionally the processor, until SIGINT or SIGTERM."""
     processor, scorer = Worker.both(pipeline, _stop_on_signal())
     _run(with_server([processor, scorer] if with_processor else [scorer], pipeline, settings, access, listener))
 
@@ -61,7 +65,7 @@ def run_server(
 def with_server(
     workers: Sequence[Worker], pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket
 ) -> list[Worker]:
-    """The workers, followed by those of the alerts and the HTTP routes, which stop with them."""
+    """Add the workers of the alerts and the HTTP routes to `workers`. They all stop together."""
     import uvicorn
 
     from fedgauge.infra.http.api import create_app
@@ -105,7 +109,7 @@ def in_background(workers: Sequence[Worker]) -> Iterator[None]:
 
 
 def _run(workers: Sequence[Worker]) -> None:
-    # A commit holds some 100,000 objects, none in a cycle. By default the collector walks them over and over.
+    # A commit holds some 100,000 objects, none in a cycle. By default the garbage collector keeps walking them.
     gc.freeze()
     gc.set_threshold(200_000, 1, 10)
     first, *others = workers

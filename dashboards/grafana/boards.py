@@ -1,4 +1,4 @@
-"""The dashboards."""
+"""The Grafana dashboards, and their InfluxQL queries."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,7 @@ _ZERO_IS_GOOD: Steps = [(None, "green"), (1, "red")]
 
 
 def dashboards(profile: Profile, settings: AlertSettings) -> list[dict[str, Any]]:
+    """Every dashboard as Grafana's JSON, with colours that follow the alerts' thresholds."""
     return [
         _dashboard("overview", "Overview", _overview(profile, settings), profile),
         _dashboard("sustainability", "Sustainability", _sustainability(settings), profile),
@@ -45,7 +46,7 @@ def _score_steps(alert_below: float) -> Steps:
 
 
 def _latest(field: str, source: str = _SCORES) -> str:
-    """Not limited to the dashboard's time range, so that a finished run still shows."""
+    """A query for a field's last value. It ignores the dashboard's time range, so that a finished run still shows."""
     return f'SELECT last("{field}") {source}'
 
 
@@ -170,7 +171,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
     }
     quiet: Steps = [(None, "green"), (settings.alert_silent_seconds, "red")]
     lag = 'SELECT max("backlog") FROM "pipeline" WHERE $timeFilter GROUP BY time($__interval) fill(none)'
-    history = {kind: f'SELECT max("{kind}_batches") {_STATUS} {_OVER_TIME} fill(none)' for kind in counters}
+    over_time = {kind: f'SELECT max("{kind}_batches") {_STATUS} {_OVER_TIME} fill(none)' for kind in counters}
     return [
         stat_panel(
             Spec(
@@ -204,7 +205,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
                 [(None, "green"), (10_000, "red")],
             )
         ),
-        lines_panel(Spec("Telemetry faults", "The three counts above, over time.", "short", history)),
+        lines_panel(Spec("Telemetry faults", "The three counts above, over time.", "short", over_time)),
     ]
 
 
@@ -220,9 +221,11 @@ def _variants(settings: AlertSettings) -> list[Any]:
     for title, what, unit, field, steps in figures:
         latest = {"$tag_profile": f'{_latest(f"cumulative_{field}", _WITH_VARIANTS)} GROUP BY "profile"'}
         totals.append(stat_panel(Spec(title, f"{what} over all rounds. {sides}", unit, latest, steps, 8)))
-        pick, name, span = ("max", "cumulative_g", "so far") if field == "g" else ("min", f"window_{field}", "of late")
+        pick, name, period = (
+            ("max", "cumulative_g", "so far") if field == "g" else ("min", f"window_{field}", "of late")
+        )
         query = f'SELECT {pick}("{name}") {_WITH_VARIANTS} AND "{name}" >= 0 {_OVER_TIME}, "profile" fill(none)'
-        lines.append(lines_panel(Spec(title, f"{what} {span}. {sides}", unit, {"$tag_profile": query}, steps, 8)))
+        lines.append(lines_panel(Spec(title, f"{what} {period}. {sides}", unit, {"$tag_profile": query}, steps, 8)))
     return [*totals, *lines]
 
 

@@ -23,7 +23,7 @@ NEUTRAL: Steps = [(None, "blue")]
 
 
 class Query(Builder[Dataquery]):
-    """The SDK has no builder for InfluxQL."""
+    """A builder for a query with any fields, since the SDK has none for InfluxQL."""
 
     def __init__(self, **fields: Any) -> None:
         self._fields = fields
@@ -33,17 +33,19 @@ class Query(Builder[Dataquery]):
 
 
 def influxql(query: str, ref_id: str = "A", alias: str | None = None, form: str = "time_series") -> Query:
+    """A raw InfluxQL query on our data source."""
     named = {"alias": alias} if alias else {}
     return Query(refId=ref_id, datasource=DATASOURCE.to_json(), query=query, rawQuery=True, resultFormat=form, **named)
 
 
 def document(builder: Builder[Any]) -> dict[str, Any]:
+    """What an SDK builder builds, as plain JSON values."""
     return dict(json.loads(JSONEncoder().encode(builder.build())))
 
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """`queries` maps each series' name to its InfluxQL."""
+    """What a panel shows, whatever its kind. `queries` maps each series' name to its InfluxQL."""
 
     title: str
     description: str
@@ -54,16 +56,19 @@ class Spec:
 
 
 def stat_panel(spec: Spec) -> Any:
+    """A panel with each query's latest value as a large number."""
     return _common(stat.Panel(), spec).height(4).reduce_options(_last()).graph_mode(options.BigValueGraphMode.NONE)
 
 
 def bars_panel(spec: Spec) -> Any:
+    """A panel with each query's latest value as a horizontal bar."""
     return (
         _common(bargauge.Panel(), spec).height(9).reduce_options(_last()).orientation(options.VizOrientation.HORIZONTAL)
     )
 
 
 def lines_panel(spec: Spec, *, stacked: bool = False) -> Any:
+    """A time series panel, with any thresholds as dashed lines."""
     panel = (
         _common(timeseries.Panel(), spec)
         .height(9)
@@ -79,6 +84,7 @@ def lines_panel(spec: Spec, *, stacked: bool = False) -> Any:
 
 
 def table_panel(spec: Spec) -> Any:
+    """A table panel, sorted by its first query's column, largest first."""
     no_time = model.DataTransformerConfig(id_val="organize", options={"excludeByName": {"Time": True}})
     largest_first = common.TableSortByFieldState().display_name(next(iter(spec.queries))).desc(True)
     return _common(table.Panel(), spec, "table").height(9).with_transformation(no_time).sort_by([largest_first])

@@ -17,6 +17,7 @@ _API_ONLY = ("orgID", "folderUID", "ruleGroup")
 
 
 def data_source(url: str, database: str, token: str | None, user: str | None, password: str | None) -> dict[str, Any]:
+    """Grafana's definition of the InfluxDB data source, with a token or a login if one is given."""
     source: dict[str, Any] = {
         "name": "fedgauge",
         "uid": DATASOURCE_UID,
@@ -34,7 +35,10 @@ def data_source(url: str, database: str, token: str | None, user: str | None, pa
 
 
 def export(folder: Path, settings: Settings, profile: Profile, mounted_at: str | None = None) -> list[Path]:
-    """`mounted_at` is the folder's path as Grafana sees it. InfluxDB's secret is named, never written."""
+    """Write the provisioning folder and Prometheus's rules, and return the files.
+
+    `mounted_at` is the folder's path as Grafana sees it. InfluxDB's secret is named, never written.
+    """
     token = "${FEDGAUGE_INFLUX_TOKEN}" if settings.influx_token else None
     url, user = _literal(settings.influx_url or DEFAULT_INFLUX_URL), _literal(settings.influx_user or "")
     source = data_source(url, settings.influx_database, token, user, "${FEDGAUGE_INFLUX_PASSWORD}")
@@ -60,5 +64,5 @@ def export(folder: Path, settings: Settings, profile: Profile, mounted_at: str |
 
 
 def _literal(text: str) -> str:
-    """Grafana reads a dollar sign in these files as the start of a variable."""
+    """Escape dollar signs, which Grafana reads in these files as the start of a variable."""
     return text.replace("$", "$$")

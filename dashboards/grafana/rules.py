@@ -16,7 +16,7 @@ _EXPRESSIONS = "__expr__"
 
 
 def rule_group(rules: Sequence[Rule]) -> dict[str, Any]:
-    """In the form of Grafana's HTTP API."""
+    """The rules as one Grafana rule group, in the form of its HTTP API."""
     group = alerting.RuleGroup(GROUP).folder_uid(FOLDER_UID).interval(INTERVAL_SECONDS)
     return document(group.rules([_rule(rule) for rule in rules]))
 
@@ -49,7 +49,7 @@ def _rule(rule: Rule) -> alerting.Rule:
         )
         .condition("C")
         .for_val(f"{rule.for_seconds}s")
-        # No data is no running federation.
+        # No data means that no federation is running.
         .no_data_state("OK")
         .exec_err_state("Error")
         .labels({"severity": rule.severity})

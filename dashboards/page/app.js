@@ -5,7 +5,7 @@ const VARIANTS_POLL_MS = 10_000;
 const part = (id) => document.getElementById(id);
 const snapshot = JSON.parse(part("snapshot").textContent);
 
-// Leaves alone what has not changed, so that a selection, the focus and a scroll position stay.
+// Redraws a section only if it has changed, so that a selection, the focus and a scroll position stay.
 function fill(id, ...content) {
   const [host, next] = [part(id), el("div", content)];
   if (host.innerHTML === next.innerHTML) return;

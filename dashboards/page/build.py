@@ -15,7 +15,10 @@ def _read(*names: str) -> str:
 
 
 def page(snapshot: dict[str, Any] | None) -> str:
-    """Without a snapshot the page asks the service that sent it. With one it makes no request at all."""
+    """The page's HTML, with its script and styles inside it.
+
+    Without a snapshot the page fetches its data from the service that sent it. With one it makes no request at all.
+    """
     script = f"/*\n{_read('uplot.LICENSE.txt')}*/\n" + _read("uplot.js", "cells.js", "charts.js", "views.js", "app.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"

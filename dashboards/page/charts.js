@@ -39,7 +39,7 @@ function chart(host, lines, { range, format, size }) {
   return plot;
 }
 
-// At least 0.2 high, so that noise does not look like an event.
+// The score axis covers at least 0.2, so that noise does not look like an event.
 function scoreRange(_, low, high) {
   const top = Math.max(0.2, Math.min(Math.ceil(high * 20 + 0.2) / 20, Math.max(1, high)));
   return [Math.max(0, Math.min(Math.floor(low * 20 - 0.2) / 20, top - 0.2)), top];
@@ -69,7 +69,7 @@ function makeCharts() {
 }
 
 function ownColumns(trend, closedRound) {
-  // A round that has only begun would look like a fall.
+  // An open round's emissions are left out, since they would look like a fall.
   const closed = (column) => column.map((value, index) => (trend.round[index] > closedRound && index > 0 ? null : value));
   return {
     scores: [trend.round, trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
@@ -77,7 +77,7 @@ function ownColumns(trend, closedRound) {
   };
 }
 
-// The two need not have points at the same rounds.
+// Aligns a variant's trend with its original's, which need not have points at the same rounds.
 function pairedColumns(variant, original) {
   const paired = (column) => [variant, original].map((trend) => [trend.round, column(trend)]);
   const total = (trend) => trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]);

@@ -1,4 +1,4 @@
-"""Who may read, who may write to which federation, and whether over TLS."""
+"""Access control for the HTTP service: tokens, the Host header, and TLS."""
 
 import hmac
 import ipaddress
@@ -16,7 +16,10 @@ ANY_FEDERATION = "*"
 
 
 class Access:
-    """With no tokens set, everything is allowed, and the service may listen on loopback only."""
+    """Decides which requests may read and write, and holds the TLS options.
+
+    With no tokens set, everything is allowed, and the service may listen on loopback only.
+    """
 
     def __init__(self, settings: Settings, host: str, certificate: Path | None = None, key: Path | None = None) -> None:
         self.is_local = _is_loopback(host)
@@ -29,9 +32,9 @@ class Access:
             )
 
     def is_rebound(self, host_header: str, *, writing: bool) -> bool:
-        """Whether a request that needs no token came under a name that anyone's DNS could point at loopback.
+        """Whether a request may be DNS rebinding: it needs no token, and its Host is not a loopback name.
 
-        A web page can do that with its own name, and the browser then lets it read the replies.
+        A web page can point its own name at loopback, and the browser then lets it read the replies.
         """
         if bool(self._write) if writing else self._read is not None:
             return False
@@ -39,17 +42,18 @@ class Access:
         return not (_is_loopback(name.strip("[]")) or name.endswith(".localhost"))
 
     def may_read(self, authorization: str) -> bool:
+        """Whether this Authorization header allows reading."""
         return self._read is None or _presents(authorization, self._read)
 
     def writable(self, authorization: str) -> set[str]:
-        """The federations that the header's token is for."""
+        """The federations that this Authorization header may write to."""
         if not self._write:
             return {ANY_FEDERATION}
         return {federation for federation, token in self._write.items() if _presents(authorization, token)}
 
 
 def _tls_options(certificate: Path | None, key: Path | None) -> dict[str, Any]:
-    """As uvicorn takes them. The files are tried here, so that a wrong one stops the command before it listens."""
+    """Uvicorn's TLS options. The files are tried here, so that a wrong one stops the command before it listens."""
     if certificate is None:
         if key is not None:
             raise SettingsError("--tls-key needs --tls-cert.")

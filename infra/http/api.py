@@ -1,4 +1,4 @@
-"""The HTTP routes. docs/api.md describes them."""
+"""The HTTP routes, which docs/api.md describes. No GET route writes."""
 
 import codecs
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
 from fedgauge.model.events import MAX_BATCH_BYTES, MAX_ROUND, Invalid, parse_batch
-from fedgauge.scoring.alerts.signals import Outlook
+from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.transports.transport import Record, Transport
@@ -38,6 +38,11 @@ def create_app(
     troubles: Callable[[], list[str]],
     before_reading: Callable[[], object],
 ) -> FastAPI:
+    """Build the FastAPI application: ingest, the reading routes, the page and the health check.
+
+    `troubles` names the workers that are waiting for a server. `before_reading` runs before each route that reads data,
+    so that it can wait for batches that were just posted.
+    """
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="fedgauge", docs_url=None, redoc_url=None, openapi_url=None, **_NO_TELEMETRY)
 
@@ -96,7 +101,7 @@ def _unauthorised(kind: str) -> HTTPException:
 
 
 def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
-    """Invalid lines go to the log too, and from there to the dead-letter store."""
+    """Append a request's lines to the log. Invalid ones go there too, and from there to the dead-letter store."""
     if max(body.count(b"\n"), body.count(b"\r")) > MAX_BODY_LINES:
         raise HTTPException(413, f"The body has over {MAX_BODY_LINES:,} lines. Nothing was stored.")
     records, accepted = [], 0
@@ -155,8 +160,8 @@ def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
     @routes.get("/v1/federations/{federation:path}/forecast")
     def forecast(federation: str) -> JSONResponse:
         scoreboard.totals(federation)
-        ahead = next((one.outlook for one in monitor.health() if one.totals.federation == federation), None)
-        return JSONResponse(asdict(ahead or Outlook(0.0, None, None)))
+        ahead = next((one.forecast for one in monitor.health() if one.totals.federation == federation), None)
+        return JSONResponse(asdict(ahead or Forecast(0.0, None, None)))
 
     @routes.get("/v1/alerts")
     def alerts() -> JSONResponse:

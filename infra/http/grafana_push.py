@@ -1,4 +1,4 @@
-"""Sending the data source, dashboards and rules to a running Grafana. Fixed uids make it repeatable."""
+"""Sending the data source, dashboards and rules to a running Grafana."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +18,7 @@ _RULES = "/v1/provisioning/alert-rules"
 
 
 def push(settings: Settings, profile: Profile) -> dict[str, int]:
+    """Create or update them all, and return how many dashboards and rules were sent. Fixed uids make it idempotent."""
     if not (settings.grafana_url and settings.grafana_token and settings.influx_url):
         raise SettingsError(
             "push needs FEDGAUGE_GRAFANA_URL (or --url), a service account's FEDGAUGE_GRAFANA_TOKEN, and "

@@ -111,7 +111,7 @@ def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog:
     if backlog is not None:
         yield _plain("pipeline", now, {}, {"backlog": backlog})
     for health in federations:
-        tags, ahead, signals = {"federation": health.totals.federation}, health.outlook, health.signals
+        tags, ahead, signals = {"federation": health.totals.federation}, health.forecast, health.signals
         fields = _counters(health.totals)
         fields["silent_seconds"] = signals["federation_silent"].value if "federation_silent" in signals else 0
         if ahead and ahead.budget_g:

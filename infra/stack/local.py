@@ -29,18 +29,23 @@ _STOP_SECONDS = 60
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """Whether one local server is running, and if so its address and process id."""
+
     running: bool
     url: str | None
     pid: int | None
 
 
 class LocalStack:
+    """The local servers of one data folder, which keep their files in its `stack` folder."""
+
     def __init__(self, data_dir: Path) -> None:
         self.folder = data_dir / "stack"
         self._lock = FileLock(data_dir / "stack.lock", mode=0o600)
         self._children: dict[str, psutil.Popen] = {}
 
     def status(self) -> dict[str, Status]:
+        """Each server's status, by its name."""
         statuses = {}
         for server in SERVERS:
             process, port = self._process(server), self._record(server).get("port")
@@ -110,12 +115,15 @@ class LocalStack:
         (folder / "server.json").write_text(json.dumps(record))
 
     def _await(self, server: Server) -> bool:
-        """One sighting settles it: the system's list of sockets can skip an entry while others open and close."""
+        """Wait until the server listens or ends, and return whether it listens.
+
+        Seeing its socket once is enough: the system's list of sockets can skip an entry while others open and close.
+        """
         settled = wait_until(lambda: self._process(server) is None or self._listens(server), _START_SECONDS, step=0.1)
         return settled and self._process(server) is not None
 
     def _listens(self, server: Server) -> bool:
-        """Asks the process, since whatever answers on the port may be another folder's server."""
+        """Whether this process has the port open. Whatever answers on the port may be another folder's server."""
         process, port = self._process(server), self._record(server)["port"]
         with suppress(psutil.Error):
             sockets = process.net_connections("tcp") if process else []
@@ -144,7 +152,10 @@ class LocalStack:
             return {}
 
     def _process(self, server: Server) -> psutil.Process | None:
-        """Ids are used again after a reboot, so the process must also be running our file in our folder."""
+        """The server's process, if it is running.
+
+        Ids are reused after a reboot, so the process must also be running our file in our folder.
+        """
         # Our own child needs no such proof, and could not give it at first: a new process has no command line yet.
         if (child := self._children.get(server.name)) is not None and child.poll() is None:
             return child

@@ -35,7 +35,7 @@ def _prometheus(launch: Launch) -> list[str]:
 
 
 def _grafana_home() -> tuple[str, Path]:
-    """Packages put the program and its web files in different places."""
+    """Grafana's program and the folder of its web files, which differs from package to package."""
     grafana = shutil.which("grafana")
     beside = Path(grafana or "").resolve().parent.parent
     for home in (beside, beside / "share/grafana", Path("/usr/share/grafana")) if grafana else ():

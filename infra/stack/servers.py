@@ -37,13 +37,18 @@ class Launch:
     progress: Progress
 
     def write_template(self, name: str, **values: object) -> None:
+        """Write the configuration file of that name into the server's folder, with the ports and `values` filled in."""
         template = Template((_HERE / name).read_text())
         (self.folder / name).write_text(template.substitute(values, port=self.port, second_port=self.second_port))
 
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    """`check` raises SettingsError if a program is missing. `command` makes the folder ready to run in."""
+    """One kind of local server, and how to start it.
+
+    `check` raises SettingsError if a program is missing. `command` prepares the server's folder, and returns its
+    command line, which names the file `config`.
+    """
 
     name: str
     scheme: str
@@ -53,6 +58,7 @@ class Server:
     command: Callable[[Launch], list[str]]
 
     def is_installed(self) -> bool:
+        """Whether the programs that it needs are on this machine."""
         try:
             self.check()
         except SettingsError:
@@ -61,6 +67,7 @@ class Server:
 
 
 def program(name: str, package: str) -> str:
+    """The path of a program. Raises SettingsError, naming the Debian package, if it is not on PATH."""
     if (path := shutil.which(name)) is None:
         raise SettingsError(f"`{name}` is not on PATH. On Debian or Ubuntu: sudo apt-get install {package}")
     return path

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.model.series import Series
-from fedgauge.scoring.alerts.signals import BASELINE_ROUNDS, Outlook, Signal, is_over, outlook, signals
+from fedgauge.scoring.alerts.signals import BASELINE_ROUNDS, Forecast, Signal, forecast, is_over, signals
 
 _SITES_SECONDS = 15
 _SITES_PER_PAUSE = 10_000
@@ -13,14 +13,18 @@ _SITES_PER_PAUSE = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Health:
+    """One federation's present state: its batch counts, latest score, budget forecast and alert signals."""
+
     totals: FederationRow
     last: ScoreRow | None
-    outlook: Outlook | None
+    forecast: Forecast | None
     signals: dict[str, Signal]
 
 
 @dataclass(slots=True)
-class _Read:
+class _Cache:
+    """What was last read of one federation, and the versions that tell when to read it again."""
+
     batches: int = -1
     recent: list[ScoreRow] = field(default_factory=list)
     sites: list[PartRow] = field(default_factory=list)
@@ -29,33 +33,36 @@ class _Read:
 
 
 class HealthCheck:
+    """Reads each federation's `Health` from the series, and caches the rows that have not changed."""
+
     def __init__(self, series: Series, profile: str, settings: AlertSettings) -> None:
         self._series, self._profile, self._settings = series, profile, settings
-        self._reads: dict[str, _Read] = {}
+        self._caches: dict[str, _Cache] = {}
 
     def of_all(self, now: float) -> list[Health]:
+        """The health of every federation, at the Unix time `now`."""
         return [self._of(totals, now) for totals in self._series.federations()]
 
     def _of(self, totals: FederationRow, now: float) -> Health:
         name = totals.federation
-        read = self._reads.setdefault(name, _Read())
+        cache = self._caches.setdefault(name, _Cache())
         last = self._series.last_score(name, self._profile)
         if last is None or is_over(last):
-            read.recent, read.sites, read.sites_version = [last] if last else [], [], None
+            cache.recent, cache.sites, cache.sites_version = [last] if last else [], [], None
         else:
-            self._refresh(read, totals, last, now)
-        ahead = outlook(read.recent, self._settings.budget_of(name)) if read.recent else None
-        return Health(totals, last, ahead, signals(totals, read.recent, read.sites, self._settings, now))
+            self._refresh(cache, totals, last, now)
+        ahead = forecast(cache.recent, self._settings.budget_of(name)) if cache.recent else None
+        return Health(totals, last, ahead, signals(totals, cache.recent, cache.sites, self._settings, now))
 
-    def _refresh(self, read: _Read, totals: FederationRow, last: ScoreRow, now: float) -> None:
+    def _refresh(self, cache: _Cache, totals: FederationRow, last: ScoreRow, now: float) -> None:
         # Scores follow the count of batches by a moment, so that count alone does not say they are current.
-        if read.batches != totals.batches or read.recent[-1:] != [last]:
+        if cache.batches != totals.batches or cache.recent[-1:] != [last]:
             first = max(1, last.round - last.window_rounds - BASELINE_ROUNDS - 1)
-            read.recent = list(self._series.scores(totals.federation, self._profile, first))
-            read.batches = totals.batches
+            cache.recent = list(self._series.scores(totals.federation, self._profile, first))
+            cache.batches = totals.batches
         # There may be 100,000 sites, so within a round they are read only now and then.
-        version, known = (last.round, last.open, totals.batches), read.sites_version
-        pause = _SITES_SECONDS * max(1, len(read.sites) / _SITES_PER_PAUSE)
-        if known is None or known[:2] != version[:2] or (known != version and now - read.sites_at > pause):
-            read.sites = self._series.parts(totals.federation, "site")
-            read.sites_version, read.sites_at = version, now
+        version, known = (last.round, last.open, totals.batches), cache.sites_version
+        pause = _SITES_SECONDS * max(1, len(cache.sites) / _SITES_PER_PAUSE)
+        if known is None or known[:2] != version[:2] or (known != version and now - cache.sites_at > pause):
+            cache.sites = self._series.parts(totals.federation, "site")
+            cache.sites_version, cache.sites_at = version, now

@@ -1,6 +1,6 @@
 """The alerts, defined once. The built-in evaluator, Prometheus and Grafana each get them from here.
 
-A rule compares one signal with a threshold. scoring/signals.py computes the signals, so the three agree.
+A rule compares one signal with a threshold. signals.py computes the signals, so the three agree.
 """
 
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ _SCORE_MARGIN = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """It fires once its signal has been `beyond` `threshold` for `for_seconds`, and resolves at `recovery`.
+    """An alert rule: a threshold on one signal, with hysteresis.
 
-    `text` follows the federation's name, with `{value}` for the signal, and is for the tools that have no more.
+    It fires once its signal has been `beyond` `threshold` for `for_seconds`, and resolves at `recovery`. `text` is the
+    summary for Prometheus and Grafana, which know no cause: it follows the federation's name, with `{value}` for the
+    signal.
     """
 
     name: str
@@ -29,12 +31,13 @@ class Rule:
     for_seconds: int = 0
 
     def holds(self, value: float | None, *, firing: bool) -> bool:
+        """Whether the value is beyond the threshold or, for an alert that is firing, has yet to recover."""
         limit = self.recovery if firing else self.threshold
         return value is not None and (value < limit if self.beyond == "below" else value > limit)
 
     @property
     def quiet_value(self) -> float:
-        """For a store that cannot take a signal away: a value that never fires, and always resolves."""
+        """A value that never fires and always resolves, for a store that cannot delete a signal."""
         return 2.0 if self.beyond == "below" else 0.0
 
 

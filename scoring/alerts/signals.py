@@ -18,13 +18,18 @@ _SITES_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class Signal:
+    """The number that a rule compares with its threshold, and the alert's summary if it fires."""
+
     value: float
     cause: str
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
-    """`forecast_g` is None unless the number of rounds is declared."""
+class Forecast:
+    """Emissions so far, their forecast for the last planned round, and the budget.
+
+    `forecast_g` is None unless the number of rounds is declared.
+    """
 
     emitted_g: float
     forecast_g: float | None
@@ -32,31 +37,35 @@ class Outlook:
 
 
 def is_over(last: ScoreRow) -> bool:
+    """Whether the run has ended: it is marked finished, or its last planned round has closed."""
     return last.finished or (not last.open and last.round == last.planned_rounds)
 
 
-def outlook(recent: Sequence[ScoreRow], budget_g: float | None) -> Outlook:
-    """The rounds still to come are taken to emit what the last window's did."""
+def forecast(recent: Sequence[ScoreRow], budget_g: float | None) -> Forecast:
+    """Forecast a run's emissions, taking each remaining round to emit the mean of the last window."""
     last = recent[-1]
     emitted = last.cumulative.emissions_g["total"]
     closed = next((row for row in reversed(recent) if not row.open), None)
     if is_over(last):
-        return Outlook(emitted, emitted, budget_g)
+        return Forecast(emitted, emitted, budget_g)
     if closed is None or not closed.window.rounds or not last.planned_rounds:
-        return Outlook(emitted, None, budget_g)
+        return Forecast(emitted, None, budget_g)
     to_come = max(0, last.planned_rounds - closed.round) * closed.window.emissions_g["total"] / closed.window.rounds
-    return Outlook(emitted, max(emitted, closed.cumulative.emissions_g["total"] + to_come), budget_g)
+    return Forecast(emitted, max(emitted, closed.cumulative.emissions_g["total"] + to_come), budget_g)
 
 
 def signals(
     totals: FederationRow, recent: Sequence[ScoreRow], sites: Sequence[PartRow], settings: AlertSettings, now: float
 ) -> dict[str, Signal]:
-    """By the name of their rule. One that does not apply is absent, and none applies to a finished federation."""
+    """One federation's signals, by the name of their rule.
+
+    One that does not apply is absent, and none applies to a finished federation.
+    """
     if recent and is_over(recent[-1]):
         return {}
     found = dict(_telemetry(totals, now))
     if recent:
-        found |= _budget(outlook(recent, settings.budget_of(totals.federation)), recent[-1])
+        found |= _budget(forecast(recent, settings.budget_of(totals.federation)), recent[-1])
     # An open round's figures swing while its sites report one by one.
     if closed := [row for row in recent if not row.open and row.window.rounds]:
         found |= _scores(closed)
@@ -76,7 +85,7 @@ def _telemetry(totals: FederationRow, now: float) -> Iterator[tuple[str, Signal]
     yield "telemetry_lost", Signal(lost if now - totals.last_loss_at < _LOSS_REMEMBERED_SECONDS else 0, cause)
 
 
-def _budget(ahead: Outlook, last: ScoreRow) -> Iterator[tuple[str, Signal]]:
+def _budget(ahead: Forecast, last: ScoreRow) -> Iterator[tuple[str, Signal]]:
     if (budget := ahead.budget_g) is None:
         return
     yield (
@@ -94,7 +103,7 @@ def _scores(closed: Sequence[ScoreRow]) -> Iterator[tuple[str, Signal]]:
     past = [row.window for row in closed if end - BASELINE_ROUNDS < row.round <= end]
 
     def usual(figure: Callable[[ScopeScore], float | None]) -> float | None:
-        values = [value for span in past if (value := figure(span)) is not None]
+        values = [value for window in past if (value := figure(window)) is not None]
         return median(values) if values else None
 
     if (trust := now.trust_score) is not None:
@@ -103,7 +112,7 @@ def _scores(closed: Sequence[ScoreRow]) -> Iterator[tuple[str, Signal]]:
         grid = f"; the clients' grids average {now.client_g_per_kwh:.0f} g/kWh" if now.client_g_per_kwh else ""
         weakest = _weakest(now.notions, "sustainability.")
         yield "sustainability_low", Signal(score, f"sustainability is {score:.2f} in round {last.round}{weakest}{grid}")
-        if (before := usual(lambda span: span.pillars.get("sustainability"))) is not None:
+        if (before := usual(lambda window: window.pillars.get("sustainability"))) is not None:
             falls = {
                 name: value - old
                 for name, value in now.notions.items()
@@ -115,7 +124,7 @@ def _scores(closed: Sequence[ScoreRow]) -> Iterator[tuple[str, Signal]]:
             mostly = f", mostly in {worst.partition('.')[2]}" if falls.get(worst, 0) < 0 else ""
             cause = f"sustainability fell from {before:.2f} to {score:.2f} by round {last.round}{mostly}{grid}"
             yield "sustainability_dropped", Signal(max(0.0, before - score), cause)
-    if (covered := usual(lambda span: span.coverage)) is not None:
+    if (covered := usual(lambda window: window.coverage)) is not None:
         cause = f"coverage fell from {covered:.0%} to {now.coverage:.0%}; the report lists the missing evidence"
         yield "coverage_dropped", Signal(max(0.0, covered - now.coverage), cause)
 
@@ -126,7 +135,7 @@ def _weakest(scores: dict[str, float | None], prefix: str) -> str:
 
 
 def _silent_sites(sites: Sequence[PartRow], closed_round: int, missed_rounds: int) -> Signal:
-    """A client that is not selected has nothing to say, so silence is counted in the rounds that expected it."""
+    """Count the silent sites. Only rounds that expected a site count, since an unselected one has nothing to send."""
     selections = any("selected" in part.sums for part in sites)
     silent = []
     for part in sites:

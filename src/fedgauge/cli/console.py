@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 
 def show(document: T, view: Callable[[T], RenderableType], as_json: bool) -> None:
+    """Print a result on standard output: as JSON, or as `view` draws it."""
     if as_json:
         print(json.dumps(document, indent=2))
     elif isinstance(rendered := view(document), str):
@@ -25,4 +26,5 @@ def show(document: T, view: Callable[[T], RenderableType], as_json: bool) -> Non
 
 
 def say(message: str) -> None:
+    """Print a message on standard error."""
     err.print(message, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Keeping the live view current."""
+"""The loop that redraws the live view, for `watch` and `demo`."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,10 @@ _ROUNDS_PER_READ = 1000
 
 
 def follow(board: Board, federation: str, console: Console, done: Callable[[Round | None], bool]) -> None:
-    """Until `done`, which is given the latest round. Off a terminal, prints a line as each round closes."""
+    """Show a federation's rounds as they are scored, until `done`, which is given the latest round.
+
+    Where the output is not a terminal, it prints a line as each round closes.
+    """
     rounds: list[Round] = []
     printed, last_note = 0, ""
     with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
@@ -47,7 +50,7 @@ def follow(board: Board, federation: str, console: Console, done: Callable[[Roun
 
 
 def _latest_rounds(board: Board, federation: str, before: list[Round]) -> list[Round]:
-    """Reads the charted rounds again each time, since a late event may have revised them."""
+    """The rounds to chart. All are read again each time, since a late event may have revised them."""
     if before:
         newest = before[-1]["round"]
     else:

@@ -41,7 +41,7 @@ def push(
     influx_url: InfluxUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send them to a running Grafana. Doing so again updates them."""
+    """Send the data source, the dashboards and the alert rules to a running Grafana, or update them there."""
     require_extra("grafana")
     from fedgauge.infra.http import grafana_push
 

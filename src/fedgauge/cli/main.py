@@ -53,6 +53,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line, and turn an expected error into a message and an exit status."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     # Its retries say nothing that our own message about the broker does not.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

@@ -14,6 +14,8 @@ from fedgauge.scoring.report import Report
 
 
 class Format(StrEnum):
+    """The forms in which a report can be printed."""
+
     text = "text"
     json = "json"
     factsheet = "factsheet"
@@ -37,6 +39,7 @@ FormatOption = Annotated[
 
 
 def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> FactSheet:
+    """The values of --factsheet, with those of --set over them. The file's warnings are printed."""
     sheet, warnings = read_factsheet(factsheet, "override") if factsheet else ({}, [])
     for warning in warnings:
         say(warning)
@@ -44,6 +47,7 @@ def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> Fac
 
 
 def show_report(report: Report, form: Format, as_json: bool) -> None:
+    """Print a report in the chosen format."""
     if form in (Format.text, Format.json):
         show(report, report_view, as_json or form == Format.json)
         return

@@ -39,7 +39,11 @@ from fedgauge.settings import Settings, load_settings
 def open_board(
     settings: Settings, *, scores: bool = False, live: bool = False, overrides: FactSheet | None = None
 ) -> Iterator[Board]:
-    """Embedded, this process does the outstanding work: once, or with `live`, for as long as it looks."""
+    """Open the scoreboard that the settings name: a service's over HTTP, or else the series store's.
+
+    Embedded, this process first counts the outstanding batches, and with `scores` scores them. With `live` it goes on
+    doing both for the length of the block.
+    """
     if settings.destination == "http":
         yield RemoteScoreboard(settings)
         return

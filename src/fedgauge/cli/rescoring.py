@@ -1,4 +1,4 @@
-"""Commands that ask new questions of stored runs: rescore and compare."""
+"""Commands that score stored runs again: rescore and compare."""
 
 import json
 import re
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class Format(StrEnum):
+    """The forms in which a rescoring can be printed."""
+
     text = "text"
     json = "json"
     csv = "csv"
@@ -116,7 +118,7 @@ def compare(
 
 
 def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str, str]]:
-    """Split at the last =, since only a site's or a processor's name can hold one."""
+    """Parse FROM=TO options. They are split at the last =, since only a site's or a processor's name can hold one."""
     pairs = []
     for text in given or []:
         old, _, new = (side.strip() for side in text.rpartition("="))

@@ -116,7 +116,7 @@ def _unused_name(board: Board, wanted: str | None) -> str:
 
 @contextmanager
 def _local_stack(settings: Settings) -> Iterator[Settings]:
-    """Servers that were already running are left running."""
+    """Run the local servers for the length of the block. Those that were already running are left running."""
     require_extra("cluster")
     stack = LocalStack(settings.data_dir)
     started = stack.up(settings, say)

@@ -29,6 +29,8 @@ _SITES = (
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """One client of the demo: its name, country and processor, and the country that it moves to, if any."""
+
     name: str
     place: str
     cpu: str
@@ -36,13 +38,15 @@ class Site:
 
 
 def sites(count: int) -> list[Site]:
+    """The demo's clients. Beyond eight, the countries and processors repeat."""
     return [Site(f"site-{number + 1}", *_SITES[number % len(_SITES)]) for number in range(count)]
 
 
 def moving_round(rounds: int) -> int:
+    """The round in which sites move to dirty grids: the first past halfway."""
     return rounds // 2 + 1
 
 
 def probing_round(rounds: int) -> int:
-    """The last one before the move, so that the move alone shows in the rounds after it."""
+    """The round in which the model is probed: the last before the move, so that later rounds show the move alone."""
     return max(1, rounds // 2)

@@ -29,6 +29,8 @@ _FEWEST_SAMPLES = 5
 
 @dataclass(frozen=True, slots=True)
 class Client:
+    """One site of the demo, with its collector and its training and held-out data."""
+
     site: plan.Site
     collector: Collector
     x: Array
@@ -38,7 +40,7 @@ class Client:
 
 
 def uneven_split(labels: Array, parts: int, random: np.random.Generator) -> list[Array]:
-    """Sample indices for each part. The parts differ both in size and in their mix of classes."""
+    """Split the samples' indices into parts that differ both in size and in their mix of classes."""
     owners = np.empty(len(labels), dtype=int)
     sizes = random.uniform(0.3, 1.7, parts)
     for label in _CLASSES:
@@ -50,27 +52,32 @@ def uneven_split(labels: Array, parts: int, random: np.random.Generator) -> list
 
 
 def new_model() -> Any:
+    """A small neural network with its weights initialised."""
     # Plain SGD keeps no state between rounds, so one object can stand for each client in turn.
     model = MLPClassifier((32,), solver="sgd", momentum=0, learning_rate_init=_LEARNING_RATE, random_state=0)
     return model.partial_fit(np.zeros((10, 64)), _CLASSES, classes=_CLASSES)
 
 
 def pack(weights: list[Array]) -> bytes:
+    """Serialise weights as the message that a node sends."""
     message = io.BytesIO()
     np.savez(message, *(layer.astype(np.float32) for layer in weights))
     return message.getvalue()
 
 
 def unpack(message: bytes) -> list[Array]:
+    """The weights in a message."""
     return [layer.astype(float) for layer in np.load(io.BytesIO(message)).values()]
 
 
 def load(model: Any, message: bytes) -> None:
+    """Set the model's weights to those in a message."""
     weights = unpack(message)
     model.coefs_, model.intercepts_ = weights[:2], weights[2:]
 
 
 def train_locally(client: Client, model: Any, message: bytes, round: int) -> bytes:
+    """Train on one client's data from the global weights, and return its update."""
     with client.collector.training(round=round, samples=len(client.y), local_steps=_LOCAL_EPOCHS):
         load(model, message)
         model.batch_size = min(16, len(client.y))
@@ -82,7 +89,7 @@ def train_locally(client: Client, model: Any, message: bytes, round: int) -> byt
 
 
 def evaluate(client: Client, model: Any, round: int) -> int:
-    """Returns the number of held-out samples that the model gets right."""
+    """Test the model on one client's held-out samples, and return how many it gets right."""
     with client.collector.evaluation(round=round):
         chances = model.predict_proba(client.x_test)
         right = chances.argmax(axis=1) == client.y_test
@@ -92,6 +99,7 @@ def evaluate(client: Client, model: Any, round: int) -> int:
 
 
 def run_round(server: Collector, selected: list[Client], model: Any, message: bytes, round: int) -> bytes:
+    """Run one round of FedAvg, and return the new global weights."""
     server.start_round(round, selected=[client.site.name for client in selected])
     server.sent(round=round, bytes=len(message) * len(selected))
     updates = [train_locally(client, model, message, round) for client in selected]
@@ -102,7 +110,7 @@ def run_round(server: Collector, selected: list[Client], model: Any, message: by
 
 
 def train(federation: str, rounds: int, client_count: int, pace_seconds: float, probes: bool) -> float:
-    """Returns the final model's accuracy on the clients' held-out data."""
+    """Run the whole federation, and return the final model's accuracy on the clients' held-out data."""
     random = np.random.default_rng(0)
     images, labels = load_digits(return_X_y=True)
     images = images / 16
