@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.model.events import MAX_CLASSES, MAX_TEXT_CHARS
+from fedgauge.model.events import MAX_CLASSES
+from fedgauge.model.values import MAX_TEXT_CHARS
 
 Fields = dict[str, Any]
 

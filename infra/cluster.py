@@ -13,7 +13,7 @@ from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.influx.points import status_points
 from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import topics as kafka_topics
-from fedgauge.infra.kafka.rewrites import Doubts
+from fedgauge.infra.kafka.rewrites import UncommittedRows
 from fedgauge.model.rows import ScoreRow
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
@@ -29,12 +29,14 @@ _POLL_SECONDS = 0.1
 
 
 class Cluster:
+    """The Pipeline on Kafka and InfluxDB."""
+
     def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
         self._influx = Influx(settings)
         self._scores = KafkaTransport(settings, "scores")
         self.log = KafkaTransport(settings, "events")
-        self._doubts = Doubts(self.log)
+        self._uncommitted = UncommittedRows(self.log)
         self.series = InfluxSeries(self._influx)
         self.scorer = Scorer(self.series, profile, settings.window_rounds)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
@@ -52,10 +54,10 @@ class Cluster:
             from fedgauge.infra.kafka.quix_processor import run_processor
 
         self.prepare()
-        run_processor(self._settings, self.series, self._doubts, stop)
+        run_processor(self._settings, self.series, self._uncommitted, stop)
 
     def run_scorer(self, stop: threading.Event) -> None:
-        """Reads every notice, so a second instance is a full replica and never serves half of the federations."""
+        """Score until `stop` is set. It reads every notice, so a second instance is a full replica."""
         self.prepare()
         with kafka_topics.consumer(self._settings, self._scorer_group) as notices:
             notices.assign(kafka_topics.partitions(notices, self._settings.topic("changes")))
@@ -66,7 +68,7 @@ class Cluster:
                     notices.commit(asynchronous=False)
 
     def catch_up(self, *, scores: bool) -> None:
-        """The services do this."""
+        """Nothing: on a cluster the services do the work."""
 
     def settled(self, *, scores: bool) -> bool:
         settings = self._settings

@@ -22,13 +22,13 @@ from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
 
 File = str | PathLike[str]
-# Is told what is being done, how much of it is, and how much there is.
+# Progress callback: (what is being done, done, total).
 Progress = Callable[[str, int, int], object]
 
 
 @contextmanager
 def open_series(settings: Settings) -> Iterator[Pipeline]:
-    """Asks nothing of Kafka."""
+    """Open the configured pipeline for reading its series, which needs no Kafka."""
     if settings.destination == "http":
         raise InputError(
             f"This reads the stored series. Run it where {settings.url} runs, with that service's settings."
@@ -46,7 +46,7 @@ def rescored(
     save: str | None = None,
     progress: Progress = lambda *_: None,
 ) -> list[Rescored]:
-    """Of one federation, or with None, of all. A mistake in the changes is found before anything is saved."""
+    """Rescore one federation, or with None, all. A mistake in the changes is found before anything is saved."""
     with open_series(settings) as pipeline:
         series, live = pipeline.series, pipeline.scorer.profile
         chosen = (
@@ -66,9 +66,9 @@ def rescored(
             within = "" if rounds == EVERY_ROUND else f" from {rounds[0]:,} to {rounds[1]:,}"
             raise InputError(f"{repr(federation) if federation else 'The store'} has no rounds{within}.")
         # Among several federations, a change need only fit one.
-        for label, why in results[0].futile.items():
-            if all(label in result.futile for result in results):
-                raise InputError(f"{label}: {why}")
+        for option, why in results[0].unused.items():
+            if all(option in result.unused for result in results):
+                raise InputError(f"{option}: {why}")
         if save is not None:
             for result in results:
                 variants.save(series, save, result.report, _score_rows(result, save, progress))

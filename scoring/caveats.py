@@ -12,8 +12,9 @@ from fedgauge.scoring.timeline import Snapshot
 from fedgauge.text import brief, counted
 
 
-def caveats(totals: FederationRow, moment: Snapshot, sites: Sequence[PartRow]) -> Iterator[str]:
-    sums = moment.cumulative
+def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow]) -> Iterator[str]:
+    """The warnings about a federation's data: what is missing, estimated or assumed."""
+    sums = snapshot.cumulative
     if totals.missing_batches:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
     if totals.rejected_batches:
@@ -40,7 +41,7 @@ def caveats(totals: FederationRow, moment: Snapshot, sites: Sequence[PartRow]) -
                 "and is left out of the score."
             )
     unheard = sum("selected" in site.sums and "client_rounds" not in site.sums for site in sites)
-    if unheard and (moment.row.ended or moment.row.finished):
+    if unheard and (snapshot.row.ended or snapshot.row.finished):
         yield (
             f"The server selected {counted(unheard, 'site')} that never reported. If they did train, give "
             "every node the same FEDGAUGE_KEY, and select them by their `node` names."
@@ -48,11 +49,12 @@ def caveats(totals: FederationRow, moment: Snapshot, sites: Sequence[PartRow]) -
 
 
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
-    for key, reading in scores.readings.items():
-        if reading.score is None and reading.value is not None:
+    """A warning for each value that the profile has no entry for."""
+    for key, result in scores.results.items():
+        if result.score is None and result.value is not None:
             metric, name = profile.metrics[key], key[2]
-            hint = suggestion(str(reading.value), [*(metric.table or {}), *metric.aliases])
-            yield f"{name}: the profile has no entry for {brief(reading.value)}, so there is no evidence.{hint}"
+            hint = suggestion(str(result.value), [*(metric.table or {}), *metric.aliases])
+            yield f"{name}: the profile has no entry for {brief(result.value)}, so there is no evidence.{hint}"
 
 
 def _percent(share: float) -> str:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedgauge.scoring.factsheet import FactSheet
-from fedgauge.scoring.metrics import NOT_APPLICABLE, Reading, read_metric
+from fedgauge.scoring.metrics import NOT_APPLICABLE, MetricResult, score_metric
 from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
 
 class Score(NamedTuple):
-    """`low` and `high` are the score with every missing metric at 0 and at 1."""
+    """The score of a metric, a notion, a pillar or the whole, and the share of it that has evidence.
+
+    `low` and `high` are the score with every missing metric at 0 and at 1.
+    """
 
     value: float | None
     low: float
@@ -25,31 +28,34 @@ _LEFT_OUT = Score(None, 0.0, 1.0, 1.0)
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Notions are keyed by (pillar, notion)."""
+    """Every score of one FactSheet, from the trust score down to the metrics. Notions are by (pillar, notion)."""
 
     trust: Score
     without_sustainability: float | None
     pillars: dict[str, Score]
     notions: dict[tuple[str, str], Score]
     metrics: dict[MetricKey, Score]
-    readings: dict[MetricKey, Reading]
+    results: dict[MetricKey, MetricResult]
 
     @property
     def provisional(self) -> bool:
+        """Whether some pillar has no evidence at all."""
         return not all(pillar.coverage for pillar in self.pillars.values())
 
 
 def score(sheet: FactSheet, profile: Profile) -> Scores:
-    return combine({key: read_metric(metric, sheet) for key, metric in profile.metrics.items()}, profile)
+    """Score a FactSheet."""
+    return combine({key: score_metric(metric, sheet) for key, metric in profile.metrics.items()}, profile)
 
 
-def combine(readings: Mapping[MetricKey, Reading], profile: Profile) -> Scores:
+def combine(results: Mapping[MetricKey, MetricResult], profile: Profile) -> Scores:
+    """Combine the metrics' results into notions, pillars and the trust score."""
     missing = Score(0.0 if profile.missing == "zero" else None, 0.0, 1.0, 0.0)
     metrics = {
-        key: missing if reading.score is None else Score(reading.score, reading.score, reading.score, 1.0)
-        for key, reading in readings.items()
+        key: missing if result.score is None else Score(result.score, result.score, result.score, 1.0)
+        for key, result in results.items()
     }
-    metrics |= {key: _LEFT_OUT for key, reading in readings.items() if reading.source == NOT_APPLICABLE}
+    metrics |= {key: _LEFT_OUT for key, result in results.items() if result.source == NOT_APPLICABLE}
     pillars, notions = {}, {}
     for pillar_name, pillar in profile.pillars.items():
         for notion_name, notion in pillar.notions.items():
@@ -67,7 +73,7 @@ def combine(readings: Mapping[MetricKey, Reading], profile: Profile) -> Scores:
     weighted = {name: (pillar.weight, pillars[name]) for name, pillar in profile.pillars.items()}
     trust = _parent(list(weighted.values()), profile.mean, as_given=False)
     others = [(weight, part.value) for name, (weight, part) in weighted.items() if name != "sustainability"]
-    return Scores(trust, _mean(others, profile.mean, as_given=False), pillars, notions, metrics, dict(readings))
+    return Scores(trust, _mean(others, profile.mean, as_given=False), pillars, notions, metrics, dict(results))
 
 
 def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool) -> Score:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from fedgauge.model.fields import FIELDS
+from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import PartRow
 from fedgauge.model.sums import Sums, mean
 from fedgauge.scoring.engine import Scores, score
-from fedgauge.scoring.factsheet import FIELDS, Evidence, FactSheet, overridden
+from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.metrics import unfilled
 from fedgauge.scoring.profile import Metric, Profile
 
@@ -14,74 +16,39 @@ _IMPROVEMENTS_LISTED = 5
 # Differential privacy is tried at this epsilon, a usual bound for strong privacy.
 _TRIAL_EPSILON = 1.0
 
-_PROBE = "client.probe(round, model, inputs)"
-_EVALUATED = "client.evaluated(round, accuracy=..., loss=...)"
-_DATASET = "client.dataset(labels)"
-_SELECTED = "server.start_round(round, selected=...)"
-CALLS = {
-    **{f"project/{name}": f"server.describe({name}=...)" for name in ("overview", "purpose", "background")},
-    **{f"data/{name}": f"server.describe({name}=...)" for name in ("provenance", "preprocessing")},
-    "data/avg_entropy": _DATASET,
-    "participants/client_num": "server.configure(clients=...)",
-    "participants/sample_client_rate": _SELECTED,
-    "participants/client_selector": "server.configure(selector=...)",
-    "participants/avg_dataset_size": "client.training(round, samples=...)",
-    "configuration/optimization_algorithm": "server.configure(algorithm=...)",
-    "configuration/training_model": "server.model(model), or server.configure(model_type=...)",
-    "configuration/personalization": "server.configure(personalization=...)",
-    "configuration/differential_privacy": "server.configure(differential_privacy=...)",
-    "configuration/dp_epsilon": "server.configure(dp_epsilon=...)",
-    "configuration/trainable_param_num": "server.model(model)",
-    "configuration/total_round_num": "server.configure(rounds=...)",
-    "configuration/learning_rate": "server.configure(learning_rate=...)",
-    "configuration/local_update_steps": "client.training(round, local_steps=...)",
-    "performance/test_loss_avg": _EVALUATED,
-    "performance/test_acc_avg": _EVALUATED,
-    "performance/test_feature_importance_cv": _PROBE,
-    "performance/test_clever": _PROBE,
-    "fairness/test_acc_cv": _EVALUATED,
-    "fairness/selection_cv": _SELECTED,
-    "fairness/class_imbalance": _DATASET,
-    "system/avg_time_minutes": "client.training(round)",
-    "system/avg_model_size": "server.model(model)",
-    "system/avg_upload_bytes": "client.sent(round, bytes)",
-    "system/avg_download_bytes": "server.sent(round, bytes)",
-    "sustainability/avg_carbon_intensity_clients": "Collector(..., location=...)",
-    "sustainability/avg_carbon_intensity_server": 'Collector(..., role="server", location=...)',
-    "sustainability/avg_power_performance_clients": "client.training(round), on hardware with a known figure",
-    "sustainability/avg_power_performance_server": "server.aggregation(round), on hardware with a known figure",
-}
-
 
 def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping[str, str]) -> list[dict[str, Any]]:
     """Each empty field that the profile wants, with the metrics that wait for it and the call that fills it."""
     waiting: dict[str, list[str]] = {}
     for key, metric in profile.metrics.items():
-        if metric.type == "property_check" or scores.readings[key].score is None:
+        if metric.type == "property_check" or scores.results[key].score is None:
             needed = metric.inputs[:1] if metric.operation == "gpu_equivalent" else metric.inputs
             for path in unfilled(metric, sheet):
                 if path in needed:
                     waiting.setdefault(path, []).append(".".join(key))
     return [
-        {"field": path, "metrics": waiting[path], "call": CALLS.get(path), "reason": reasons.get(path)}
-        for path in FIELDS
+        {"field": path, "metrics": waiting[path], "call": field.call, "reason": reasons.get(path)}
+        for path, field in FIELDS.items()
         if path in waiting
     ]
 
 
 def improvements(
-    sheet: FactSheet, scores: Scores, profile: Profile, span: Sums | None = None, sites: Sequence[PartRow] = ()
+    sheet: FactSheet, scores: Scores, profile: Profile, scope: Sums | None = None, sites: Sequence[PartRow] = ()
 ) -> list[dict[str, Any]]:
-    """Single changes, each scored by trying it. `set` holds what `--set` needs to get the same score."""
+    """The single changes that would raise the score most, each scored by trying it.
+
+    An entry's `set` holds what `--set` needs to get the same score.
+    """
     now = scores.trust.value or 0.0
     trials = [
         (None, change)
         for key, metric in profile.metrics.items()
-        if scores.readings[key].score is not None
+        if scores.results[key].score is not None
         for change in _changes(metric, sheet)
     ]
     best: dict[object, dict[str, Any]] = {}
-    for site, change in [*trials, *_site_moves(span or {}, sites, sheet)]:
+    for site, change in [*trials, *_site_moves(scope or {}, sites, sheet)]:
         tried = overridden(sheet, {path: Evidence(value, "override") for path, value in change.items()})
         after = score(tried, profile).trust.value or 0.0
         path = next(iter(change))
@@ -99,7 +66,7 @@ def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
     if metric.operation == "privacy_risk":
         epsilon = metric.inputs[1]
         yield {epsilon: _TRIAL_EPSILON} if sheet[path].value else {path: True, epsilon: _TRIAL_EPSILON}
-    elif FIELDS[path] == "flag":
+    elif FIELDS[path].kind == "flag":
         # Switching privacy on without an epsilon would gain by hiding the risk.
         needs = {"configuration/dp_epsilon": _TRIAL_EPSILON} if path == "configuration/differential_privacy" else {}
         yield {path: not sheet[path].value} | needs
@@ -113,7 +80,7 @@ def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
         yield from ({path: end} for end in (metric.scale if metric.type == "scaled_score" else None) or (0, 1))
 
 
-def _site_moves(span: Sums, sites: Sequence[PartRow], sheet: FactSheet) -> Iterator[tuple[str, dict[str, Any]]]:
+def _site_moves(scope: Sums, sites: Sequence[PartRow], sheet: FactSheet) -> Iterator[tuple[str, dict[str, Any]]]:
     """The heaviest client, had it been on the cleanest grid that the federation already uses."""
     path, name = "sustainability/avg_carbon_intensity_clients", "client_intensity"
     known = [(intensity, part) for part in sites if (intensity := mean(part.sums, name)) is not None]
@@ -122,4 +89,4 @@ def _site_moves(span: Sums, sites: Sequence[PartRow], sheet: FactSheet) -> Itera
         excess, part = max(((i - cleanest) * part.sums[f"{name}.n"], part.key) for i, part in known)
         site = next(one.site for _, one in known if one.key == part)
         if site is not None:
-            yield site.name or site.node, {path: sheet[path].value - excess / span[f"{name}.n"]}
+            yield site.name or site.node, {path: sheet[path].value - excess / scope[f"{name}.n"]}

@@ -1,93 +1,17 @@
-"""The FactSheet: the raw values that a profile scores, under FederatedTrust's field names."""
+"""A FactSheet holds the raw values that a profile scores. This reads one from a file or the command line."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fedgauge.errors import InputError, suggestion
+from fedgauge.model.fields import FIELDS, Kind
+from fedgauge.model.quantities import Evidence
 from fedgauge.text import brief, read_json
 
-Kind = Literal["text", "flag", "share", "amount", "bytes", "number"]
-
-_SECTIONS: dict[str, dict[str, Kind]] = {
-    "project": {"overview": "text", "purpose": "text", "background": "text"},
-    "data": {"provenance": "text", "preprocessing": "text", "avg_entropy": "amount"},
-    "participants": {
-        "client_num": "amount",
-        "sample_client_rate": "share",
-        "client_selector": "text",
-        "avg_dataset_size": "amount",
-    },
-    "configuration": {
-        "optimization_algorithm": "text",
-        "training_model": "text",
-        "personalization": "flag",
-        "differential_privacy": "flag",
-        "dp_epsilon": "amount",
-        "trainable_param_num": "amount",
-        "total_round_num": "amount",
-        "learning_rate": "amount",
-        "local_update_steps": "amount",
-    },
-    "performance": {
-        "test_loss_avg": "number",
-        "test_acc_avg": "share",
-        "test_feature_importance_cv": "amount",
-        "test_clever": "amount",
-    },
-    "fairness": {"test_acc_cv": "amount", "selection_cv": "amount", "class_imbalance": "amount"},
-    "system": {
-        "avg_time_minutes": "amount",
-        "avg_model_size": "amount",
-        "avg_upload_bytes": "bytes",
-        "avg_download_bytes": "bytes",
-        "total_upload_bytes": "bytes",
-        "total_download_bytes": "bytes",
-    },
-    "sustainability": {
-        "avg_carbon_intensity_server": "amount",
-        "avg_carbon_intensity_clients": "amount",
-        "avg_power_performance_clients": "amount",
-        "avg_power_performance_server": "amount",
-        "emissions_training": "amount",
-        "emissions_aggregation": "amount",
-        "emissions_communication_uplink": "amount",
-        "emissions_communication_downlink": "amount",
-    },
-}
-# FederatedTrust has no evaluation phase, and does not tell GPUs from CPUs.
-OUR_FIELDS: dict[str, Kind] = {
-    "sustainability/emissions_evaluation": "amount",
-    "sustainability/gpu_share_clients": "share",
-    "sustainability/gpu_share_server": "share",
-    "sustainability/avg_gpu_power_performance_clients": "amount",
-    "sustainability/avg_gpu_power_performance_server": "amount",
-}
-FIELDS: dict[str, Kind] = {
-    f"{section}/{name}": kind for section, kinds in _SECTIONS.items() for name, kind in kinds.items()
-} | OUR_FIELDS
-
-# Each phase's field and its grams per unit. FederatedTrust writes compute in kg and communication in g.
-EMISSION_FIELDS = {
-    "training": ("sustainability/emissions_training", 1000),
-    "aggregation": ("sustainability/emissions_aggregation", 1000),
-    "evaluation": ("sustainability/emissions_evaluation", 1000),
-    "uplink": ("sustainability/emissions_communication_uplink", 1),
-    "downlink": ("sustainability/emissions_communication_downlink", 1),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    """A value and where it came from. `sources` gives the shares behind a source of `mixed`."""
-
-    value: Any
-    source: str
-    sources: Mapping[str, float] = field(default_factory=dict)
-
+_SECTIONS = list(dict.fromkeys(path.partition("/")[0] for path in FIELDS))
 
 # By field path. A field without evidence is absent.
 FactSheet = dict[str, Evidence]
@@ -99,7 +23,7 @@ _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%|[kmgt]?)", 
 
 def parse_value(path: str, raw: Any) -> Any:
     """The value of a field as written in a file or on the command line; None for a blank one."""
-    kind = FIELDS[path]
+    kind = FIELDS[path].kind
     text = raw.strip().lower() if isinstance(raw, str) else None
     if raw is None or raw in ([], {}) or text in _BLANKS or (isinstance(raw, float) and math.isnan(raw)):
         return None
@@ -144,9 +68,9 @@ def field_path(written: str) -> str:
 
 
 def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
-    """The filled fields, labelled with `source`, and a warning for each field that is not known."""
+    """Read a FactSheet file: its filled fields, labelled with `source`, and a warning for each unknown one."""
     document = read_json(path)
-    if not isinstance(document, dict) or not _SECTIONS.keys() & document.keys():
+    if not isinstance(document, dict) or document.keys().isdisjoint(_SECTIONS):
         raise InputError(f"{path}: not a FactSheet, which has sections such as {', '.join(_SECTIONS)}.")
 
     sheet, warnings = {}, []
@@ -170,7 +94,7 @@ def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> FactSheet:
-    """`PATH=VALUE` pairs from the command line."""
+    """Read `PATH=VALUE` pairs from the command line."""
     sheet = {}
     for assignment in assignments:
         written, equals, raw = assignment.partition("=")
@@ -181,7 +105,7 @@ def parse_assignments(assignments: Iterable[str]) -> FactSheet:
 
 
 def overridden(sheet: FactSheet, overrides: FactSheet) -> FactSheet:
-    """The user's values win. A GPU split that described the replaced hardware goes with it."""
+    """The sheet with the user's values in place. A GPU split that described replaced hardware is dropped."""
     stale = {
         f"sustainability/{name}_{side}"
         for side in ("clients", "server")

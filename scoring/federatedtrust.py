@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fedgauge.errors import InputError
-from fedgauge.scoring.factsheet import FIELDS, OUR_FIELDS, FactSheet
+from fedgauge.model.fields import FIELDS
+from fedgauge.scoring.factsheet import FactSheet
 
 _THEIR_PILLARS = {"federation": "architectural_soundness"}
 _OPERATIONS = {"get_value": "value", "check_properties": "value", "get_global_privacy_risk": "privacy_risk"}
@@ -47,10 +48,10 @@ def _metric(theirs: dict[str, Any]) -> dict[str, Any]:
 
 
 def factsheet_document(sheet: FactSheet) -> dict[str, dict[str, Any]]:
-    """Blank fields are empty strings, as in the prototype's template."""
+    """A FactSheet as JSON. Blank fields are empty strings, as in the prototype's template."""
     document: dict[str, dict[str, Any]] = {}
-    for path in FIELDS:
-        if path in sheet or path not in OUR_FIELDS:
+    for path, field in FIELDS.items():
+        if path in sheet or not field.ours:
             section, _, name = path.partition("/")
             document.setdefault(section, {})[name] = sheet[path].value if path in sheet else ""
     return document

@@ -2,40 +2,44 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+from fedgauge.model.quantities import Evidence
 from fedgauge.scoring import normalisers
-from fedgauge.scoring.factsheet import Evidence, FactSheet
+from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.profile import Metric
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """`score` is None without evidence. `value` may still be set then, to a name that the profile lacks."""
+class MetricResult(NamedTuple):
+    """A metric's raw value, its score, and the value's source.
+
+    `score` is None without evidence. `value` may still be set then, to a name that the profile lacks.
+    """
 
     value: Any = None
     score: float | None = None
     source: str | None = None
-    sources: Mapping[str, float] = field(default_factory=dict)
+    sources: Mapping[str, float] = MappingProxyType({})
 
 
 # The source of a field that this kind of federation cannot have. Its value is None.
 NOT_APPLICABLE = "not_applicable"
 
-_NOTHING = Reading()
+_NOTHING = MetricResult()
 
 
-def read_metric(metric: Metric, sheet: FactSheet) -> Reading:
+def score_metric(metric: Metric, sheet: FactSheet) -> MetricResult:
+    """Work out one metric's value from a FactSheet, and normalise it."""
     evidence = _evidence(metric, sheet)
     if evidence is None:
         return _NOTHING
     if evidence.source == NOT_APPLICABLE:
-        return Reading(source=NOT_APPLICABLE)
+        return MetricResult(source=NOT_APPLICABLE)
     score = _normalised(metric, evidence.value)
     if score is not None and metric.direction == "desc":
         score = 1 - score
-    return Reading(evidence.value, score, evidence.source, evidence.sources)
+    return MetricResult(evidence.value, score, evidence.source, evidence.sources)
 
 
 def unfilled(metric: Metric, sheet: FactSheet) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgauge.errors import InputError
+from fedgauge.model.fields import FIELDS
+from fedgauge.model.observed import SiteRoundMean
 from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, added, mean
 from fedgauge.scoring.engine import Scores, combine, score
@@ -17,12 +19,10 @@ _SITES_LISTED = 20
 
 # The fields that are means over site-rounds, and so can be traced to sites.
 _SITE_MEANS = {
-    "sustainability/avg_carbon_intensity_clients": ("client_intensity",),
-    "sustainability/avg_carbon_intensity_server": ("server_intensity",),
-    "sustainability/avg_power_performance_clients": ("client_cpu", "client_gpu"),
-    "sustainability/avg_power_performance_server": ("server_cpu", "server_gpu"),
-    "participants/avg_dataset_size": ("samples",),
-    "configuration/local_update_steps": ("local_steps",),
+    path: reader.names
+    for path, field in FIELDS.items()
+    for reader in field.readers
+    if isinstance(reader, SiteRoundMean)
 }
 
 _BySite = Mapping[str, Sums]
@@ -31,7 +31,8 @@ _BySite = Mapping[str, Sums]
 def movement(
     series: Series, federation: str, rounds: tuple[int, int], profile: Profile, window_rounds: int, overrides: FactSheet
 ) -> dict[str, Any]:
-    moments = _moments(series, federation, rounds, window_rounds)
+    """The report's `moved`: for each scope, the effect of each metric and site between two rounds."""
+    snapshots = _snapshots(series, federation, rounds, window_rounds)
     sites: dict[tuple[str, int], dict[str, Sums]] = defaultdict(dict)
     for part in series.round_parts(federation, "site", 1, max(rounds)):
         for end in {end for end in rounds if (part.round or 0) <= end}:
@@ -42,8 +43,8 @@ def movement(
     result: dict[str, Any] = {"from_round": rounds[0], "to_round": rounds[1]}
     for scope in ("cumulative", "window"):
         before, after = (
-            score(overridden(factsheet(moment, getattr(moment, scope), profile), overrides), profile)
-            for moment in moments
+            score(overridden(factsheet(snapshot, getattr(snapshot, scope), profile), overrides), profile)
+            for snapshot in snapshots
         )
         effects = _metric_effects(before, after, profile)
         by_site = _site_effects(effects, before, after, profile, sites[scope, rounds[0]], sites[scope, rounds[1]])
@@ -53,8 +54,8 @@ def movement(
             "metrics": [
                 {
                     "metric": ".".join(key),
-                    "from": before.readings[key].value,
-                    "to": after.readings[key].value,
+                    "from": before.results[key].value,
+                    "to": after.results[key].value,
                     "effect": effect,
                 }
                 for key, effect in _largest_first(effects)
@@ -71,12 +72,12 @@ def _largest_first(effects: Mapping[Any, float]) -> list[tuple[Any, float]]:
     return sorted(((key, effect) for key, effect in effects.items() if abs(effect) > 1e-12), key=lambda e: -abs(e[1]))
 
 
-def _moments(series: Series, federation: str, rounds: tuple[int, int], window_rounds: int) -> list[Snapshot]:
+def _snapshots(series: Series, federation: str, rounds: tuple[int, int], window_rounds: int) -> list[Snapshot]:
     found, highest = {}, 0
-    for moment in Timeline(series, federation, window_rounds).replay():
-        highest = moment.row.round
+    for snapshot in Timeline(series, federation, window_rounds).replay():
+        highest = snapshot.row.round
         if highest in rounds:
-            found[highest] = moment
+            found[highest] = snapshot
         if len(found) == len(set(rounds)):
             return [found[number] for number in rounds]
     absent = next(number for number in rounds if number not in found)
@@ -85,13 +86,13 @@ def _moments(series: Series, federation: str, rounds: tuple[int, int], window_ro
 
 def _metric_effects(before: Scores, after: Scores, profile: Profile) -> dict[MetricKey, float]:
     """Swaps in one metric at a time. Where metrics interact, the two opposite orders share the difference."""
-    changed = [key for key, reading in before.readings.items() if reading.score != after.readings[key].score]
+    changed = [key for key, result in before.results.items() if result.score != after.results[key].score]
     effects = dict.fromkeys(changed, 0.0)
     for order in (changed, changed[::-1]):
-        readings, last = dict(before.readings), before.trust.value or 0.0
+        results, last = dict(before.results), before.trust.value or 0.0
         for key in order:
-            readings[key] = after.readings[key]
-            now = combine(readings, profile).trust.value or 0.0
+            results[key] = after.results[key]
+            now = combine(results, profile).trust.value or 0.0
             effects[key] += (now - last) / 2
             last = now
     return effects
@@ -107,7 +108,7 @@ def _site_effects(
         path = profile.metrics[key].inputs[0]
         quantities = _SITE_MEANS.get(path, ())
         old, new = (mean(total, *quantities) for total in totals)
-        sources = {before.readings[key].source, after.readings[key].source}
+        sources = {before.results[key].source, after.results[key].source}
         planned = path == "configuration/local_update_steps" and "declared" in sources
         if old is None or new is None or old == new or planned or sources & {"override", "derived"}:
             continue

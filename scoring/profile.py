@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fedgauge.errors import suggestion
-from fedgauge.scoring.factsheet import FIELDS, Evidence, FactSheet, field_path, parse_value
+from fedgauge.model.fields import FIELDS
+from fedgauge.model.quantities import Evidence
+from fedgauge.scoring.factsheet import FactSheet, field_path, parse_value
 from fedgauge.scoring.normalisers import name_key
 
 PROFILE_VERSION = 1
@@ -31,7 +33,10 @@ class _Node(BaseModel):
 
 
 class Metric(_Node):
-    """docs/profiles.md describes each key."""
+    """One metric: the FactSheet fields that it reads, and how their values become a score.
+
+    docs/profiles.md describes each key.
+    """
 
     weight: Weight = 1.0
     inputs: Annotated[list[FieldPath], Field(min_length=1)]
@@ -65,7 +70,7 @@ class Metric(_Node):
         return self
 
     def _check_inputs(self) -> None:
-        kinds = tuple(FIELDS[path] for path in self.inputs)
+        kinds = tuple(FIELDS[path].kind for path in self.inputs)
         if self.operation != "value":
             if kinds != _INPUT_KINDS[self.operation] or self.type not in (
                 "true_score",
@@ -89,24 +94,31 @@ class Metric(_Node):
         return {name_key(written): table[name] for written, name in names.items()}
 
     def entry(self, name: object) -> float | None:
+        """The table's entry for a name, such as a model's or an algorithm's."""
         key, table = name_key(name), self.table or {}
         by_part = (table[entry] for part, entry in self.containing.items() if name_key(part) in key)
         return self.entries[key] if key in self.entries else next(by_part, self.otherwise)
 
 
 class Notion(_Node):
+    """A weighted group of metrics, within a pillar."""
+
     weight: Weight = 1.0
     mean: Mean = "arithmetic"
     metrics: Annotated[dict[Identifier, Metric], Field(min_length=1)]
 
 
 class Pillar(_Node):
+    """One aspect of trust, such as privacy: a weighted group of notions."""
+
     weight: Weight = 1.0
     mean: Mean = "arithmetic"
     notions: Annotated[dict[Identifier, Notion], Field(min_length=1)]
 
 
 class Profile(_Node):
+    """A complete way of scoring: the pillars, and the rules for weights and for missing evidence."""
+
     format: Literal[1] = 1
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
     mean: Mean = "arithmetic"
@@ -123,10 +135,12 @@ class Profile(_Node):
 
     @cached_property
     def overrides(self) -> FactSheet:
+        """The values that the profile fixes."""
         return {path: Evidence(value, "override") for path, value in self.values.items()}
 
     @cached_property
     def metrics(self) -> dict[MetricKey, Metric]:
+        """Every metric, by pillar, notion and name."""
         return {
             (pillar_name, notion_name, name): metric
             for pillar_name, pillar in self.pillars.items()
@@ -135,7 +149,7 @@ class Profile(_Node):
         }
 
     def parametrised(self, overrides: FactSheet) -> "Profile":
-        """With the user's values built in, and under another name, so that its stored scores stand apart."""
+        """A copy with the user's values built in. It has another name, so that its stored scores stand apart."""
         if not overrides:
             return self
         values = self.values | {path: evidence.value for path, evidence in overrides.items()}

@@ -26,7 +26,7 @@ _KEYS = {
 
 
 def load_profile(reference: str) -> Profile:
-    """`reference` is a built-in name or the path of a file. Raises InputError, naming the mistake."""
+    """Load a profile by its built-in name or its file's path. Raises InputError, naming the mistake."""
     path = _locate(reference, Path())
     document = _resolved(path, ())
     try:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from fedgauge.model.phases import PHASES
+from fedgauge.model.fields import EMISSION_FIELDS
+from fedgauge.model.observed import observed_clients
+from fedgauge.model.phases import DIRECTIONS, PHASES
 from fedgauge.model.rows import FederationRow, PartRow, Site
 from fedgauge.model.sums import Sums, by_phase, source_shares
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score
-from fedgauge.scoring.evidence import factsheet, observed_clients, reasons
+from fedgauge.scoring.evidence import factsheet, reasons
 from fedgauge.scoring.explain import improvements, missing
-from fedgauge.scoring.factsheet import EMISSION_FIELDS, FactSheet, overridden
+from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import is_open
@@ -23,7 +25,7 @@ SITES_LISTED = 1000
 
 
 def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Sequence[str] = ()) -> Report:
-    """A FactSheet holds no energy, and emissions only where it states them."""
+    """The report of a FactSheet, which holds no energy, and emissions only where it states them."""
     scores = score(sheet, profile)
     grams = {
         phase: sheet[path].value * grams_per_unit if path in sheet else None
@@ -46,41 +48,41 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
 
 def federation_report(
     totals: FederationRow,
-    moment: Snapshot | None,
+    snapshot: Snapshot | None,
     sites: Sequence[PartRow],
     regions: Sequence[PartRow],
     profile: Profile,
     overrides: FactSheet,
 ) -> Report:
-    """`moment` is None for a federation from which nothing valid has arrived."""
-    last_at = moment and iso_time(moment.last_at)
-    moment = moment or BEFORE_ANY_ROUND
-    whole = moment.cumulative
-    sheet = overridden(factsheet(moment, whole, profile), overrides)
+    """The report of a federation. `snapshot` is None if nothing valid has arrived from it."""
+    last_at = snapshot and iso_time(snapshot.last_at)
+    snapshot = snapshot or BEFORE_ANY_ROUND
+    whole = snapshot.cumulative
+    sheet = overridden(factsheet(snapshot, whole, profile), overrides)
     scores = score(sheet, profile)
-    window = score(overridden(factsheet(moment, moment.window, profile), overrides), profile)
+    window = score(overridden(factsheet(snapshot, snapshot.window, profile), overrides), profile)
     heaviest = sorted(sites, key=lambda part: (-by_phase(part.sums, "g")["total"], part.key))
     return {
         **_heading(totals.federation, profile),
         "rounds": round(whole.get("rounds", 0)),
-        "last_round": moment.last_round,
-        "round_open": is_open(moment),
-        "finished": moment.row.finished,
-        "first_event_at": last_at and iso_time(moment.first_at),
+        "last_round": snapshot.last_round,
+        "round_open": is_open(snapshot),
+        "finished": snapshot.row.finished,
+        "first_event_at": last_at and iso_time(snapshot.first_at),
         "last_event_at": last_at,
         **_scores(scores),
         **_amounts(whole),
-        "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in ("uplink", "downlink")},
+        "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in DIRECTIONS},
         "energy_sources": source_shares(whole, "compute_kwh"),
         "intensity_sources": source_shares(whole, "priced_kwh"),
         "clients": observed_clients(whole),
         "dropouts": round(whole.get("dropouts", 0)),
         "wasted": _wasted(whole),
-        "dp_settings": {name: moment.facts.get(f"dp_{name}") for name in ("noise_multiplier", "clipping_norm")},
+        "dp_settings": {name: snapshot.facts.get(f"dp_{name}") for name in ("noise_multiplier", "clipping_norm")},
         "window": {
-            "rounds": round(moment.window.get("rounds", 0)),
+            "rounds": round(snapshot.window.get("rounds", 0)),
             **_scores(window),
-            **_amounts(moment.window),
+            **_amounts(snapshot.window),
         },
         "regions": {part.key: _amounts(part.sums) for part in regions},
         "site_count": len(sites),
@@ -92,13 +94,14 @@ def federation_report(
             "ignored_events": totals.ignored_events,
         },
         "factsheet": factsheet_document(sheet),
-        "missing": missing(sheet, scores, profile, reasons(moment)),
+        "missing": missing(sheet, scores, profile, reasons(snapshot)),
         "improvements": improvements(sheet, scores, profile, whole, sites),
-        "warnings": [*caveats(totals, moment, sites), *score_caveats(scores, profile)],
+        "warnings": [*caveats(totals, snapshot, sites), *score_caveats(scores, profile)],
     }
 
 
 def iso_time(seconds: float) -> str:
+    """A Unix time in ISO 8601, in UTC and to the second."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
@@ -122,10 +125,10 @@ def _scores(scores: Scores) -> Report:
     }
     for (pillar, name), notion in scores.notions.items():
         pillars[pillar]["notions"][name] = {"score": notion.value, "metrics": {}}
-    for key, reading in scores.readings.items():
-        entry = {"value": reading.value, "score": scores.metrics[key].value, "source": reading.source}
-        if reading.sources:
-            entry["sources"] = dict(reading.sources)
+    for key, result in scores.results.items():
+        entry = {"value": result.value, "score": scores.metrics[key].value, "source": result.source}
+        if result.sources:
+            entry["sources"] = dict(result.sources)
         pillars[key[0]]["notions"][key[1]]["metrics"][key[2]] = entry
     return {
         "trust_score": scores.trust.value,

@@ -17,10 +17,13 @@ from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 
 
 class Scoreboard:
+    """Answers as JSON documents. Wherever a method takes a federation, `F@name` names a saved variant."""
+
     def __init__(self, series: Series, scorer: Scorer) -> None:
         self._series, self._scorer, self._profile = series, scorer, scorer.profile
 
     def federations(self) -> list[dict[str, Any]]:
+        """Every federation's headline figures."""
         return [
             {
                 "federation": totals.federation,
@@ -42,7 +45,7 @@ class Scoreboard:
     def report(
         self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
     ) -> Report:
-        """Computed from the aggregates, so it needs no stored score. `between` adds what moved the score."""
+        """A federation's report, made from its rows and not its stored scores. `between` adds what moved the score."""
         series, overrides = self._series, overrides or {}
         totals, variant = self.resolve(federation)
         if variant:
@@ -65,29 +68,31 @@ class Scoreboard:
         return report
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
+        """The stored scores of up to `limit` rounds, from round `first` on."""
         return [score_document(row) for row in islice(self._series.scores(*self._scores_of(federation), first), limit)]
 
     def trend(self, federation: str) -> dict[str, Any]:
-        """From the stored scores, which is quick at any length."""
+        """The points of a federation's charts, from the stored scores, which is quick at any length."""
         stored = self._scores_of(federation)
         last = self._series.last_score(*stored)
         width = rounds_per_point(last.round if last else 1)
         return trend_document(self._series.trend(*stored, width), width)
 
     def rescored_trend(self, federation: str, overrides: FactSheet) -> dict[str, Any]:
-        """From the aggregates, for a profile or values that no stored score has."""
+        """The points of a federation's charts, for a profile or values that no stored score has."""
         # It brings pandas, which the services have no other use for.
-        from fedgauge.scoring.rescoring.vectorised.run import history_of
+        from fedgauge.scoring.rescoring.vectorised.run import run_columns
         from fedgauge.scoring.rescoring.vectorised.scored import Scored
 
         if self.resolve(federation)[1]:
             return self.trend(federation)
-        history = history_of(self._series.rounds(federation), self._scorer.window_rounds)
-        pieces = Scored(history, self._profile.parametrised(overrides)).rows(federation, self._profile.name)
-        width = rounds_per_point(history.round[-1] if history.count else 1)
+        run = run_columns(self._series.rounds(federation), self._scorer.window_rounds)
+        pieces = Scored(run, self._profile.parametrised(overrides)).rows(federation, self._profile.name)
+        width = rounds_per_point(run.round[-1] if run.count else 1)
         return trend_document((trend_point(row) for piece in pieces for row in piece), width)
 
     def rejected(self, limit: int) -> list[dict[str, Any]]:
+        """The newest dead letters."""
         return [
             {
                 "federation": row.federation,
@@ -99,7 +104,7 @@ class Scoreboard:
         ]
 
     def totals(self, federation: str) -> FederationRow:
-        """For what only a federation has, and not its variants."""
+        """What arrived for a federation. A variant's name is refused."""
         totals, variant = self.resolve(federation)
         if variant:
             raise not_a_federation(variant.report)

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from fedgauge.model.rows import ScopeScore, ScoreRow
+from fedgauge.model.run_state import RunState
 from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, by_phase, mean
 from fedgauge.scoring.engine import score
@@ -17,7 +18,10 @@ _ROWS_PER_WRITE = 500
 
 
 class Scorer:
-    """Holds nothing that the series do not: after any failure, `revise` with the same changes is right."""
+    """Scores each round as it changes.
+
+    It holds nothing that the series do not, so after any failure it is right to call `revise` with the same changes.
+    """
 
     def __init__(self, series: Series, profile: Profile, window_rounds: int) -> None:
         self.series, self.profile, self.window_rounds = series, profile, window_rounds
@@ -63,21 +67,22 @@ class Scorer:
                 self._latest.setdefault(federation, timeline.latest)
         return self._latest[federation]
 
-    def _rows(self, moments: Iterator[Snapshot]) -> Iterator[ScoreRow]:
-        moment = next(moments, None)
-        while moment is not None:
-            following = next(moments, None)
-            yield score_row(moment, self.profile, self.window_rounds, is_last=following is None)
-            moment = following
+    def _rows(self, snapshots: Iterator[Snapshot]) -> Iterator[ScoreRow]:
+        snapshot = next(snapshots, None)
+        while snapshot is not None:
+            following = next(snapshots, None)
+            yield score_row(snapshot, self.profile, self.window_rounds, is_last=following is None)
+            snapshot = following
 
 
-def is_open(moment: Snapshot) -> bool:
-    """Of the highest round. Any lower one is closed, whether or not a server said so."""
-    return not (moment.row.ended or moment.row.finished)
+def is_open(snapshot: Snapshot) -> bool:
+    """Whether the highest round is still going on. Any lower one is closed, whether or not a server said so."""
+    return not (snapshot.row.ended or snapshot.row.finished)
 
 
-def score_row(moment: Snapshot, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
-    row = moment.row
+def score_row(snapshot: Snapshot, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
+    """A round's own figures, with its cumulative and its window score."""
+    row = snapshot.row
     return ScoreRow(
         federation=row.federation,
         round=row.round,
@@ -85,16 +90,17 @@ def score_row(moment: Snapshot, profile: Profile, window_rounds: int, *, is_last
         profile_version=profile.version,
         window_rounds=window_rounds,
         at=row.last_at,
-        open=is_last and is_open(moment),
+        open=is_last and is_open(snapshot),
         finished=row.finished,
-        **round_figures(row.sums, moment.facts),
-        cumulative=span_score(moment, moment.cumulative, profile),
-        window=span_score(moment, moment.window, profile),
+        **round_figures(row.sums, snapshot.facts),
+        cumulative=scope_score(snapshot, snapshot.cumulative, profile),
+        window=scope_score(snapshot, snapshot.window, profile),
         stamp_ns=row.stamp_ns,
     )
 
 
 def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a ScoreRow that are about its round alone."""
     return {
         "planned_rounds": round(facts.get("rounds", 0)) or None,
         "participants": round(sums.get("participants", 0)),
@@ -104,10 +110,11 @@ def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def span_score(moment: Snapshot, span: Sums, profile: Profile) -> ScopeScore:
-    scores = score(factsheet(moment, span, profile), profile)
+def scope_score(run: RunState, scope: Sums, profile: Profile) -> ScopeScore:
+    """The scores and figures of one scope, which is the run's cumulative or its window sums."""
+    scores = score(factsheet(run, scope, profile), profile)
     return ScopeScore(
-        rounds=round(span.get("rounds", 0)),
+        rounds=round(scope.get("rounds", 0)),
         trust_score=scores.trust.value,
         without_sustainability=scores.without_sustainability,
         coverage=scores.trust.coverage,
@@ -115,7 +122,7 @@ def span_score(moment: Snapshot, span: Sums, profile: Profile) -> ScopeScore:
         provisional=scores.provisional,
         pillars={name: pillar.value for name, pillar in scores.pillars.items()},
         notions={".".join(key): notion.value for key, notion in scores.notions.items()},
-        energy_kwh=by_phase(span, "kwh"),
-        emissions_g=by_phase(span, "g"),
-        client_g_per_kwh=mean(span, "client_intensity"),
+        energy_kwh=by_phase(scope, "kwh"),
+        emissions_g=by_phase(scope, "g"),
+        client_g_per_kwh=mean(scope, "client_intensity"),
     )

@@ -1,20 +1,25 @@
 """A run of any length as a few hundred points, without losing its worst hour."""
 
 from collections.abc import Iterable
+from functools import reduce
 from itertools import groupby
+from operator import add
 from typing import Any
 
+from fedgauge.model.phases import COMPUTE_PHASES
 from fedgauge.model.rows import ScoreRow, TrendPoint
 
 _MOST_POINTS = 400
 
 
 def rounds_per_point(last_round: int) -> int:
+    """How many rounds each point of a chart stands for: 1, 2, 5, 10 and so on."""
     widths = (digit * 10**power for power in range(9) for digit in (1, 2, 5))
     return int(next(width for width in widths if last_round <= width * _MOST_POINTS))
 
 
 def trend_point(row: ScoreRow) -> TrendPoint:
+    """One round as a point."""
     whole, window, grams = row.cumulative, row.window, row.emissions_g
     return TrendPoint(
         row.round,
@@ -23,14 +28,14 @@ def trend_point(row: ScoreRow) -> TrendPoint:
         window.trust_score,
         whole.pillars.get("sustainability"),
         window.pillars.get("sustainability"),
-        grams["training"] + grams["aggregation"] + grams["evaluation"],
+        reduce(add, (grams[phase] for phase in COMPUTE_PHASES)),
         grams["uplink"],
         grams["downlink"],
     )
 
 
 def trend_document(points: Iterable[TrendPoint], width: int) -> dict[str, Any]:
-    """By column. A score is the lowest of its point's rounds, and emissions are per round."""
+    """The points as JSON, by column. A score is the lowest of its point's rounds, and emissions are per round."""
     columns: dict[str, list[Any]] = {name: [] for name in TrendPoint._fields}
     for _, grouped in groupby(points, lambda point: point.round // width):
         values = dict(zip(TrendPoint._fields, zip(*grouped, strict=True), strict=True))

@@ -15,16 +15,18 @@ _SITES_KEPT = 200
 
 
 def scores_name(variant: str) -> str:
-    """No profile's name can begin like this, so a variant's scores never replace a live one."""
+    """The profile name that a variant's scores are stored under. No real profile's can begin like it."""
     return f"@{variant}"
 
 
 def not_a_federation(report: Report) -> InputError:
+    """The error for asking of a variant what only its federation can answer."""
     name, original = report["federation"], report["variant"]["of"]
     return InputError(f"{name} is a variant, and stands as it was saved. Name its federation, {original!r}.")
 
 
 def check_unused(series: Series, federation: str, name: str) -> None:
+    """Raise InputError unless a new variant can have this name."""
     if not _NAME.fullmatch(name):
         raise InputError(f"--save: a name has up to 63 letters, digits, dots, dashes and underscores (got {name!r}).")
     if any(row.federation == f"{federation}@{name}" for row in series.federations()):
@@ -34,7 +36,7 @@ def check_unused(series: Series, federation: str, name: str) -> None:
 
 
 def save(series: Series, name: str, report: Report, scores: Iterable[Sequence[ScoreRow]]) -> None:
-    """The variant exists only once all its scores do."""
+    """Store a variant. Its scores go first, so that it exists only once they all do."""
     federation = report["federation"]
     for piece in scores:
         series.write_scores(piece)
@@ -45,6 +47,7 @@ def save(series: Series, name: str, report: Report, scores: Iterable[Sequence[Sc
 
 
 def summary(row: VariantRow) -> Report:
+    """A variant as its federation's report lists it."""
     report = row.report
     return {
         **report["variant"],

@@ -1,1 +1,1 @@
-"""Events to per-round aggregates. Pure code: state and output are handed in and out."""
+"""Turns batches into per-round rows; start at process.py. Pure code: state and output are handed in and out."""

@@ -1,43 +1,80 @@
-"""The records between two commits of a runtime, across federations."""
+"""The last stage: writing a federation's changed state to its store, and making a row of each change."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
-from fedgauge.model.events import Batch, Invalid
-from fedgauge.model.rows import RoundRow
-from fedgauge.stream_processor.aggregator import Aggregator, Row
-from fedgauge.stream_processor.state import Store
+from fedgauge.model.exact import ONE, add_all
+from fedgauge.model.layouts import FiguresByLayout, add_figures
+from fedgauge.model.phases import PHASE_KEYS
+from fedgauge.model.rows import AggregateRow, PackedRow, PartRow, RoundRow
+from fedgauge.stream_processor.open_federation import OpenFederation
+from fedgauge.stream_processor.records import FederationState, RegionState, RoundState
+from fedgauge.stream_processor.sites import SiteState
 
-# Bounds a commit's memory. A larger one would be a little cheaper, since a site's totals are written once in each.
-_FULL_WEIGHT = 30_000
-
-
-class Commit:
-    """Dropping one before `finish` leaves every store as it was."""
-
-    def __init__(self, kwh_per_byte: float, catalogue: Callable[[], Catalogue] = lambda: BUILT_IN) -> None:
-        self._catalogue = catalogue
-        self._kwh_per_byte = kwh_per_byte
-        self._aggregators: dict[str | None, Aggregator] = {}
-
-    def add(self, record: Batch | Invalid, received_at: float, store: Store) -> None:
-        """`store` holds the state of the record's federation."""
-        self.of(record.federation, received_at, store).add(record, received_at)
-
-    def of(self, name: str | None, received_at: float, store: Store) -> Aggregator:
-        if name not in self._aggregators:
-            self._aggregators[name] = Aggregator(name, store, self._kwh_per_byte, received_at, self._catalogue())
-        return self._aggregators[name]
-
-    def is_full(self) -> bool:
-        """Whether it should be finished before it takes more. A few records can name 100,000 sites."""
-        return sum(aggregator.weight for aggregator in self._aggregators.values()) >= _FULL_WEIGHT
-
-    def finish(self) -> list[Row]:
-        return [row for aggregator in self._aggregators.values() for row in aggregator.finish()]
+# A row within its federation: its kind; its round, or None for a total; and its key.
+RowName = tuple[str, int | None, str]
 
 
-def first_changed(rows: Iterable[Row]) -> dict[str, int]:
+class Rewrite(NamedTuple):
+    """A request to have some rows written again, although they have not changed."""
+
+    federation: str | None
+    rows: list[RowName]
+
+
+def commit(federation: OpenFederation) -> list[AggregateRow]:
+    """Save a federation's state, and return every row that changed."""
+    rows: list[AggregateRow] = [*federation.rejected]
+    state, name = federation.state, federation.name
+    if name is None:
+        state.save()
+        return rows
+
+    added: dict[int, FiguresByLayout] = {number: {} for number in federation.rounds}
+    for sites in federation.sites.values():
+        for site in sites.values():
+            if site.changing:
+                rows += site.close(name, added)
+    for number, round in federation.rounds.items():
+        add_figures(round.sums, added[number])
+        add_figures(round.sums, federation.replaced[number], -1)
+    for (number, region, phase), (kwh, grams, size) in federation.regional.items():
+        sums = dict(zip(PHASE_KEYS[phase], (kwh, grams, size * ONE), strict=True))
+        for key in (f"region/all/{region}", f"region/{number}/{region}"):
+            add_all(state.existing(key, RegionState).sums, sums)
+
+    has_row = (SiteState, RegionState, RoundState, FederationState)
+    return rows + [value.row(name) for value in state.save() if isinstance(value, has_row)]
+
+
+def reopen_rows(federation: OpenFederation, names: Iterable[RowName]) -> None:
+    """Have the commit return these rows as they stand. Unknown ones are left out."""
+    state = federation.state
+    for kind, number, key in names:
+        if kind == "round":
+            state.keep(f"round/{number}", RoundState)
+        elif kind == "region":
+            state.keep(f"region/{number or 'all'}/{key}", RegionState)
+        elif kind == "site" and (known := state.keep(f"site/{key}", SiteState)):
+            if number is None or state.read(f"round/{number}", RoundState) is None:
+                continue
+            site = federation.site(known.role, known.node, federation.round(number, 0))
+            if number not in site.changing and (work := site.reopen(number, federation.replaced[number])):
+                site.changing[number] = work
+                federation.weight += 1
+
+
+def name_of(row: AggregateRow) -> RowName:
+    """The name by which a Rewrite asks for a row."""
+    if isinstance(row, PackedRow):
+        return "site", row.round, row.key
+    if isinstance(row, PartRow):
+        return row.dimension, row.round, row.key
+    # Every commit writes the federation's own row, and a dead letter never changes.
+    return ("round", row.round, "") if isinstance(row, RoundRow) else ("federation", None, "")
+
+
+def first_changed(rows: Iterable[AggregateRow]) -> dict[str, int]:
     """For each federation, the round from which its scores are out of date."""
     first: dict[str, int] = {}
     for row in rows:

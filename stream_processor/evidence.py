@@ -1,94 +1,100 @@
-"""Evidence for the pillars other than sustainability.
+"""Storing the evidence for the pillars other than sustainability, as the table of FactSheet fields describes it.
 
 Figures over each site's *latest* value are not sums of events. They are stored as each round's change, so
-that adding up the rounds still gives them, and no reader needs to hold a value per site.
+that adding up the rounds still gives them, and the FactSheet needs no value per site.
 """
 
 import math
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 from fedgauge.model.events import Batch, Config, Dataset, Evaluation, Model, Probe
 from fedgauge.model.exact import ONE, ExactSums, add, add_all, difference, exact
 from fedgauge.model.facts import PROBES
-from fedgauge.stream_processor.history import place_in
+from fedgauge.model.fields import CLASSES, QUANTITIES
+from fedgauge.model.quantities import Quantity, RoundMean, SiteMean
+from fedgauge.model.rows import site_key
 from fedgauge.stream_processor.records import Order, RoundState
-from fedgauge.stream_processor.sites import SiteState, site_key
+from fedgauge.stream_processor.site_history import find_entry
+from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import State
 
 
 def record_evidence(
     state: State, batch: Batch, event: Config | Model | Dataset | Evaluation | Probe, round: RoundState, order: Order
 ) -> None:
+    """Store each quantity that an event carries, in the way of its kind."""
+    if isinstance(event, Probe):
+        _record_probe(event, round, order)
+        return
     site = site_key(batch.role, batch.node)
-    match event:
-        case Config():
-            for name, value in event.model_dump(exclude={"type", "at", "round"}).items():
-                round.state(name, value, order)
-        case Model():
-            round.state("counted_kind", event.kind, order)
-            round.state("counted_parameters", event.parameters, order)
-            round.state("counted_trainable", event.trainable, order)
-        case Probe() if event.probe in PROBES:
-            _observe(round, event.probe, event.value)
-            if event.value is None:
-                round.state(event.probe, event.reason or "it gave no reason", order)
-        case Evaluation() if batch.role == "server":
-            round.state("server_accuracy", event.accuracy, order)
-            round.state("server_loss", event.loss, order)
-        case Evaluation():
-            _observe(round, "client_loss", event.loss)
-            if event.accuracy is not None:
-                for changed, change in _latest(state, f"accuracy/{site}", round, order, _moments(event.accuracy)):
-                    add_all(changed.sums, change)
-        case Dataset() if batch.role != "server":
-            _dataset(state, site, event, round, order)
+    for quantity in _carried(event.type, "server" if batch.role == "server" else "site"):
+        value: Any = getattr(event, quantity.key)
+        if value is None:
+            continue
+        if isinstance(quantity, RoundMean):
+            _add_to_mean(round, quantity.name, value)
+        elif isinstance(quantity, SiteMean):
+            for changed, change in _replace(state, f"{quantity.name}/{site}", round, order, _moments(quantity, value)):
+                add_all(changed.sums, change)
+        else:
+            round.record_fact(quantity.name, value, order)
+    if isinstance(event, Dataset) and batch.role != "server":
+        _record_classes(state, site, event, round, order)
 
 
 def record_selection(state: State, site: SiteState, round: RoundState) -> None:
-    """Keeps the sum of each site's selections squared: its k-th adds 2k - 1, and moves each later one up a rank."""
+    """Update the sum of each site's selections squared. Its k-th adds 2k - 1, and moves each later one up a rank."""
     rank, later_rounds = site.select(state, round.round)
     add(round.sums, "selection_squares", (2 * rank - 1) * ONE)
     for later in later_rounds:
         add(state.existing(f"round/{later}", RoundState).sums, "selection_squares", 2 * ONE)
 
 
-def _observe(round: RoundState, name: str, value: float | None) -> None:
-    if value is not None:
-        add_all(round.sums, {f"{name}.sum": exact(value), f"{name}.n": ONE})
+@cache
+def _carried(event: str, sender: str) -> list[Quantity]:
+    return [one for one in QUANTITIES if one.event == event and one.sender in (sender, None)]
 
 
-def _moments(accuracy: float) -> ExactSums:
-    return {
-        "accuracy.n": ONE,
-        "accuracy.sum": exact(accuracy),
-        "accuracy.squares": exact(accuracy**2),
-        "accuracy.above_zero": ONE * (accuracy > 0),
-    }
+def _record_probe(event: Probe, round: RoundState, order: Order) -> None:
+    if event.probe not in PROBES:
+        return
+    if event.value is None:
+        round.record_fact(event.probe, event.reason or "it gave no reason", order)
+    else:
+        _add_to_mean(round, event.probe, event.value)
 
 
-def _dataset(state: State, site: str, event: Dataset, round: RoundState, order: Order) -> None:
-    round.state("classes", len(event.counts), order)
-    round.state("lowest_key_id", event.key_id, order)
-    round.state("highest_key_id", event.key_id, order)
+def _add_to_mean(round: RoundState, name: str, value: float) -> None:
+    add_all(round.sums, {f"{name}.sum": exact(value), f"{name}.n": ONE})
+
+
+def _moments(quantity: SiteMean, value: float) -> ExactSums:
+    moments = {"n": ONE, "sum": exact(value), "squares": exact(value**2), "above_zero": ONE * (value > 0)}
+    return {f"{quantity.name}.{moment}": amount for moment, amount in moments.items()}
+
+
+def _record_classes(state: State, site: str, event: Dataset, round: RoundState, order: Order) -> None:
+    round.record_fact(CLASSES.name, len(event.counts), order)
     samples = sum(event.counts.values())
     nats = -math.fsum(count / samples * math.log(count / samples) for count in event.counts.values() if count)
     entropy = {"entropy.sum": exact(nats), "entropy.n": ONE} if samples else {}
-    for changed, change in _latest(state, f"entropy/{site}", round, order, entropy):
+    for changed, change in _replace(state, f"entropy/{site}", round, order, entropy):
         add_all(changed.sums, change)
-    for changed, change in _latest(state, f"classes/{site}", round, order, event.counts):
+    for changed, change in _replace(state, f"classes/{site}", round, order, event.counts):
         changed.count_classes(change)
 
 
-def _latest(
+def _replace(
     state: State, history: str, round: RoundState, order: Order, value: ExactSums
 ) -> Iterator[tuple[RoundState, ExactSums]]:
     """Make `value` the site's from this round until its next, and yield what that changes in which rounds."""
-    place = place_in(state, history, round.round)
-    entry = place.entry
+    entry, previous, later_rounds = find_entry(state, history, round.round)
     if entry.order is not None and entry.order > order:
         return
-    replaced = entry.value if entry.order else place.previous.value if place.previous else {}
+    replaced = entry.value if entry.order else previous.value if previous else {}
     entry.order, entry.value = order, value
     yield round, difference(value, replaced)
-    if place.later_rounds:
-        yield state.existing(f"round/{place.later_rounds[0]}", RoundState), difference(replaced, value)
+    if later_rounds:
+        yield state.existing(f"round/{later_rounds[0]}", RoundState), difference(replaced, value)

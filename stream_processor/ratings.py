@@ -2,7 +2,7 @@
 
 from fedgauge.hardware_refs.processors import Catalogue
 from fedgauge.model.events import Hardware
-from fedgauge.model.site_round import Rated
+from fedgauge.model.layouts import Rated
 
 
 class Ratings:
@@ -13,6 +13,7 @@ class Ratings:
         self._known: dict[tuple[object, ...], tuple[Rated]] = {}
 
     def used(self, hardware: Hardware) -> tuple[Rated, ...]:
+        """The processors that a hardware event says were used, each with its rating."""
         used: tuple[Rated, ...] = ()
         for one in hardware.processors:
             if one.used:

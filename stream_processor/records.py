@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from fedgauge.model.events import MAX_CLASSES
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, rounded
-from fedgauge.model.facts import ROUND_MEANS, Scalar, standing
+from fedgauge.model.facts import ROUND_MEANS, standing
 from fedgauge.model.rows import FederationRow, PartRow, RoundRow
+from fedgauge.model.values import Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
 
 @dataclass(slots=True)
 class FederationState:
+    """A federation's counts of what has arrived, and the serial numbers that it has given out."""
+
     second: int
     version: int = STATE_VERSION
     batches: int = 0
@@ -50,31 +56,37 @@ Order = tuple[float, str, int, int]
 
 @dataclass(slots=True)
 class RoundState:
+    """One round's sums and facts so far."""
+
     round: int
     second: int
-    times: tuple[bool, float, float] | None = None
+    times: tuple[bool, float, float] | None = None  # whether they are of work, the first, and the last
     active: bool = False
     ended: bool = False
     finished: bool = False
-    roll_called: bool = False  # the server has named every dropout
+    dropouts_listed: Annotated[bool, Field(alias="roll_called")] = False  # the server has named every one
     sums: StoredSums = field(default_factory=dict)
     facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
     classes: dict[str, int] | None = field(default_factory=dict)
 
     def see_time(self, at: float, is_work: bool) -> None:
-        """An operator may mark a run finished days later, so that counts only while there is no other time."""
+        """Widen the round's first and last times.
+
+        An operator may mark a run finished days later, so that counts only while there is no other time.
+        """
         times = self.times
         if times is None or is_work > times[0]:
             self.times = (is_work, at, at)
         elif is_work == times[0] and not times[1] <= at <= times[2]:
             self.times = (is_work, min(at, times[1]), max(at, times[2]))
 
-    def state(self, name: str, value: Scalar | None, order: Order) -> None:
-        if value is not None:
-            (_, older), (latest, newer) = sorted((self.facts.get(name, (order, value)), (order, value)))
-            self.facts[name] = (latest, standing(name, older, newer))
+    def record_fact(self, name: str, value: Scalar, order: Order) -> None:
+        """Note a statement of a fact, which stands unless another one in this round outranks it."""
+        (_, older), (latest, newer) = sorted((self.facts.get(name, (order, value)), (order, value)))
+        self.facts[name] = (latest, standing(name, older, newer))
 
     def count_classes(self, change: Mapping[str, int]) -> None:
+        """Add a change in the samples per class."""
         if self.classes is not None:
             add_all(self.classes, change)
             if len(self.classes) > MAX_CLASSES:
@@ -84,7 +96,7 @@ class RoundState:
         sums = dict(self.sums)
         add(sums, "rounds", self.active * ONE)
         # By count and not by name, which stays right where the nodes do not share a hashing key.
-        silent = sums.get("selected", 0) - sums.get("participants", 0) if self.ended and not self.roll_called else 0
+        silent = sums.get("selected", 0) - sums.get("participants", 0) if self.ended and not self.dropouts_listed else 0
         add(sums, "dropouts", max(sums.get("failed", 0), silent))
         if engaged := sums.get("selected") or sums.get("trained"):
             sums |= {"engaged.sum": engaged, "engaged.n": ONE}

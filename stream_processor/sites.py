@@ -1,52 +1,19 @@
-"""A site's state over the whole run, its rounds, and the rows that they become."""
+"""A site's state over the whole run, and the row that it becomes."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fedgauge.alert_settings import MOST_MISSED_ROUNDS
 from fedgauge.model.events import Role
 from fedgauge.model.exact import StoredSums, rounded
-from fedgauge.model.rows import Attendance, PartRow, Site, UsedProcessor
-from fedgauge.model.site_round import REPORTED, Rated, SiteRound
+from fedgauge.model.layouts import REPORTED, Rated
+from fedgauge.model.rows import Attendance, PartRow, Site, UsedProcessor, site_key
+from fedgauge.model.site_round import SiteRound
 from fedgauge.stream_processor.state import State
 
 # One more than an alert can ask for, since the newest may be an open round.
 _SELECTIONS_KEPT = MOST_MISSED_ROUNDS + 1
 _SELECTIONS_PER_CHUNK = 32
-
-
-def site_key(role: Role, node: str) -> str:
-    return f"{role}/{node}"
-
-
-class PackedRow(NamedTuple):
-    """A site's share of one round, as a store keeps it. `site_round_row` makes the PartRow of `doc`."""
-
-    federation: str
-    key: str
-    round: int
-    number: int
-    stamp_ns: int
-    kwh: float
-    grams: float
-    doc: bytes
-
-
-def site_round_row(federation: str, doc: bytes | str) -> PartRow:
-    node, number, work = SiteRound.unpack(doc)
-    region, place_source = work.place[1:] if work.place else (None, None)
-    hardware_source = work.hardware[1] if work.hardware else None
-    site = Site(work.role, node, None, region, place_source, hardware_source, _used(work.processors))
-    by_region = None
-    if work.region != region or work.by_region:
-        by_region = {name: rounded(sums) for name, sums in sorted(work.regions().items())} or None
-    key = site_key(work.role, node)
-    return PartRow(federation, "site", key, work.round, rounded(work.sums()), site, by_region, number, work.stamp_ns)
-
-
-def _used(processors: tuple[Rated, ...]) -> list[UsedProcessor]:
-    return [UsedProcessor(*rated) for rated in processors]
 
 
 @dataclass(slots=True)
@@ -56,7 +23,10 @@ class _Chunk:
 
 @dataclass(slots=True)
 class SiteState:
-    """Tuples begin with the order in which their values supersede each other."""
+    """One site's totals over the run, with its latest name, place and hardware.
+
+    Those three are tuples that begin with the time or the round that decides which is the latest.
+    """
 
     role: Role
     node: str
@@ -91,7 +61,7 @@ class SiteState:
     def _chunk(self, state: State) -> _Chunk:
         return state.edit(f"selections/{self.chunks}/{site_key(self.role, self.node)}", _Chunk, _Chunk)
 
-    def follow(self, changed: list[SiteRound]) -> None:
+    def show_latest(self, changed: list[SiteRound]) -> None:
         """Show the place and hardware of the highest round that has them. `changed` ascends."""
         self.highest_round = max(self.highest_round, changed[-1].round)
         if not (reported := [work for work in changed if work.flags & REPORTED]):
@@ -116,6 +86,7 @@ class SiteState:
         if self.reported:
             unanswered = self.selections[bisect_left(self.selections, self.reported[1] + 1) :]
             attendance = Attendance(*self.reported, unanswered[-_SELECTIONS_KEPT:])
-        site = Site(self.role, self.node, name, region, place_source, hardware_source, _used(processors), attendance)
+        used = [UsedProcessor(*rated) for rated in processors]
+        site = Site(self.role, self.node, name, region, place_source, hardware_source, used, attendance)
         key = site_key(self.role, self.node)
         return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)

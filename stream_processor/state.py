@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Store(Protocol):
-    """Its writes must commit together with the position in the log."""
+    """A key-value store for one federation's state. Its writes must commit together with the position in the log."""
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -22,7 +22,7 @@ class Store(Protocol):
 
 
 class State:
-    """Decodes each value once and encodes it once per commit, however many events touch it."""
+    """A write-back cache over a Store. It decodes and encodes each value once per commit, however often it is used."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -30,6 +30,7 @@ class State:
         self._edited: dict[str, object | None] = {}
 
     def read(self, key: str, kind: type[T]) -> T | None:
+        """The value under `key`, if any. Changes to it are not saved."""
         if key not in self._values:
             stored = self._store.get(key)
             self._values[key] = None if stored is None else decode(kind, stored)

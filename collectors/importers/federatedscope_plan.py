@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgauge.collectors.importers.parts import Document
-from fedgauge.model.events import MAX_TEXT_CHARS
 from fedgauge.model.facts import CONFIG_PATHS
+from fedgauge.model.values import MAX_TEXT_CHARS
 
 # FactSheet values by field path, as scoring/factsheet.py reads them.
 Stated = Mapping[str, Any]

@@ -1,6 +1,7 @@
 """The pipeline on two SQLite files. Any number of processes may run it on one data folder at once."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
-from fedgauge.stream_processor.commit import Commit
+from fedgauge.stream_processor.process import Arrival, process
 from fedgauge.transports.folder import FolderLog
 
 _RECORDS_PER_COMMIT = 2000
@@ -29,6 +30,8 @@ _log = logging.getLogger("fedgauge")
 
 
 class Embedded:
+    """The Pipeline on the data folder."""
+
     def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
         self.log = FolderLog(settings.data_dir)
@@ -74,7 +77,7 @@ class Embedded:
     def settled(self, *, scores: bool) -> bool:
         if self.backlog():
             return False
-        # This process's own scorer, if it runs one, has the latest moments to bring up to date as well.
+        # This process's own scorer, if it runs one, has the latest snapshots to bring up to date as well.
         scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
         return not scores or scored == self.series.revision()
 
@@ -114,23 +117,21 @@ class Embedded:
 
     def _process(self) -> bool:
         """Aggregate the next records. State, rows and position commit together. False if there were none."""
-        cursor = self._log_cursor()
+        settings, cursor = self._settings, self._log_cursor()
         position, end = self._writer.cursor(cursor), self.log.end()
         if position >= end:
             return False
         records = self.log.after(position, _RECORDS_PER_COMMIT)
         reached = records[-1][0] if records else end
-        self._writer.let_journal_restart()
+        self._writer.checkpoint()
         with self._writer.database.transaction() as sql:
             if self._writer.cursor(cursor) == position:  # or else another process has just done these
-                commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
-                for taken, (at, received_at, payload) in enumerate(records, 1):
-                    record = parse_batch(payload)
-                    commit.add(record, received_at, SqliteStore(sql, record.federation))
-                    if commit.is_full():
-                        records, reached = records[:taken], at
-                        break
-                self._writer.write(commit.finish())
+                unread = iter(records)
+                arrivals = (_arrival(sql, payload, received_at) for _, received_at, payload in unread)
+                self._writer.write(process(arrivals, settings.kwh_per_byte, lambda: load_catalogue(settings)))
+                if left := len(list(unread)):  # for the next commit
+                    records = records[:-left]
+                    reached = records[-1][0]
                 self._writer.set_cursor(cursor, reached)
                 if lacking := reached - position - len(records):
                     _log.warning(_PRUNED, f"{lacking:,}", self._writer.database.path)
@@ -150,3 +151,8 @@ class Embedded:
             self.scorer.revise(changes, writer.write_scores)
             writer.set_cursor(self._score_cursor, revision)
         self._scored = revision
+
+
+def _arrival(sql: sqlite3.Connection, payload: bytes, received_at: float) -> Arrival:
+    record = parse_batch(payload)
+    return Arrival(record, received_at, SqliteStore(sql, record.federation))

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 from fedgauge.database import Database, Schema
 from fedgauge.model.codec import decode, encode
 from fedgauge.model.rows import (
+    AggregateRow,
     Dimension,
     FederationRow,
+    PackedRow,
     PartRow,
     RejectedRow,
     RoundRow,
@@ -18,9 +20,8 @@ from fedgauge.model.rows import (
     TrendPoint,
     VariantRow,
 )
+from fedgauge.model.site_round import SiteRound
 from fedgauge.scoring.trend import trend_point
-from fedgauge.stream_processor.aggregator import Row
-from fedgauge.stream_processor.sites import PackedRow, site_round_row
 
 SERIES_SCHEMA = Schema(
     [
@@ -65,6 +66,8 @@ T = TypeVar("T")
 
 
 class SqliteSeries:
+    """The series store in `series.db`, with the positions that the processor and the scoring service have reached."""
+
     def __init__(self, data_dir: Path) -> None:
         self.database = Database(data_dir / "series.db", SERIES_SCHEMA)
 
@@ -75,19 +78,15 @@ class SqliteSeries:
         return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
 
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
-        return list(self.round_parts(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS))
+        return [decode(PartRow, doc) for doc in self._part_docs(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS)]
 
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
-        query = (
-            "SELECT round, key, doc FROM parts WHERE federation = ? AND dimension = ? "
-            "AND (round, key) > (?, ?) AND round <= ? ORDER BY round, key LIMIT 2000"
-        )
-        after = (first, "")
-        while page := self.database.query(query, federation, dimension, *after, last):
-            after = page[-1][:2]
-            for round, _, doc in page:
-                packed = dimension == "site" and round != _ALL_ROUNDS
-                yield site_round_row(federation, doc) if packed else decode(PartRow, doc)
+        if dimension == "site":
+            return (work.row(federation) for work in self.site_rounds(federation, first, last))
+        return (decode(PartRow, doc) for doc in self._part_docs(federation, dimension, first, last))
+
+    def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
+        return map(SiteRound.unpack, self._part_docs(federation, "site", first, last))
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)
@@ -125,7 +124,7 @@ class SqliteSeries:
         with self.database.transaction() as sql:
             sql.execute("REPLACE INTO variants VALUES (?, ?, ?)", (row.federation, row.name, encode(row)))
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[AggregateRow]) -> None:
         with self.database.transaction() as sql:
             revision = self.revision() + 1
             parts: list[tuple[str, str, int, str, bytes]] = []
@@ -144,17 +143,18 @@ class SqliteSeries:
                     sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
             sql.executemany(_SET_PART, parts)
 
-    def let_journal_restart(self) -> None:
-        """Call it between transactions. SQLite reuses its write-ahead log only once all of it has been copied back.
+    def checkpoint(self) -> None:
+        """Checkpoint the write-ahead log if it has grown long. Call it between transactions.
 
-        The scoring service commits while the processor is copying, so behind a backlog that might never be so.
+        SQLite reuses that log only once all of it has been copied back. The scoring service commits while the
+        processor is copying, so behind a backlog that might never be so.
         """
         with suppress(FileNotFoundError):
             if Path(f"{self.database.path}-wal").stat().st_size > _LONG_JOURNAL_BYTES:
                 self.database.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def revision(self) -> int:
-        """Rises with every write that changes a round."""
+        """A number that rises with every write that changes a round."""
         return int(self.database.query("SELECT coalesce(max(revision), 0) FROM rounds")[0][0])
 
     def changes(self, since: int) -> dict[str, int]:
@@ -166,12 +166,23 @@ class SqliteSeries:
         return dict(self.database.query(query, since))
 
     def cursor(self, name: str) -> int:
+        """The position that is stored under a name, or 0."""
         rows = self.database.query("SELECT position FROM cursors WHERE name = ?", name)
         return int(rows[0][0]) if rows else 0
 
     def set_cursor(self, name: str, position: int) -> None:
         with self.database.transaction() as sql:
             sql.execute("REPLACE INTO cursors VALUES (?, ?)", (name, position))
+
+    def _part_docs(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[bytes]:
+        query = (
+            "SELECT round, key, doc FROM parts WHERE federation = ? AND dimension = ? "
+            "AND (round, key) > (?, ?) AND round <= ? ORDER BY round, key LIMIT 2000"
+        )
+        after = (first, "")
+        while page := self.database.query(query, federation, dimension, *after, last):
+            after = page[-1][:2]
+            yield from (doc for _, _, doc in page)
 
     def _rows(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
         return [decode(kind, doc) for (doc,) in self.database.query(query, *parameters)]

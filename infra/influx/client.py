@@ -19,7 +19,7 @@ _BYTES_PER_WRITE = 4_000_000  # the server refuses a body over 25 MB
 
 
 class Influx:
-    """influxdb-client is the transport only: its own write and query calls need version 2."""
+    """A connection to one InfluxDB database. influxdb-client only carries it: its own calls need version 2."""
 
     def __init__(self, settings: Settings) -> None:
         if settings.influx_url is None:
@@ -47,7 +47,7 @@ class Influx:
             self.query(f'CREATE DATABASE "{self._database}"')
 
     def write(self, points: Iterable[Point | bytes]) -> None:
-        """Bytes are one line of line protocol."""
+        """Store points. One that is given as bytes is a line of line protocol."""
         encoded = (point if isinstance(point, bytes) else point.to_line_protocol().encode() for point in points)
         for lines in in_pieces(encoded, len, _BYTES_PER_WRITE):
             self._post("/write", {"precision": "ns"}, "text/plain; charset=utf-8", body=b"\n".join(lines))

@@ -18,6 +18,7 @@ from fedgauge.model.rows import (
     SERIES_VERSION,
     AggregateRow,
     FederationRow,
+    PackedRow,
     PartRow,
     RejectedRow,
     RoundRow,
@@ -28,8 +29,6 @@ from fedgauge.model.sums import Sums, by_phase, mean
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.trend import trend_point
-from fedgauge.stream_processor.aggregator import Row
-from fedgauge.stream_processor.sites import PackedRow
 
 # Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
 ROUNDS_PER_BLOCK = 1000
@@ -44,8 +43,12 @@ _TOTALS = [[f"{phase}_{unit}" for phase in PHASES] for unit in ("kwh", "g")]
 Fields = dict[str, float | bool | str | None]
 
 
-def aggregate_lines(rows: Iterable[Row]) -> Iterator[Point | bytes]:
-    """There is a row for each site and region, and Point would take longer to write one than we take to make it."""
+def aggregate_lines(rows: Iterable[AggregateRow]) -> Iterator[Point | bytes]:
+    """The processor's rows as points.
+
+    Those of sites and regions are many, and Point would take longer to write one than we take to make it. So they are
+    written as line protocol directly.
+    """
     marks = b"v=%di,written=%di" % (SERIES_VERSION, time.time_ns())
     for row in rows:
         if isinstance(row, PackedRow):
@@ -94,6 +97,7 @@ def _aggregate_point(row: RoundRow | FederationRow | RejectedRow) -> Point:
 
 
 def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
+    """A round's scores as a point. Those that `replaces` had, and it lacks, are marked as withdrawn."""
     fields = _score_fields(row)
     for name, before in _score_fields(replaces).items() if replaces else ():
         if before is not None and fields.get(name) is None:
@@ -102,11 +106,12 @@ def score_point(row: ScoreRow, replaces: ScoreRow | None) -> Point:
 
 
 def variant_point(row: VariantRow) -> Point:
+    """A saved rescoring as a point."""
     return _point("variant", row, {"variant": row.name}, {})
 
 
 def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> Iterator[Point]:
-    """Stamped with the present, so that Grafana's rules also see a run whose events are dated long ago."""
+    """The points that Grafana's rules watch. They are stamped with the present, however old a run's events are."""
     now = time.time_ns()
     if backlog is not None:
         yield _plain("pipeline", now, {}, {"backlog": backlog})
@@ -124,6 +129,7 @@ def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog:
 
 
 def block(round: int) -> str:
+    """The value of the tag `block` for a round."""
     return str(round // ROUNDS_PER_BLOCK)
 
 
@@ -140,12 +146,12 @@ def _score_fields(row: ScoreRow) -> Fields:
     point = trend_point(row)
     fields |= {"profile_version": row.profile_version, "compute_g": point.compute_g}
     fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
-    for scope, span in (("cumulative", row.cumulative), ("window", row.window)):
-        fields[f"{scope}_trust"] = span.trust_score
-        fields[f"{scope}_coverage"] = span.coverage
-        fields[f"{scope}_kwh"] = span.energy_kwh["total"]
-        fields[f"{scope}_g"] = span.emissions_g["total"]
-        fields |= {f"{scope}_pillar_{name}": value for name, value in span.pillars.items()}
+    for scope, scores in (("cumulative", row.cumulative), ("window", row.window)):
+        fields[f"{scope}_trust"] = scores.trust_score
+        fields[f"{scope}_coverage"] = scores.coverage
+        fields[f"{scope}_kwh"] = scores.energy_kwh["total"]
+        fields[f"{scope}_g"] = scores.emissions_g["total"]
+        fields |= {f"{scope}_pillar_{name}": value for name, value in scores.pillars.items()}
     return fields
 
 

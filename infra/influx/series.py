@@ -13,6 +13,7 @@ from fedgauge.infra.influx.points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_
 from fedgauge.model.codec import decode
 from fedgauge.model.rows import (
     SERIES_VERSION,
+    AggregateRow,
     Dimension,
     FederationRow,
     PartRow,
@@ -22,12 +23,12 @@ from fedgauge.model.rows import (
     TrendPoint,
     VariantRow,
 )
+from fedgauge.model.site_round import SiteRound
 from fedgauge.pieces import in_pieces
-from fedgauge.stream_processor.aggregator import Row
-from fedgauge.stream_processor.sites import site_round_row
 
 T = TypeVar("T")
 Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
+Part = TypeVar("Part", PartRow, SiteRound)
 
 _PARTS_PER_READ = 10_000
 _WIDEST_READ_IN_FULL = 100
@@ -36,6 +37,8 @@ _ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
 
 
 class InfluxSeries:
+    """The series store in an InfluxDB database."""
+
     def __init__(self, influx: Influx) -> None:
         self._influx = influx
 
@@ -49,16 +52,12 @@ class InfluxSeries:
         return self._select(PartRow, f"{dimension}_total", lambda row: row.key, {"federation": federation})
 
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
-        tags = {"federation": federation}
-        wanted = takewhile(lambda row: row.round <= last, self.rounds(federation, first))
-        for rounds in in_pieces(wanted, _sites_in, _PARTS_PER_READ):
-            # A round's parts are stamped within its second.
-            seconds = [row.stamp_ns // 10**9 for row in rounds]
-            within = (
-                f'"round" >= {rounds[0].round} AND "round" <= {rounds[-1].round} '
-                f"AND time >= {min(seconds) * 10**9} AND time < {(max(seconds) + 1) * 10**9}"
-            )
-            yield from self._select(PartRow, dimension, lambda row: (row.round, row.key), tags, within)
+        if dimension == "site":
+            return (work.row(federation) for work in self.site_rounds(federation, first, last))
+        return self._parts_by_round(PartRow, federation, dimension, first, last)
+
+    def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
+        return self._parts_by_round(SiteRound, federation, "site", first, last)
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         newest = f"{_ANY_TIME} ORDER BY time DESC LIMIT {int(limit)}"
@@ -111,10 +110,24 @@ class InfluxSeries:
     def write_variant(self, row: VariantRow) -> None:
         self._influx.write([variant_point(row)])
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[AggregateRow]) -> None:
         # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.
         self._influx.write(aggregate_lines(row for row in rows if not isinstance(row, FederationRow)))
         self._influx.write(aggregate_lines(row for row in rows if isinstance(row, FederationRow)))
+
+    def _parts_by_round(
+        self, kind: type[Part], federation: str, dimension: Dimension, first: int, last: int
+    ) -> Iterator[Part]:
+        tags = {"federation": federation}
+        wanted = takewhile(lambda row: row.round <= last, self.rounds(federation, first))
+        for rounds in in_pieces(wanted, _sites_in, _PARTS_PER_READ):
+            # A round's parts are stamped within its second.
+            seconds = [row.stamp_ns // 10**9 for row in rounds]
+            within = (
+                f'"round" >= {rounds[0].round} AND "round" <= {rounds[-1].round} '
+                f"AND time >= {min(seconds) * 10**9} AND time < {(max(seconds) + 1) * 10**9}"
+            )
+            yield from self._select(kind, dimension, lambda row: (row.round, row.key), tags, within)
 
     def _from_round(
         self, kind: type[Numbered], measurement: str, tags: dict[str, str], first: int
@@ -152,7 +165,7 @@ class InfluxSeries:
                 raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
             if version is None or doc is None:
                 continue
-            row: Any = site_round_row(tags["federation"], doc) if measurement == "site" else decode(kind, doc)
+            row: Any = SiteRound.unpack(doc) if kind is SiteRound else decode(kind, doc)
             rows[identity(row)] = row
         return [rows[key] for key in sorted(rows)]
 

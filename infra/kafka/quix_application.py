@@ -4,13 +4,14 @@ This overrides private methods of Quix's, which is why its version is pinned.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 from quixstreams import Application, State
 from quixstreams.state.rocksdb import RocksDBStorePartition
+from typing_extensions import override
 
 from fedgauge.errors import UnavailableError
 from fedgauge.infra.kafka.topics import TIMEOUT_SECONDS
@@ -18,7 +19,6 @@ from fedgauge.infra.kafka.topics import TIMEOUT_SECONDS
 # A commit waits this long for more records. Behind a backlog it goes on until it is full, or for the longer time.
 _LINGER_SECONDS = 0.15
 _LONGEST_COMMIT_SECONDS = 5.0
-_RECORDS_PER_LOOK = 200
 _IDLE_POLL_SECONDS = 0.1
 # Longer than the broker takes to abort a dead instance's transaction, and shorter than a rebalance may last.
 _OPEN_TRANSACTION_SECONDS = 180
@@ -29,24 +29,34 @@ _BLOCKED = (
 
 
 class Handler(Protocol):
-    def take(self, message: Any) -> None:
-        """Add a record to the commit. State may be read, but is written only in `flush`."""
+    """What BulkApplication hands its records to."""
 
-    def is_full(self) -> bool: ...
+    def process(self, messages: Iterator[Any]) -> None:
+        """Take as many records as fit one commit, and then write state and results.
 
-    def flush(self) -> None:
-        """Write state and results. The state is then committed with the offsets, or the application ends."""
+        The state is committed with the offsets of the records taken, or else the application ends. `messages` may
+        raise, and so no state may be written before the last one has been taken.
+        """
 
-    def committed(self) -> None: ...
+    def committed(self) -> None:
+        """The state and the offsets are durable."""
 
-    def drop(self) -> None:
-        """Forget the commit. Its records will come again, here or to another instance."""
+    def idle(self) -> None:
+        """No record has come for a moment."""
 
-    def idle(self) -> None: ...
+
+class _RebalanceError(Exception):
+    """The records taken so far will come again, here or to another instance. `message` came after them, if any did."""
+
+    def __init__(self, message: Any) -> None:
+        self.message = message
 
 
 class BulkApplication(Application):
-    """A dataframe's path through Quix costs 50 µs a record, which is more than we have for all our own work."""
+    """A Quix application that hands a topic's records to a Handler, many to a commit.
+
+    A dataframe's path through Quix costs 50 µs a record, which is more than we have for all our own work.
+    """
 
     def __init__(self, topic: str, handler: Callable[["BulkApplication"], Handler], **options: Any) -> None:
         # Or Quix guesses from recovered values whether they begin with a time of expiry, and warns of a migration.
@@ -56,14 +66,14 @@ class BulkApplication(Application):
         self._stream = self.dataframe(self.topic(topic))
         self._stream.register_store()
         self._handler = handler(self)
-        self._offsets: dict[int, int] = {}
-        self._blocked = False
+        self._revoked = self._blocked = False
 
     def state_of(self, partition: int, key: bytes) -> State[str, Any]:
-        """Good until the commit ends."""
+        """The state under a record's key. It can be used until the commit ends."""
         checkpoint = self._processing_context.checkpoint
         return checkpoint.get_store_transaction(self._stream.stream_id, partition).as_state(key)
 
+    @override
     def _run_dataframe(self, sink: Any = None) -> None:
         """What a rebalance raises comes out of the consumer wrapped, or not at all."""
         try:
@@ -73,44 +83,50 @@ class BulkApplication(Application):
                 raise UnavailableError(_BLOCKED) from error
             raise
 
+    @override
     def _process_message(self, dataframe_composed: Any) -> None:
+        """Make one commit of many records."""
         self._producer.poll(0)
-        self._gather()
-        if not self._offsets:
-            self._handler.idle()
+        first = self._consumer._consumer.poll(_IDLE_POLL_SECONDS)
+        while first is not None:
+            offsets: dict[int, int] = {}
+            try:
+                self._handler.process(self._messages_from(first, offsets))
+            except _RebalanceError as rebalance:
+                first = rebalance.message
+                continue
+            for partition, offset in offsets.items():
+                self._processing_context.store_offset(self._topic, partition, offset)
+            self._processing_context.commit_checkpoint(force=True)
+            self._handler.committed()
             return
-        self._handler.flush()
-        for partition, offset in self._offsets.items():
-            self._processing_context.store_offset(self._topic, partition, offset)
-        self._offsets.clear()
-        self._processing_context.commit_checkpoint(force=True)
-        self._handler.committed()
+        self._handler.idle()
 
-    def _gather(self) -> None:
-        poll, take, offsets = self._consumer._consumer.poll, self._handler.take, self._offsets
-        message, began, taken = poll(_IDLE_POLL_SECONDS), time.monotonic(), 0
+    def _messages_from(self, message: Any, offsets: dict[int, int]) -> Iterator[Any]:
+        """The records of one commit. `offsets` gets the last one that was taken from each partition."""
+        poll, began, self._revoked = self._consumer._consumer.poll, time.monotonic(), False
         while message is not None:
             if message.error():
                 raise KafkaException(message.error())
-            take(message)
             offsets[message.partition()] = message.offset()
-            taken += 1
-            # A record that names thousands of sites is a long one.
-            look = taken % _RECORDS_PER_LOOK == 0 or len(message) > 10_000
-            if look and (self._handler.is_full() or time.monotonic() - began > _LONGEST_COMMIT_SECONDS):
+            yield message
+            if (seconds := time.monotonic() - began) > _LONGEST_COMMIT_SECONDS:
                 return
-            if (message := poll(0)) is None and (left := began + _LINGER_SECONDS - time.monotonic()) > 0:
-                message = poll(left)
+            if (message := poll(0)) is None and seconds < _LINGER_SECONDS:
+                message = poll(_LINGER_SECONDS - seconds)
+            if self._revoked:
+                raise _RebalanceError(message)
 
+    @override
     def _revoke_state_partitions(self, topic_partitions: list[TopicPartition]) -> None:
         """Every rebalance takes all partitions away, and whoever gets them starts from the committed offsets."""
-        self._offsets.clear()
-        self._handler.drop()
+        self._revoked = True
         super()._revoke_state_partitions(topic_partitions)
         if not self._failed:
             # After losing partitions Quix keeps its checkpoint, whose stores it has just closed.
             self._processing_context.commit_checkpoint(force=True, revoking=True)
 
+    @override
     def _assign_partitions(self, topic_partitions: list[TopicPartition]) -> None:
         """Quix recovers up to the first open transaction, and would miss all that was committed behind one.
 
@@ -131,5 +147,6 @@ class BulkApplication(Application):
                 raise UnavailableError(_BLOCKED)
         super()._assign_partitions(topic_partitions)
 
+    @override
     def _setup_signal_handlers(self) -> None:
         """Ours stay. Quix's lose a signal that comes while it starts, and outlive an application that has failed."""

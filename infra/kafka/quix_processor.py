@@ -4,8 +4,9 @@ import gc
 import json
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -18,19 +19,19 @@ from quixstreams.state.rocksdb import RocksDBOptions
 from fedgauge.database import private_folder
 from fedgauge.errors import FedgaugeError, UnavailableError
 from fedgauge.hardware_refs.stored_table import load_catalogue
-from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import rewrites
 from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.kafka.quix_application import BulkApplication
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
-from fedgauge.model.rows import RejectedRow
+from fedgauge.model.rows import AggregateRow, RejectedRow
+from fedgauge.model.series import Series
 from fedgauge.settings import Settings, Topic
-from fedgauge.stream_processor.aggregator import Aggregator, Row
-from fedgauge.stream_processor.commit import Commit, first_changed
+from fedgauge.stream_processor.commit import Rewrite, first_changed
+from fedgauge.stream_processor.process import Arrival, process
 from fedgauge.transports.kafka import KafkaTransport, routing_key
 from fedgauge.transports.transport import Record, Transport
 
-_MOST_STRAYS = 10_000
+_MOST_MISPLACED = 10_000
 _MB = 1024 * 1024
 
 
@@ -51,72 +52,70 @@ class _QuixStore:
 
 
 class _Processor:
-    """The state that `flush` saves is committed with the offsets. What it sends elsewhere is sent again on a replay."""
+    """Runs the processor's routine on Kafka's records, and sends its rows to InfluxDB.
+
+    The state is committed with the offsets. What is sent elsewhere is sent again on a replay.
+    """
 
     def __init__(
         self,
         app: BulkApplication,
         settings: Settings,
-        series: InfluxSeries,
+        series: Series,
         topics: dict[Topic, Transport],
-        doubts: rewrites.Doubts,
+        uncommitted: rewrites.UncommittedRows,
     ) -> None:
-        self._app, self._settings, self._series, self._topics, self._doubts = app, settings, series, topics, doubts
+        self._app, self._settings, self._series, self._topics = app, settings, series, topics
+        self._uncommitted = uncommitted
         self._partitions = self._count_partitions()
-        self.drop()
 
-    def take(self, message: Any) -> None:
-        # A record too large to be sent on would stop the stream. Cut short it is still too large to count.
-        payload = (message.value() or b"")[: MAX_BATCH_BYTES + 1]
-        record, received_at = parse_batch(payload), max(0, message.timestamp()[1]) / 1000
-        place = (record.federation, message.key(), message.partition())
-        if (aggregator := self._aggregators.get(place) or self._open(place, received_at)) is None:
-            self._strays.append(Record(record.federation, payload))
-        elif type(record) is Invalid and (names := rewrites.requested(payload)) is not None:
-            aggregator.rewrite(names)
-        else:
-            aggregator.add(record, received_at)
-
-    def is_full(self) -> bool:
-        return self._commit.is_full() or len(self._strays) >= _MOST_STRAYS
-
-    def flush(self) -> None:
-        commit, strays = self._commit, self._strays
-        self.drop()
-        if strays:
+    def process(self, messages: Iterator[Any]) -> None:
+        settings = self._settings
+        misplaced: list[Record] = []
+        rows = process(self._arrivals(messages, misplaced), settings.kwh_per_byte, lambda: load_catalogue(settings))
+        if misplaced:
             if self._count_partitions() != self._partitions:
-                raise _repartitioned(self._settings)
-            self._topics["events"].send(strays)
-        self._store(commit.finish())
+                raise _repartitioned(settings)
+            self._topics["events"].send(misplaced)
+        self._store(rows)
 
     def committed(self) -> None:
-        self._doubts.committed()
-        self._doubts.ask()
-
-    def drop(self) -> None:
-        self._commit = Commit(self._settings.kwh_per_byte, lambda: load_catalogue(self._settings))
-        self._aggregators: dict[tuple[str | None, bytes | None, int], Aggregator] = {}
-        self._strays: list[Record] = []
+        self._uncommitted.committed()
+        self._uncommitted.request_rewrites()
 
     def idle(self) -> None:
-        self._doubts.ask()
+        self._uncommitted.request_rewrites()
 
-    def _open(self, place: tuple[str | None, bytes | None, int], received_at: float) -> Aggregator | None:
+    def _arrivals(self, messages: Iterator[Any], misplaced: list[Record]) -> Iterator[Arrival]:
+        """The records that are in their federation's partition. The others go to `misplaced`, to be sent there."""
+        store_of = cache(self._store_of)
+        for message in messages:
+            # A record too large to be sent on would stop the stream. Cut short it is still too large to count.
+            payload = (message.value() or b"")[: MAX_BATCH_BYTES + 1]
+            record, received_at = parse_batch(payload), max(0, message.timestamp()[1]) / 1000
+            if (store := store_of(record.federation, message.key(), message.partition())) is None:
+                misplaced.append(Record(record.federation, payload))
+                if len(misplaced) >= _MOST_MISPLACED:
+                    return
+            elif type(record) is Invalid and (names := rewrites.requested(payload)) is not None:
+                yield Arrival(Rewrite(record.federation, names), received_at, store)
+            else:
+                yield Arrival(record, received_at, store)
+
+    def _store_of(self, federation: str | None, key: bytes | None, partition: int) -> _QuixStore | None:
         """A federation's state lives in one partition, and a record counted in another would overwrite its rows.
 
         That happens with a producer that sets no key, or that hashes keys as librdkafka does by default.
         """
-        federation, key, partition = place
         wanted = routing_key(federation)
         if key != wanted or partition != kafka_topics.partition_of(wanted, self._partitions):
             return None
-        store = _QuixStore(self._app.state_of(partition, wanted))
-        return self._aggregators.setdefault(place, self._commit.of(federation, received_at, store))
+        return _QuixStore(self._app.state_of(partition, wanted))
 
-    def _store(self, rows: Sequence[Row]) -> None:
+    def _store(self, rows: Sequence[AggregateRow]) -> None:
         if dead := [row for row in rows if isinstance(row, RejectedRow)]:
             self._topics["rejected"].send([Record(row.federation, row.payload, {"reason": row.reason}) for row in dead])
-        self._doubts.writing(rows)
+        self._uncommitted.writing(rows)
         self._series.write(rows)
         # After the rows, so that the scoring service reads nothing older than the notice.
         if changes := first_changed(rows):
@@ -134,7 +133,7 @@ class _Processor:
 
 def _repartitioned(settings: Settings) -> FedgaugeError:
     return FedgaugeError(
-        f"The number of partitions of {settings.topic('events')} has changed, which parts federations from "
+        f"The number of partitions of {settings.topic('events')} has changed, which separates federations from "
         "their state. Use a new FEDGAUGE_TOPIC_PREFIX; docs/deployment.md says how to move over."
     )
 
@@ -145,8 +144,10 @@ def _first_cause(error: BaseException) -> BaseException:
     return error
 
 
-def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Doubts, stop: threading.Event) -> None:
-    """Until `stop` is set. Any failure ends the application, and the next one starts from what was committed."""
+def run_processor(
+    settings: Settings, series: Series, uncommitted: rewrites.UncommittedRows, stop: threading.Event
+) -> None:
+    """Process until `stop` is set. Any failure ends the application, and the next starts from what was committed."""
     gc.collect()  # the last application's clients hold their threads until then
     done = threading.Event()
     try:
@@ -157,7 +158,7 @@ def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Dou
             }
             app = BulkApplication(
                 settings.topic("events"),
-                lambda app: _Processor(app, settings, series, topics, doubts),
+                lambda app: _Processor(app, settings, series, topics, uncommitted),
                 **_options(settings),
             )
 
@@ -178,9 +179,9 @@ def run_processor(settings: Settings, series: InfluxSeries, doubts: rewrites.Dou
         raise UnavailableError(f"Cannot use Kafka at {settings.brokers}: {_first_cause(error)}") from error
     finally:
         done.set()
-        doubts.failed()
+        uncommitted.failed()
         with suppress(UnavailableError):
-            doubts.ask(now=stop.is_set())
+            uncommitted.request_rewrites(now=stop.is_set())
 
 
 def _options(settings: Settings) -> dict[str, Any]:

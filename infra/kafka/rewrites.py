@@ -14,8 +14,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from fedgauge.model.rows import AggregateRow
 from fedgauge.pieces import in_pieces
-from fedgauge.stream_processor.aggregator import Row, RowName, name_of
+from fedgauge.stream_processor.commit import RowName, name_of
 from fedgauge.transports.transport import Record, Transport
 
 # With the longest keys, this many still fit in a record.
@@ -34,35 +35,42 @@ _REQUEST = TypeAdapter(_Request)
 
 
 def requested(payload: bytes) -> list[RowName] | None:
-    """None for any other record. Sites write to this topic too, so an unknown version is only a dead letter."""
+    """The rows that a record asks to have written again, or None for any other record.
+
+    Sites write to this topic too, so an unknown version is only a dead letter.
+    """
     try:
         return _REQUEST.validate_json(payload).rewrite if payload.startswith(b'{"rewrite":') else None
     except ValidationError:
         return None
 
 
-class Doubts:
+class UncommittedRows:
     """The rows that have been written by commits that did not succeed."""
 
     def __init__(self, events: Transport) -> None:
         self._events = events
-        self._writing: Iterable[Row] = ()
+        self._writing: Iterable[AggregateRow] = ()
         self._names: defaultdict[str, set[RowName]] = defaultdict(set)
         self._ask_at = 0.0
 
-    def writing(self, rows: Iterable[Row]) -> None:
+    def writing(self, rows: Iterable[AggregateRow]) -> None:
+        """Note the rows of a commit, before they are written."""
         self._writing = rows
 
     def committed(self) -> None:
+        """That commit succeeded."""
         self._writing, self._ask_at = (), 0.0
 
     def failed(self) -> None:
+        """That commit did not succeed, so its rows may be out of date."""
         for row in self._writing:
             if row.federation is not None:
                 self._names[row.federation].add(name_of(row))
         self._writing = ()
 
-    def ask(self, *, now: bool = False) -> None:
+    def request_rewrites(self, *, now: bool = False) -> None:
+        """Name the rows of failed commits on the events topic, unless that has just been done."""
         if not self._names or not (now or time.monotonic() >= self._ask_at):
             return
         records = [

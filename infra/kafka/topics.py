@@ -20,7 +20,7 @@ TIMEOUT_SECONDS = 10
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
-    """What every librdkafka client needs besides the brokers' addresses. It would offer brokers its metrics."""
+    """What every librdkafka client needs besides the brokers' addresses: the login, TLS, and telemetry off."""
     config: dict[str, Any] = {"enable.metrics.push": False, "security.protocol": settings.kafka_protocol}
     if settings.kafka_protocol.endswith("SSL"):
         # Without "probe", a wheel's librdkafka looks for the system's authorities where its build machine had them.
@@ -43,6 +43,7 @@ def partition_of(key: bytes, partitions: int) -> int:
 
 @contextmanager
 def reaching(settings: Settings) -> Iterator[None]:
+    """Turn a Kafka client's errors into UnavailableError, with the likely cause."""
     try:
         yield
     except KafkaException as error:
@@ -54,7 +55,7 @@ def reaching(settings: Settings) -> Iterator[None]:
 
 
 def create_topics(settings: Settings) -> None:
-    """Topics that exist are left as they are. Replication is the broker's default."""
+    """Create the topics that are missing. Replication is the broker's default."""
     topics = [
         NewTopic(settings.topic("events"), EVENT_PARTITIONS, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("rejected"), 1, config=KEEP_FOR_EVER),
@@ -98,7 +99,7 @@ def events_identity(settings: Settings) -> tuple[str, str]:
 
 @contextmanager
 def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
-    """One that is assigned its partitions and never joins the group, which only names its stored offsets."""
+    """A consumer that is assigned its partitions. It never joins the group, which only names its stored offsets."""
     config = {
         "group.id": f"{settings.topic_prefix}.{group}",
         "enable.auto.commit": False,
@@ -110,6 +111,7 @@ def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
 
 
 def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
+    """All the partitions of a topic."""
     found = client.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
     if found.error:
         raise UnavailableError(
@@ -119,7 +121,7 @@ def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
 
 
 def backlog(settings: Settings, group: str, topic: str) -> int:
-    """Records that the group has not committed yet."""
+    """The consumer lag: the number of records that the group has not committed yet."""
     with consumer(settings, group) as client:
         waiting = 0
         for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):

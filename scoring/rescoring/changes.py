@@ -1,43 +1,50 @@
 """The changes that reprice or rerate a site's work. Each is made for one pass over one federation."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.hardware_refs.names import part_key
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
+from fedgauge.model.consumption import GridUse
+from fedgauge.model.exact import SCALE
+from fedgauge.model.phases import COMPUTE_PHASES, DIRECTIONS, PHASE_KEYS
+from fedgauge.model.pricing import Price, transfer_kwh
 from fedgauge.model.rows import RoundRow, UsedProcessor
-from fedgauge.model.units import WORLD_G_PER_KWH
+from fedgauge.scoring.rescoring.revision import Revision
 from fedgauge.scoring.rescoring.targets import Targets
-from fedgauge.scoring.rescoring.work import Stay, Work
 from fedgauge.text import counted
 
 
 @dataclass
 class Change:
-    """`label` is the option as the user would write it. `missed` counts the work that it fits but could not change."""
+    """One what-if, which is applied to each site's round in turn. `option` is how the user would write it.
 
-    label: str
+    `applied` counts the site-rounds that it changed, and `missed` those that it fits but could not change.
+    """
+
+    option: str
     applied: int = field(default=0, init=False)
     missed: int = field(default=0, init=False)
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        """Returns the same object where it changes nothing."""
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        """The site's round after this change. It is the same object if nothing changes."""
         raise NotImplementedError
 
-    def futility(self) -> str | None:
+    def why_unused(self) -> str | None:
         """After the pass: why it applied nowhere, if that shows a mistake."""
         return None
 
     def notes(self) -> Iterator[str]:
+        """After the pass: its warnings for the report."""
         yield from ()
 
-    def _with_stays(self, work: Work, stays: list[Stay]) -> Work:
-        if all(new is old for new, old in zip(stays, work.stays, strict=True)):
-            return work
+    def _with_uses(self, site: Revision, uses: list[GridUse]) -> Revision:
+        if all(new is old for new, old in zip(uses, site.uses, strict=True)):
+            return site
         self.applied += 1
-        return work.with_stays(stays)
+        return site.with_uses(uses)
 
 
 @dataclass
@@ -46,45 +53,54 @@ class _Targeted(Change):
     targets: Targets
     position: int
 
-    def futility(self) -> str | None:
+    def why_unused(self) -> str | None:
         return None if self.applied else self.targets.unmatched(self.name)
+
+    def _fits(self, site: Revision, region: str) -> bool:
+        return self.targets.chosen(site.work, region) == self.position
 
 
 @dataclass
 class Move(_Targeted):
-    """Goes by the reported region, so that two moves can swap places. A `region` of None keeps the name."""
+    """Prices sites at another place's intensity, or with a `region` of None, at another intensity in the same place.
+
+    It goes by the reported region, so that two moves can swap places.
+    """
 
     region: str | None
     g_per_kwh: float
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        stays = [
-            stay.priced(self.g_per_kwh, "override", self.region)
-            if self.targets.chosen(work, stay.origin) == self.position
-            else stay
-            for stay in work.stays
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        uses = [
+            use.at(Price(self.region or use.price.region, self.g_per_kwh, "override"))
+            if self._fits(site, origin)
+            else use
+            for use, origin in zip(site.uses, site.origins, strict=True)
         ]
-        return self._with_stays(work, stays)
+        return self._with_uses(site, uses)
 
 
 @dataclass
 class Reprice(_Targeted):
-    """Rows keep no time of a site's own, so the price is the series' mean from the round's first event to its last."""
+    """Prices sites by a time series: at its mean over the round, since rows keep no time of a site's own."""
 
     series: IntensitySeries
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        fits = [self.targets.chosen(work, stay.region) == self.position for stay in work.stays]
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        fits = [self._fits(site, use.price.region) for use in site.uses]
         if not any(fits):
-            return work
+            return site
         if (period := self.series.over(round.first_at, round.last_at)) is None:
             self.missed += 1
-            return work
-        pairs = zip(work.stays, fits, strict=True)
-        return self._with_stays(work, [stay.priced(period.g_per_kwh, "series") if fit else stay for stay, fit in pairs])
+            return site
+        uses = [
+            use.at(Price(use.price.region, period.g_per_kwh, "series")) if fit else use
+            for use, fit in zip(site.uses, fits, strict=True)
+        ]
+        return self._with_uses(site, uses)
 
-    def futility(self) -> str | None:
-        return "the series covers none of the rounds." if self.missed and not self.applied else super().futility()
+    def why_unused(self) -> str | None:
+        return "the series covers none of the rounds." if self.missed and not self.applied else super().why_unused()
 
     def notes(self) -> Iterator[str]:
         if self.missed and self.applied:
@@ -94,36 +110,36 @@ class Reprice(_Targeted):
 
 @dataclass
 class PerByte(Change):
+    """Gives communication another energy per byte."""
+
     kwh_per_byte: float
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        stays = list(work.stays)
-        for link in ("uplink", "downlink"):
-            kwh = work.sums.get(f"{link}_bytes", 0.0) * self.kwh_per_byte
-            if before := work.sums.get(f"{link}_kwh"):
-                stays = [stay.scaled([link], kwh / before) for stay in stays]
-            elif kwh:  # the run was counted at 0 kWh per byte
-                stay = stays[-1]
-                price = next(p for p in (stay.g_per_kwh, work.intensity, WORLD_G_PER_KWH) if p is not None)
-                stays[-1] = replace(stay, amounts={**stay.amounts, f"{link}_kwh": kwh, f"{link}_g": kwh * price})
-        return self._with_stays(work, stays)
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        return self._with_uses(site, [self._changed(use) for use in site.uses])
+
+    def _changed(self, use: GridUse) -> GridUse:
+        sizes = {way: use.amounts.get(PHASE_KEYS[way].bytes) for way in DIRECTIONS}
+        kwh: dict[str, float] = {
+            way: transfer_kwh(size / SCALE, self.kwh_per_byte) for way, size in sizes.items() if size
+        }
+        return use.with_energy(kwh) if kwh else use
 
 
 @dataclass
 class Rerate(Change):
-    """A figure that a site stated itself stands, as it does live."""
+    """Rates the processors again, by another table. A figure that a site stated itself stands, as it does live."""
 
     catalogue: Catalogue
 
     def __post_init__(self) -> None:
         self._rated = cache(self._rate)
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        processors = [self._rated(processor) for processor in work.site.processors]
-        if processors == work.site.processors:
-            return work
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        old = site.work.site().processors
+        if (new := [self._rated(processor) for processor in old]) == old:
+            return site
         self.applied += 1
-        return work.with_processors(processors, work.site.hardware_source)
+        return site.with_processors(new)
 
     def notes(self) -> Iterator[str]:
         if not self.applied:
@@ -139,7 +155,7 @@ Exchange = Callable[[UsedProcessor], UsedProcessor | None]
 
 
 def exchange(old: str, new: str | None, rate: Callable[[UsedProcessor], Efficiency]) -> Exchange:
-    """`old` is a model, or `cpu` or `gpu` for all of that kind. A `new` of None keeps the name."""
+    """Replace the model `old`, or with `cpu` or `gpu`, all of that kind. A `new` of None keeps the name."""
 
     @cache
     def successor(processor: UsedProcessor) -> UsedProcessor | None:
@@ -152,7 +168,7 @@ def exchange(old: str, new: str | None, rate: Callable[[UsedProcessor], Efficien
 
 @dataclass
 class Swap(Change):
-    """All exchanges at once, so that one's result is never another's subject. A model wins over its kind."""
+    """Exchanges processors for others: all at once, so none is exchanged twice. A model wins over its kind."""
 
     exchanges: dict[str, Exchange]
     scale_energy: bool
@@ -163,22 +179,28 @@ class Swap(Change):
         self._seen: set[str] = set()
         self._successor = cache(self._find)
 
-    def apply(self, work: Work, round: RoundRow) -> Work:
-        old = work.site.processors
-        new = [self._successor(processor) for processor in old]
-        if not any(new):
-            return work
+    def apply(self, site: Revision, round: RoundRow) -> Revision:
+        old = site.work.site().processors
+        successors = [self._successor(processor) for processor in old]
+        if not any(successors):
+            return site
         self.applied += 1
-        work = work.with_processors((after or before for before, after in zip(old, new, strict=True)), "override")
+        new = [after or before for before, after in zip(old, successors, strict=True)]
+        site = site.with_processors(new, "override")
         if not self.scale_energy:
-            return work
+            return site
         # A row does not say how the energy was divided among several processors.
         if len(old) > 1 or not old[0].mark_per_watt:
             self.missed += 1
-            return work
-        return work.with_compute_scaled(old[0].mark_per_watt / work.site.processors[0].mark_per_watt)
+            return site
+        factor = old[0].mark_per_watt / new[0].mark_per_watt
+        uses = [
+            use.with_energy({phase: kwh * factor for phase, kwh in use.kwh(COMPUTE_PHASES).items()})
+            for use in site.uses
+        ]
+        return site.with_uses(uses, estimated=True)
 
-    def futility(self) -> str | None:
+    def why_unused(self) -> str | None:
         if not self._unused:
             return None
         seen = "; ".join(sorted(self._seen)[:12]) or "none"

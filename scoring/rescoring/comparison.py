@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from fedgauge.model.events import MAX_ROUND
+from fedgauge.model.fields import FIELDS
+from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import VariantRow
 from fedgauge.model.series import Series
 from fedgauge.model.sums import by_phase
-from fedgauge.scoring.observed import accuracy_findings
+from fedgauge.scoring.evidence import finding
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate
-from fedgauge.scoring.rescoring.vectorised.run import history_of
+from fedgauge.scoring.rescoring.vectorised.run import run_columns
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import scores_name
 
-_ACCURACY = "performance/test_acc_avg"
+_ACCURACY = FIELDS["performance/test_acc_avg"]
 # A mean of sums can fall short of the figure that every client reported, by its last digits.
 _ROUNDING = 1e-9
 _COPIED = ("profile", "profile_version", "rounds", "clients", "trust_score", "coverage", "energy_kwh", "emissions_g")
@@ -29,15 +31,15 @@ class _Curve:
     def __init__(self, series: Series, federation: str, variant: VariantRow | None) -> None:
         self._series, self._variant = series, variant
         last = variant.report["range"]["last_round"] if variant else MAX_ROUND
-        history = history_of(takewhile(lambda row: row.round <= last, series.rounds(federation)), 1)
+        run = run_columns(takewhile(lambda row: row.round <= last, series.rounds(federation)), 1)
 
         def define(part: Indices) -> dict[str, Any]:
-            moments = history.moments(part)
-            grams = by_phase(moments.cumulative, "g")["total"]
-            return {"accuracy": dict(accuracy_findings(moments)).get(_ACCURACY), "grams": grams}
+            state = run.state(part)
+            accuracy, grams = finding(_ACCURACY, state, state.cumulative), by_phase(state.cumulative, "g")["total"]
+            return {"accuracy": accuracy.value if isinstance(accuracy, Evidence) else None, "grams": grams}
 
-        found = evaluate(define, np.arange(history.count))
-        self._rounds, self._grams = history.round, found.get("grams", np.empty(0))
+        found = evaluate(define, np.arange(run.count))
+        self._rounds, self._grams = run.round, found.get("grams", np.empty(0))
         self._accuracy: Floats = found.get("accuracy", np.empty(0))
 
     @property
@@ -60,7 +62,10 @@ class _Curve:
 
 
 def comparison(board: Scoreboard, series: Series, names: Sequence[str], accuracy: float | None) -> Report:
-    """Without an `accuracy`, the highest one that all who reported any have reached."""
+    """Compare federations or variants, and what each emitted to reach an accuracy.
+
+    Without an `accuracy`, that is the highest one that all who reported any have reached.
+    """
     curves = [_Curve(series, totals.federation, variant) for totals, variant in map(board.resolve, names)]
     if accuracy is None:
         accuracy = min((best for curve in curves if (best := curve.best) is not None), default=None)

@@ -12,11 +12,13 @@ _FORMULA = r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])"  # noqa: RUF001
 
 
 def document(result: Rescored) -> Report:
+    """The report, with a row for each round under `per_round`."""
     frame = _with_text_times(result.frame).drop(columns="federation")
     return result.report | {"per_round": frame.astype(object).where(frame.notna(), None).to_dict("records")}
 
 
 def csv_text(results: Sequence[Rescored]) -> str:
+    """A row for each round of each federation, with names that a spreadsheet will not run as formulas."""
     frame = _with_text_times(pd.concat([result.frame for result in results]))
     frame["federation"] = frame["federation"].astype(object).str.replace(_FORMULA, r"\1'", regex=True)
     return str(frame.to_csv(index=False, lineterminator="\n"))

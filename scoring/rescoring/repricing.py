@@ -7,43 +7,50 @@ from dataclasses import replace
 from itertools import groupby
 
 from fedgauge.errors import UnavailableError
-from fedgauge.model.rows import PartRow, RoundRow, Site
+from fedgauge.model.exact import SCALE
+from fedgauge.model.rows import PartRow, RoundRow
+from fedgauge.model.site_round import SiteRound
 from fedgauge.model.sums import Sums
 from fedgauge.scoring.rescoring.changes import Change
-from fedgauge.scoring.rescoring.work import Work, can_change
+from fedgauge.scoring.rescoring.revision import Revision
 
 
 class Repricing:
-    """`totals` has the run's sums after each change. `parts` yields the sites of the rounds, in order."""
+    """Applies changes to a federation's rounds, one round after another, and adds up the results.
 
-    def __init__(self, changes: Sequence[Change], parts: Iterable[PartRow]) -> None:
+    `stored` yields the sites of the rounds, in order. `totals` has the run's sums after each change.
+    """
+
+    def __init__(self, changes: Sequence[Change], stored: Iterable[SiteRound]) -> None:
         self._changes = changes
-        self._rounds = groupby(parts, lambda part: part.round or 0)
-        self._ahead: tuple[int, list[PartRow]] = (0, [])
+        self._rounds = groupby(stored, lambda work: work.round)
+        self._ahead: tuple[int, list[Revision]] = (0, [])
         self.totals: list[dict[str, float]] = [defaultdict(float) for _ in changes]
         self._sites: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._regions: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._placed: dict[str, Site] = {}
-        self._equipped: dict[str, Site] = {}
+        self._placed: dict[str, SiteRound] = {}
+        self._equipped: dict[str, SiteRound] = {}
 
     def round(self, row: RoundRow) -> tuple[RoundRow, RoundRow]:
-        """The round before and after. Call it for each round in turn."""
-        works = [Work.of(part, part.site) for part in self._parts_of(row) if part.site]
-        before = after = _added_up(row, works) if _has_grown(row, works) else row
+        """The round before and after the changes. Call it for each round in turn."""
+        stored = sites = self._sites_of(row)
+        before = after = _added_up(row, stored, stored) if _has_grown(row, stored) else row
         for change, total in zip(self._changes, self.totals, strict=True):
-            earlier, works = works, [change.apply(work, row) for work in works]
-            if any(new is not old for new, old in zip(works, earlier, strict=True)):
-                after = _added_up(row, works)
+            earlier, sites = sites, [change.apply(site, row) for site in sites]
+            if any(new is not old for new, old in zip(sites, earlier, strict=True)):
+                after = _added_up(row, stored, sites)
             _add(total, after.sums)
-        for work in works:
-            self._keep(work)
+        for site in sites:
+            self._keep(site)
         return before, after
 
     def sites(self, stored: Iterable[PartRow]) -> Iterator[PartRow]:
         """The stored totals of the sites, as the rounds so far now make them."""
         for part in stored:
             if part.site and part.key in self._sites:
-                placed, equipped = self._placed.get(part.key), self._equipped.get(part.key)
+                placed, equipped = (
+                    latest[part.key].site() if part.key in latest else None for latest in (self._placed, self._equipped)
+                )
                 site = replace(
                     part.site,
                     region=placed.region if placed else None,
@@ -54,30 +61,34 @@ class Repricing:
                 yield replace(part, site=site, sums=dict(self._sites[part.key]))
 
     def regions(self, federation: str) -> list[PartRow]:
+        """The totals of the regions, as the rounds so far now make them."""
         found = sorted(self._regions.items())
         return [PartRow(federation, "region", name, None, dict(sums), None, None, 0, 0) for name, sums in found]
 
-    def _parts_of(self, row: RoundRow) -> list[PartRow]:
+    def _sites_of(self, row: RoundRow) -> list[Revision]:
         while self._ahead[0] < row.round:
-            number, parts = next(self._rounds, (row.round, iter(())))
-            self._ahead = number, list(parts)
+            number, stored = next(self._rounds, (row.round, iter(())))
+            self._ahead = number, list(map(Revision.of, stored))
         found = self._ahead[1] if self._ahead[0] == row.round else []
-        if sum(_reported(part.sums) for part in found) < _reported(row.sums):
+        if sum(_reported(site.sums) for site in found) < _reported(row.sums):
             raise UnavailableError(
                 f"The store lacks some sites of round {row.round} of {row.federation!r}. "
                 "If that round is being written now, try again."
             )
         return found
 
-    def _keep(self, work: Work) -> None:
-        _add(self._sites[work.key], work.sums)
-        for stay in work.stays:
-            if stay.amounts:
-                _add(self._regions[stay.region], stay.amounts)
-        if work.site.region is not None:
-            self._placed[work.key] = work.site
-        if work.site.hardware_source is not None:
-            self._equipped[work.key] = work.site
+    def _keep(self, site: Revision) -> None:
+        work, key = site.work, site.work.key
+        _add(self._sites[key], site.sums)
+        for price, amounts in site.uses:
+            if amounts:
+                region = self._regions[price.region]
+                for name, amount in amounts.items():
+                    region[name] += amount / SCALE
+        if work.place:
+            self._placed[key] = work
+        if work.hardware:
+            self._equipped[key] = work
 
 
 def _reported(sums: Sums) -> float:
@@ -89,19 +100,22 @@ def _add(total: dict[str, float], sums: Sums) -> None:
         total[key] += value
 
 
-def _has_grown(row: RoundRow, works: Sequence[Work]) -> bool:
+def _has_grown(row: RoundRow, sites: Sequence[Revision]) -> bool:
     """Whether events arrived between reading a round and reading its sites. They must not pass for an effect."""
     keys = ("client_rounds", "server_rounds", "compute_seconds", "training_kwh", "uplink_bytes", "downlink_bytes")
     return not all(
-        math.isclose(row.sums.get(key, 0), sum(work.sums.get(key, 0) for work in works), rel_tol=1e-9) for key in keys
+        math.isclose(row.sums.get(key, 0), sum(site.sums.get(key, 0) for site in sites), rel_tol=1e-9) for key in keys
     )
 
 
-def _added_up(row: RoundRow, works: Sequence[Work]) -> RoundRow:
-    """From the sites, and not by correcting the stored sums, which would leave residues where zeros belong."""
-    terms = defaultdict(list)
-    for work in works:
-        for key, value in work.sums.items():
-            terms[key].append(value)
-    sums = {key: value for key, value in row.sums.items() if not can_change(key)}
-    return replace(row, sums=sums | {key: math.fsum(terms[key]) for key in sorted(terms) if can_change(key)})
+def _added_up(row: RoundRow, stored: Sequence[Revision], sites: Sequence[Revision]) -> RoundRow:
+    """The round with `sites` in place of the stored ones.
+
+    Their sums are added anew. Correcting the round's would leave residues where zeros belong.
+    """
+    terms: dict[str, list[float]] = {key: [] for site in stored for key in site.sums}
+    for site in sites:
+        for key, value in site.sums.items():
+            terms.setdefault(key, []).append(value)
+    sums = {key: value for key, value in row.sums.items() if key not in terms}
+    return replace(row, sums=sums | {key: math.fsum(values) for key, values in terms.items() if values})

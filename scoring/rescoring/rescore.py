@@ -19,7 +19,7 @@ from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.rescoring.changes import Change
 from fedgauge.scoring.rescoring.repricing import Repricing
-from fedgauge.scoring.rescoring.vectorised.run import History, Recording
+from fedgauge.scoring.rescoring.vectorised.run import RunColumns, RunRecorder
 from fedgauge.scoring.rescoring.vectorised.scored import SCOPES, Scored
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.timeline import Snapshot
@@ -33,17 +33,17 @@ _PRICES = {f"sustainability/avg_carbon_intensity_{side}": side for side in ("cli
 
 @dataclass(frozen=True, slots=True)
 class Rescored:
-    """`futile` has the changes that applied nowhere, each with the reason."""
+    """The result of a rescoring. `unused` has the changes that applied nowhere, each with the reason."""
 
     report: Report
     frame: pd.DataFrame
     scored: Scored
-    futile: dict[str, str]
+    unused: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Rescorer:
-    """`live` is the profile of the scores before."""
+    """Scores stored federations again, with the changes of `what_if`. `live` is the profile of the scores before."""
 
     series: Series
     live: Profile
@@ -54,7 +54,7 @@ class Rescorer:
     def rescore(
         self, totals: FederationRow, pseudonym: Callable[[str], str], progress: Callable[[int, int], object]
     ) -> Rescored | None:
-        """None for a federation without a round in the range. `progress` is told the round, and the last one."""
+        """Rescore one federation; None if it has no round in the range. `progress` gets (round, last round)."""
         series, name, (first, last) = self.series, totals.federation, self.rounds
         sites, regions = series.parts(name, "site"), series.parts(name, "region")
         changes = self.what_if.changes(sites, pseudonym)
@@ -78,16 +78,16 @@ class Rescorer:
             "before_emissions_g": float(frame["before_total_g"].sum()),
         }
         report["warnings"] += self._notes(changes)
-        return Rescored(report, frame, scored, {one.label: why for one in changes if (why := one.futility())})
+        return Rescored(report, frame, scored, {one.option: why for one in changes if (why := one.why_unused())})
 
     def _read(
         self, federation: str, changes: Sequence[Change], reached: Callable[[int], object]
-    ) -> tuple[History, History, Repricing | None]:
+    ) -> tuple[RunColumns, RunColumns, Repricing | None]:
         series, last = self.series, self.rounds[1]
         goes_on = next(series.rounds(federation, last + 1), None) is not None
         # The stored totals of sites and regions are those of the whole run, as it was reported.
-        repricing = Repricing(changes, series.round_parts(federation, "site", 1, last)) if changes or goes_on else None
-        before, after = Recording(), Recording()
+        repricing = Repricing(changes, series.site_rounds(federation, 1, last)) if changes or goes_on else None
+        before, after = RunRecorder(), RunRecorder()
         for count, stored in enumerate(takewhile(lambda row: row.round <= last, series.rounds(federation))):
             row = replace(stored, ended=True) if goes_on else stored
             old, new = repricing.round(row) if repricing else (row, row)
@@ -96,10 +96,10 @@ class Rescorer:
                 after.add(new)
             if repricing or count % _ROUNDS_PER_TICK == 0:
                 reached(row.round)
-        history = History(before, self.window_rounds)
-        return history, History(after, self.window_rounds) if changes else history, repricing
+        run = RunColumns(before, self.window_rounds)
+        return run, RunColumns(after, self.window_rounds) if changes else run, repricing
 
-    def _scores(self, federation: str, before: History, after: History) -> tuple[Scored, pd.DataFrame]:
+    def _scores(self, federation: str, before: RunColumns, after: RunColumns) -> tuple[Scored, pd.DataFrame]:
         profile = self.what_if.profile.parametrised(self.what_if.values)
         scored = Scored(after, profile, self.rounds[0])
         frame = old = scored.frame(federation)
@@ -114,35 +114,36 @@ class Rescorer:
         if profile.version != self.live.version:
             stages.append((f"--profile {profile.name}", _outcome(then, profile, {})))
         for change, sums in zip(changes, totals, strict=True):
-            stages.append((change.label, _outcome(replace(now, cumulative=dict(sums)), profile, {})))
+            stages.append((change.option, _outcome(replace(now, cumulative=dict(sums)), profile, {})))
         for count, (path, evidence) in enumerate(values.items(), 1):
             so_far = dict(list(values.items())[:count])
             stages.append((f"--set {path}={evidence.value}", _outcome(now, profile, so_far)))
         return [
-            {"change": label} | {key: None if None in (new[key], old[key]) else new[key] - old[key] for key in new}
-            for (_, old), (label, new) in pairwise(stages)
+            {"change": option} | {key: None if None in (new[key], old[key]) else new[key] - old[key] for key in new}
+            for (_, old), (option, new) in pairwise(stages)
         ]
 
     def _notes(self, changes: Sequence[Change]) -> Iterator[str]:
         yield from self.what_if.notes
-        yield from (f"{change.label}: {note}" for change in changes for note in change.notes())
+        yield from (f"{change.option}: {note}" for change in changes for note in change.notes())
         for path in sorted(self.what_if.values.keys() & _PRICES.keys()):
             option = f"--move {_PRICES[path]}={self.what_if.values[path].value:g}"
             yield f"{path} changes the score alone. {option} reprices the emissions too."
 
 
-def _outcome(moment: Snapshot, profile: Profile, values: FactSheet) -> dict[str, Any]:
-    scores = score(overridden(factsheet(moment, moment.cumulative, profile), values), profile)
+def _outcome(snapshot: Snapshot, profile: Profile, values: FactSheet) -> dict[str, Any]:
+    scores = score(overridden(factsheet(snapshot, snapshot.cumulative, profile), values), profile)
     green = scores.pillars.get("sustainability")
     return {
         "trust_score": scores.trust.value,
         "sustainability": green and green.value,
-        "energy_kwh": by_phase(moment.cumulative, "kwh")["total"],
-        "emissions_g": by_phase(moment.cumulative, "g")["total"],
+        "energy_kwh": by_phase(snapshot.cumulative, "kwh")["total"],
+        "emissions_g": by_phase(snapshot.cumulative, "g")["total"],
     }
 
 
 def check_rounds(first: int, last: int) -> tuple[int, int]:
+    """A range of rounds that the user gave, if it is valid."""
     if not 1 <= first <= last:
         raise InputError(f"Rounds count from 1, and a range goes upwards (got {first} to {last}).")
     return first, min(last, MAX_ROUND)

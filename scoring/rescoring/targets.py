@@ -7,7 +7,7 @@ from functools import cache
 from fedgauge.errors import SettingsError, suggestion
 from fedgauge.hardware_refs.places import Place, find_place
 from fedgauge.model.rows import PartRow
-from fedgauge.scoring.rescoring.work import Work
+from fedgauge.model.site_round import SiteRound
 
 _SITE, _REGION, _COUNTRY, _ROLE, _ALL = range(5)
 _ROLES = {"clients": ("client", "peer"), "server": ("server",)}
@@ -22,9 +22,10 @@ def _place(text: str) -> Place | None:
 
 
 class Targets:
-    """Where several names fit, the narrowest one wins, so the order of changes does not matter.
+    """Matches the names that a user gave with sites, regions and roles.
 
-    `pseudonym` gives the hash under which a site of that name would have reported.
+    Where several fit, the narrowest wins, so the order of changes does not matter. `pseudonym` gives the hash under
+    which a site of that name would have reported.
     """
 
     def __init__(self, names: Sequence[str], sites: Sequence[PartRow], pseudonym: Callable[[str], str]) -> None:
@@ -39,11 +40,12 @@ class Targets:
         self._choose = cache(self._narrowest)
         self._regions: set[str] = set()
 
-    def chosen(self, work: Work, region: str) -> int | None:
-        """The position of the name that applies."""
-        return self._choose(work.key if work.key in self._named else None, work.site.role, region)
+    def chosen(self, work: SiteRound, region: str) -> int | None:
+        """The position of the name that applies to a site's work in a region, if any does."""
+        return self._choose(work.key if work.key in self._named else None, work.role, region)
 
     def unmatched(self, name: str) -> str:
+        """The message for a name that fitted nothing."""
         regions = sorted(self._regions)
         shown = [part.site.name for part in self._sites if part.site and part.site.name]
         listed = ", ".join(regions[:_LISTED]) + (", …" if len(regions) > _LISTED else "")

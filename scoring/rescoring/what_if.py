@@ -30,7 +30,7 @@ _MAX_KWH_PER_BYTE = 1e-6
 
 @dataclass(slots=True)
 class WhatIf:
-    """`profile` is the one to score with afterwards, without `values`."""
+    """All the changes of one rescoring. `profile` is the one to score with afterwards, without `values`."""
 
     profile: Profile
     values: FactSheet = field(default_factory=dict)
@@ -47,29 +47,31 @@ class WhatIf:
             raise InputError(f"--kwh-per-byte is {allowed} (got {self.kwh_per_byte:g}).")
 
     def move(self, moves: Pairs) -> None:
+        """Add moves: each from the sites that a name fits, to a place or to a number of g/kWh."""
         for origin, goal in moves:
-            label = f"--move {origin}={goal}"
+            option = f"--move {origin}={goal}"
             if _NUMBER.fullmatch(goal):
                 if not 0 <= float(goal) <= MAX_G_PER_KWH:
-                    raise InputError(f"{label}: an intensity is from 0 to {MAX_G_PER_KWH:,} g/kWh.")
-                self._moves.append((label, origin, None, float(goal)))
+                    raise InputError(f"{option}: an intensity is from 0 to {MAX_G_PER_KWH:,} g/kWh.")
+                self._moves.append((option, origin, None, float(goal)))
                 continue
             try:
                 figure = grid_figure(goal)
             except SettingsError as error:
                 cause = re.sub(r"^location: | (For any other place|State g_per_kwh).*", "", str(error))
-                raise InputError(f"{label}: {cause} A number after the = is taken as g/kWh.") from None
-            self.notes += [f"{label}: {figure.note}"] if figure.note else []
-            self._moves.append((label, origin, figure.region, figure.g_per_kwh))
+                raise InputError(f"{option}: {cause} A number after the = is taken as g/kWh.") from None
+            self.notes += [f"{option}: {figure.note}"] if figure.note else []
+            self._moves.append((option, origin, figure.region, figure.g_per_kwh))
 
     def price_by(self, files: Iterable[tuple[str | None, Path]]) -> None:
-        """A file without a name beside it is for the zone that it names, or else for all sites."""
+        """Add grid series. A file without a name beside it is for the zone that it names, or else for all sites."""
         for name, path in files:
             series = read_series(path, name, self.notes.append)
             name = name or series.zone or "all"
             self._series.append((f"--grid-series {name}={path.name}", name, series))
 
     def rate(self, tables: Sequence[Path], swaps: Pairs, settings: Settings, *, scale_energy: bool) -> None:
+        """Add hardware tables, and exchanges of one processor for another."""
         rows = [row for path in tables for row in read_table(path)]
         if tables:
             self._table = " ".join(f"--hardware-table {path.name}" for path in tables), Catalogue(rows)
@@ -79,18 +81,21 @@ class WhatIf:
             return
         catalogue = Catalogue([*stored_rows(settings.data_dir), *rows], settings.mark_per_watt)
         exchanges = {old: _exchange(old, new, catalogue) for old, new in swaps}
-        label = " ".join(f"--hardware {old}={new}" for old, new in swaps)
+        option = " ".join(f"--hardware {old}={new}" for old, new in swaps)
         if len(exchanges) < len(swaps):
-            raise InputError(f"{label}: a processor is named twice.")
-        self._swap = label + " --scale-energy" * scale_energy, exchanges, scale_energy
+            raise InputError(f"{option}: a processor is named twice.")
+        self._swap = option + " --scale-energy" * scale_energy, exchanges, scale_energy
 
     def changes(self, sites: Sequence[PartRow], pseudonym: Callable[[str], str]) -> list[Change]:
-        """In the order in which they apply. Prices come after moves, so a series can price the new place."""
+        """The changes for one federation, in order. Series come after moves, so one can price the new place."""
         moved = Targets([move[1] for move in self._moves], sites, pseudonym)
         priced = Targets([name for _, name, _ in self._series], sites, pseudonym)
         changes: list[Change] = [
-            *(Move(label, name, moved, i, region, g) for i, (label, name, region, g) in enumerate(self._moves)),
-            *(Reprice(label, name, priced, index, series) for index, (label, name, series) in enumerate(self._series)),
+            *(Move(option, name, moved, i, region, g) for i, (option, name, region, g) in enumerate(self._moves)),
+            *(
+                Reprice(option, name, priced, index, series)
+                for index, (option, name, series) in enumerate(self._series)
+            ),
         ]
         if self.kwh_per_byte is not None:
             changes.append(PerByte(f"--kwh-per-byte {self.kwh_per_byte:g}", self.kwh_per_byte))
@@ -102,17 +107,17 @@ class WhatIf:
 
 
 def _exchange(old: str, new: str, catalogue: Catalogue) -> Exchange:
-    label = f"--hardware {old}={new}"
+    option = f"--hardware {old}={new}"
     if _NUMBER.fullmatch(new):
         if not 0 < float(new) <= _MAX_MARK_PER_WATT:
-            raise InputError(f"{label}: a rating is above 0, and at most {_MAX_MARK_PER_WATT:,.0f} marks per watt.")
+            raise InputError(f"{option}: a rating is above 0, and at most {_MAX_MARK_PER_WATT:,.0f} marks per watt.")
         return exchange(old, None, lambda _: Efficiency(None, float(new), "override"))
 
     def rate(processor: UsedProcessor) -> Efficiency:
         found = catalogue.efficiency(processor.kind, new)
         if not found.mark_per_watt:
             raise InputError(
-                f"{label}: there is no figure for a {processor.kind.upper()} named {new!r}. "
+                f"{option}: there is no figure for a {processor.kind.upper()} named {new!r}. "
                 "Add --hardware-table, or write its marks per watt after the =."
             )
         return found

@@ -38,7 +38,7 @@ def test_a_failure_before_the_commit_counts_nothing_twice(monkeypatch):
 
 
 def test_a_full_commit_leaves_the_other_records_to_the_next(monkeypatch, caplog):
-    monkeypatch.setattr("fedgauge.stream_processor.commit._FULL_WEIGHT", 100)
+    monkeypatch.setattr("fedgauge.stream_processor.process._FULL_WEIGHT", 100)
     run, sizes, write = Run(), [], SqliteSeries.write
     for part in range(5):
         run.add("server", event("round_start", 1, selected=[f"{part}-{number}" for number in range(50)]))

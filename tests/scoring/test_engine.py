@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgauge.model.fields import FIELDS
+from fedgauge.model.quantities import Evidence
 from fedgauge.scoring import normalisers
 from fedgauge.scoring.engine import score
-from fedgauge.scoring.factsheet import FIELDS, Evidence, overridden, parse_assignments
+from fedgauge.scoring.factsheet import overridden, parse_assignments
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.report import factsheet_report
 from support.batches import Run, energy, hardware
@@ -22,7 +24,8 @@ _by_kind = {
 sheets = st.fixed_dictionaries(
     {},
     optional={
-        path: _by_kind.get(kind, _amounts).map(lambda v: Evidence(v, "declared")) for path, kind in FIELDS.items()
+        path: _by_kind.get(field.kind, _amounts).map(lambda v: Evidence(v, "declared"))
+        for path, field in FIELDS.items()
     },
 )
 

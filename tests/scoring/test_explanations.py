@@ -5,19 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgauge.errors import InputError
-from fedgauge.scoring.explain import CALLS
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.movement import movement
 from support import recompute
 from support.batches import Run, energy, event, grid
 from support.memory import DEFAULT, Memory
 from support.random_runs import random_run
-
-
-def test_every_metric_has_a_call_that_supplies_it():
-    wanted = {metric.inputs[0] for metric in DEFAULT.metrics.values()}
-    wanted |= {path for metric in DEFAULT.metrics.values() if metric.type == "property_check" for path in metric.inputs}
-    assert wanted <= CALLS.keys()
 
 
 def test_missing_evidence_names_its_call_until_it_arrives():

@@ -1,7 +1,9 @@
 """Rescoring against the live scorer, and each what-if against a run that really was that way."""
 
 import json
-from dataclasses import replace
+import math
+from bisect import bisect_left
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -12,14 +14,15 @@ from hypothesis import strategies as st
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.hardware_refs.grid import grid_figure
-from fedgauge.model.rows import PartRow
+from fedgauge.model.rows import PartRow, RoundRow
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.rescoring.vectorised import scored
 from fedgauge.scoring.rescoring.vectorised.columns import Column, evaluate
+from fedgauge.scoring.rescoring.vectorised.run import run_columns
 from fedgauge.scoring.rescoring.what_if import WhatIf
+from fedgauge.scoring.timeline import Timeline
 from fedgauge.settings import load_settings
-from fedgauge.stream_processor.commit import Commit
 from support.batches import LAPTOP, Run, energy, event, grid, hardware, transfer
 from support.memory import DEFAULT, Memory, metrics
 from support.random_runs import disordered
@@ -104,26 +107,65 @@ def test_moving_gives_what_a_run_in_those_places_gave(random):
     assert_close(result.report["wasted"], moved.report()["wasted"])
 
 
-@given(seeds, st.sampled_from([0.0, 6e-11, 1e-9]))
-@settings(max_examples=15)
-def test_another_energy_per_byte_gives_what_a_processor_set_to_it_gave(random, factor):
-    # With one grid per site and round, since a row does not keep the bytes sent from each.
-    batches = edited(
-        rich_run(random), "grid", lambda one: one.update(region="CH", g_per_kwh=30.0 + one["round"], source="table")
-    )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("support.memory.Commit", lambda _: Commit(factor))
-        expected = Memory().feed(batches)
-    assert_as_if(rescore(Memory().feed(batches), asking(kwh_per_byte=factor), live=DEFAULT), expected)
+per_byte = st.sampled_from([0.0, 6e-11, 2.24e-10, 1e-9])
 
 
-def test_transfers_that_were_counted_at_no_energy_can_be_given_some(monkeypatch):
+@given(seeds, per_byte, per_byte)
+@settings(max_examples=30)
+def test_another_energy_per_byte_gives_what_a_processor_set_to_it_gave(random, counted_at, factor):
+    batches = rich_run(random)
+    stored = Memory(kwh_per_byte=counted_at).feed_in_pieces(random, disordered(random, batches))
+    assert_as_if(rescore(stored, asking(kwh_per_byte=factor), live=DEFAULT), Memory(kwh_per_byte=factor).feed(batches))
+
+
+def wandering_run(random):
+    """Within each round, sites change region, figure and source. Some figures are fallbacks, and some go unused."""
+    run = Run()
+    for number, node, piece in product((1, 2), ("a", "b", "server"), range(random.randint(1, 5))):
+        source = random.choice(["declared", "series", "fallback", "unheard-of"])
+        stated = grid(
+            number, random.choice([30.0, 475.0, 709.5]), random.choice(["CH", "ZA"]), second=piece, source=source
+        )
+        work = energy(number, random.choice([0.0, random.random()]), second=piece, failed=random.random() < 0.2)
+        sent = transfer(number, random.randint(0, 10**10), "downlink" if node == "server" else "uplink", second=piece)
+        run.add(node, *(one for one in (stated, work, sent) if random.random() < 0.75))
+    run.round(3)
+    return run.batches
+
+
+@given(seeds, per_byte, per_byte, st.booleans())
+def test_sites_that_use_several_grids_in_a_round_are_rescored_as_they_would_have_been_counted(
+    random, counted_at, factor, moves
+):
+    def move(one):
+        if moves and one["region"] == "ZA":
+            one.update(region="FR", g_per_kwh=grid_figure("FR").g_per_kwh, source="override")
+
+    batches = wandering_run(random)
+    stored = Memory(kwh_per_byte=counted_at).feed_in_pieces(random, disordered(random, batches))
+    result = rescore(stored, asking([("ZA", "FR")] * moves, kwh_per_byte=factor), live=DEFAULT)
+    assert_as_if(result, Memory(kwh_per_byte=factor).feed(edited(batches, "grid", move)))
+
+
+def test_a_round_with_more_prices_than_are_kept_apart_is_still_rescored_exactly_in_one_region():
+    run = Run()
+    for piece in range(50):
+        figure = grid(1, 100 + piece**2 / 10, second=piece, source="series")
+        run.add("a", figure, energy(1, 0.1, second=piece), transfer(1, 10**8 * piece, second=piece))
+    stored = Memory().feed(run.batches)
+
+    assert next(stored.site_rounds("mnist", 1, 1)).consumption.by_price == {}
+    assert_as_if(rescore(stored, asking(kwh_per_byte=1e-9), live=DEFAULT), Memory(kwh_per_byte=1e-9).feed(run.batches))
+
+
+def test_transfers_that_were_counted_at_no_energy_can_be_given_some():
     run = Run()
     run.round(1)
     run.add("nowhere", transfer(1))
     expected = Memory().feed(run.batches)
-    monkeypatch.setattr("support.memory.Commit", lambda _: Commit(0.0))
-    assert_as_if(rescore(Memory().feed(run.batches), asking(kwh_per_byte=2.24e-10), live=DEFAULT), expected)
+    assert_as_if(
+        rescore(Memory(kwh_per_byte=0.0).feed(run.batches), asking(kwh_per_byte=2.24e-10), live=DEFAULT), expected
+    )
 
 
 @given(seeds)
@@ -173,7 +215,7 @@ def test_the_narrowest_name_decides_which_sites_move(moves, training_g, aggregat
         training_g,
         aggregation_g,
     )
-    assert not result.futile
+    assert not result.unused
 
 
 def test_placing_a_site_that_had_no_place_makes_it_evidence():
@@ -265,9 +307,8 @@ def test_a_store_that_lacks_sites_gives_an_error_and_not_a_smaller_total():
 
 def test_an_event_that_arrives_during_the_pass_is_not_taken_for_an_effect():
     memory = two_places(1)
-    key = ("mnist", "site", 1, "client/c", None)
-    part = memory.rows[PartRow][key]
-    memory.rows[PartRow][key] = replace(part, sums=part.sums | {"training_kwh": 2.0, "training_g": 950.0})
+    rounds = dict(memory.rows[RoundRow])
+    memory.feed([Run().add("c", energy(1, 1.0), stream="later")]).rows[RoundRow] = rounds
     (cause,) = rescore(memory, asking([("server", "0")]), live=DEFAULT).report["causes"]
     assert cause["emissions_g"] == pytest.approx(-350)
 
@@ -301,18 +342,46 @@ def test_no_digit_depends_on_where_the_pieces_end(random, block, stretch, window
     assert pieced.frame.equals(whole.frame[pieced.frame.columns])
 
 
-def test_code_for_one_number_gives_each_row_its_own_answer():
-    numbers = np.array([4.0, -1.0, 9.0, 0.0, 2.5])
+ONE_NUMBER = {
+    "branches": lambda x: x**0.5 if x > 0 else None,
+    "int and min": lambda x: int(x) if x < 3 else 1 - min(x, 5) / 2,
+    "adding truths": lambda x: (x > 0.1) + (x > 0.5),
+    "subtracting truths": lambda x: -(x > 0) - (x > 3),
+    "abs": abs,
+    "round": round,
+    "round to digits": lambda x: round(x, 2),
+    "remainders": lambda x: x // 2 + x % 2 + 7 // (x + 2) + 7 % (x + 2),
+    "powers": lambda x: 2**x + (x > 1) ** 2,
+    "comparisons": lambda x: (x <= 4) + 2 * (x >= 4) + 4 * (x == 4) + 8 * (x != 0) + 16 * (x < 2.5),
+    "other types": lambda x: (x == "text") + (x in (None, 9.0)),
+    "math": lambda x: math.exp(x) + math.floor(x),
+    "bisect": lambda x: bisect_left([0, 3, 9], x),
+}
 
-    def one(x):
-        return {"root": x**0.5 if x > 0 else None, "whole": int(x) if x < 3 else 1 - min(x, 5) / 2}
 
-    found = evaluate(lambda rows: one(Column(numbers[rows])), np.arange(5))
-    for name, column in found.items():
-        assert [None if np.isnan(value) else value for value in column] == [one(x)[name] for x in numbers]
+@pytest.mark.parametrize("name", ONE_NUMBER)
+def test_code_for_one_number_gives_each_row_its_own_answer(name):
+    numbers, code = [4.0, -1.0, 9.0, 0.0, 2.5, 0.3, 2.675], ONE_NUMBER[name]
+    found = evaluate(lambda rows: {name: code(Column(np.array(numbers)[rows]))}, np.arange(len(numbers)))[name]
+    expected = [math.nan if code(x) is None else float(code(x)) for x in numbers]
+    assert list(found) == pytest.approx(expected, rel=1e-15, nan_ok=True)
 
 
-def test_figures_that_change_in_every_round_do_not_part_the_rounds(monkeypatch):
+@given(seeds, st.sampled_from([1, 3, 10]))
+@settings(max_examples=20)
+def test_columns_add_up_the_rounds_to_the_same_digits_as_the_timeline(random, window):
+    memory = Memory().feed(rich_run(random))
+    run, snapshots = run_columns(memory.rounds(), window), list(Timeline(memory, "mnist", window).replay())
+    cells = [(scope, key) for scope in ("cumulative", "window") for key in snapshots[-1].cumulative]
+
+    def sums_of(state):
+        return {(scope, key): getattr(state, scope).get(key, 0.0) for scope, key in cells}
+
+    found = evaluate(lambda rows: sums_of(run.state(rows)), np.arange(run.count))
+    assert [{cell: found[cell][row] for cell in cells} for row in range(run.count)] == list(map(sums_of, snapshots))
+
+
+def test_figures_that_change_in_every_round_do_not_split_the_rounds(monkeypatch):
     """A `float` or `math` call on a figure in the scoring code would, and would make rescoring slower than live."""
     run, random, calls = Run(), Random(1), []
     for number in range(1, 301):
@@ -327,8 +396,8 @@ def test_figures_that_change_in_every_round_do_not_part_the_rounds(monkeypatch):
         )
         run.add(node, event("evaluation", number, accuracy=random.uniform(0.5, 1), loss=random.random()))
         run.add(node, event("dataset", number, counts={"a": number, "b": 7}, key_id="k"))
-    original = scored.span_score
-    monkeypatch.setattr(scored, "span_score", lambda *arguments: calls.append(1) or original(*arguments))
+    original = scored.scope_score
+    monkeypatch.setattr(scored, "scope_score", lambda *arguments: calls.append(1) or original(*arguments))
 
     rescore(Memory().feed(run.batches), live=GEOMETRIC)
     assert 2 <= len(calls) < 60

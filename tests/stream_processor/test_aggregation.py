@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgauge.errors import FormatError
+from fedgauge.stream_processor.deduplication import record_arrival
 from fedgauge.stream_processor.state import State
-from fedgauge.stream_processor.streams import admit
 from support.batches import Run, energy, event, grid, hardware, transfer
 from support.memory import DictStore, Memory, metrics
 
@@ -141,7 +141,7 @@ def test_a_stream_admits_each_number_once(numbers, after_a_long_run):
     store, seen, missing = DictStore(), set(), 0
     for number in [*range(1, 508 * after_a_long_run), *numbers]:
         state = State(store)
-        change = admit(state, "s", number)
+        change = record_arrival(state, "s", number)
         state.save()
         assert (change is None) == (number in seen)
         seen.add(number)
@@ -188,7 +188,7 @@ def test_state_from_a_newer_release_is_refused():
 
 
 def test_a_full_federation_refuses_new_nodes_and_goes_on_counting_known_ones(monkeypatch):
-    monkeypatch.setattr("fedgauge.stream_processor.aggregator.MAX_NODES_PER_FEDERATION", 3)
+    monkeypatch.setattr("fedgauge.stream_processor.admission.MAX_NODES_PER_FEDERATION", 3)
     run = Run()
     for node in "abcda":
         run.add(node, energy(1, 1.0))

@@ -10,8 +10,8 @@ from fedgauge.model.events import parse_batch
 from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.timeline import Timeline
-from fedgauge.stream_processor.aggregator import name_of
-from fedgauge.stream_processor.commit import Commit
+from fedgauge.stream_processor.commit import Rewrite, name_of
+from fedgauge.stream_processor.process import Arrival, process
 from support import recompute
 from support.batches import Run, event, payload
 from support.memory import DEFAULT, DictStore, Memory
@@ -42,15 +42,15 @@ def test_every_round_and_window_equals_the_recomputation(random):
     window = random.randint(1, 6)
     memory = Memory(window=window).feed_in_pieces(random, disordered(random, batches))
 
-    moments = list(Timeline(memory, "mnist", window).replay())
+    snapshots = list(Timeline(memory, "mnist", window).replay())
     assert [row.round for row in memory.scores()] == recompute.rounds_of(batches)
-    for row, moment in zip(memory.scores(), moments, strict=True):
+    for row, snapshot in zip(memory.scores(), snapshots, strict=True):
         so_far, recent = range(1, row.round + 1), range(row.round - window + 1, row.round + 1)
         assert (row.participants, row.dropouts) == recompute.attendance(batches, row.round)
         for figures, rounds in ((row, [row.round]), (row.cumulative, so_far), (row.window, recent)):
             assert figures.energy_kwh == close(recompute.amounts(batches, rounds, "kwh"))
             assert figures.emissions_g == close(recompute.amounts(batches, rounds, "g"))
-        for span, rounds in ((moment.cumulative, so_far), (moment.window, recent)):
+        for scope, rounds in ((snapshot.cumulative, so_far), (snapshot.window, recent)):
             expected = {
                 "sustainability/avg_carbon_intensity_clients": recompute.mean_intensity(batches, rounds, "client"),
                 "sustainability/avg_carbon_intensity_server": recompute.mean_intensity(batches, rounds, "server"),
@@ -59,7 +59,7 @@ def test_every_round_and_window_equals_the_recomputation(random):
                 "participants/avg_dataset_size": recompute.mean_samples(batches, rounds),
                 "participants/client_num": recompute.clients(batches, so_far) or None,
             }
-            sheet = factsheet(moment, span, DEFAULT)
+            sheet = factsheet(snapshot, scope, DEFAULT)
             found = {path: sheet[path].value for path in expected if path in sheet}
             assert found == close({path: value for path, value in expected.items() if value is not None})
 
@@ -69,9 +69,9 @@ def test_fairness_and_privacy_after_every_round_equal_the_recomputation(random):
     batches = random_run(random)
     memory = Memory().feed_in_pieces(random, disordered(random, batches))
 
-    for moment in Timeline(memory, "mnist", 10).replay():
-        expected = recompute.evidence(batches, range(moment.row.round + 1))
-        sheet = factsheet(moment, moment.window, DEFAULT)
+    for snapshot in Timeline(memory, "mnist", 10).replay():
+        expected = recompute.evidence(batches, range(snapshot.row.round + 1))
+        sheet = factsheet(snapshot, snapshot.window, DEFAULT)
         found = {path: sheet[path].value for path in expected if path in sheet}
         known = {path: value for path, value in expected.items() if value is not None}
         assert found == pytest.approx(known, rel=1e-9, abs=1e-9)
@@ -129,16 +129,14 @@ def test_a_replay_that_commits_elsewhere_stamps_every_row_as_before(random):
 
 @given(seeded)
 def test_rows_that_are_asked_for_again_come_unchanged(random):
-    store, commit = DictStore(), Commit(2.24e-10)
-    for batch in random_run(random):
-        commit.add(parse_batch(payload(batch)), 0, store)
-    rows, state = {name_of(row): row for row in commit.finish()}, dict(store)
+    store = DictStore()
+    arrivals = [Arrival(parse_batch(payload(batch)), 0, store) for batch in random_run(random)]
+    rows, state = {name_of(row): row for row in process(arrivals, 2.24e-10)}, dict(store)
     wanted = random.sample(list(rows), random.randint(1, len(rows)))
     unknown = [("round", 999, ""), ("site", 999, "client/client-0"), ("site", None, "x"), ("region", 1, "nowhere")]
 
-    again = Commit(2.24e-10)
-    again.of("mnist", 0, store).rewrite(wanted + unknown)
-    rewritten = {name_of(row): row for row in again.finish()}
+    request = Arrival(Rewrite("mnist", wanted + unknown), 0, store)
+    rewritten = {name_of(row): row for row in process([request], 2.24e-10)}
 
     assert set(wanted) <= rewritten.keys()
     assert rewritten == {name: rows[name] for name in rewritten}

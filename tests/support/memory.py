@@ -1,14 +1,16 @@
 """The pure middle of the pipeline, run on dictionaries."""
 
 from collections import defaultdict
+from itertools import chain
 
 from fedgauge.model.events import parse_batch
-from fedgauge.model.rows import FederationRow, PartRow, RejectedRow, RoundRow
+from fedgauge.model.rows import FederationRow, PackedRow, PartRow, RejectedRow, RoundRow
+from fedgauge.model.site_round import SiteRound
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.scorer import Scorer
-from fedgauge.stream_processor.commit import Commit, first_changed
-from fedgauge.stream_processor.sites import PackedRow, site_round_row
+from fedgauge.stream_processor.commit import first_changed
+from fedgauge.stream_processor.process import Arrival, process
 from support.batches import payload
 
 DEFAULT = load_profile("default")
@@ -24,7 +26,9 @@ class DictStore(dict):
 class Memory:
     """A series store, with a processor and a scorer attached."""
 
-    def __init__(self, profile=DEFAULT, window=10):
+    def __init__(self, profile=DEFAULT, window=10, kwh_per_byte=2.24e-10):
+        self.kwh_per_byte = kwh_per_byte
+        self.packed = {}
         self.stores = defaultdict(DictStore)
         self.rows = defaultdict(dict)
         self.scored = {}
@@ -32,20 +36,21 @@ class Memory:
         self.scorer = Scorer(self, profile, window)
 
     def feed(self, batches, received_at=0):
-        """One commit. Nothing but the stores outlives it, as after a restart."""
-        commit = Commit(2.24e-10)
-        for batch in batches:
-            record = parse_batch(payload(batch))
-            commit.add(record, received_at, self.stores[record.federation])
-        return self.store(commit.finish())
+        """One commit, unless that gets full. Nothing but the stores outlives it, as after a restart."""
+        records = (parse_batch(payload(batch)) for batch in batches)
+        arrivals = (Arrival(record, received_at, self.stores[record.federation]) for record in records)
+        for first in arrivals:
+            self.write(process(chain([first], arrivals), self.kwh_per_byte))
+        return self
 
-    def store(self, rows):
-        rows = [site_round_row(row.federation, row.doc) if isinstance(row, PackedRow) else row for row in rows]
+    def write(self, rows):
         for row in rows:
+            if isinstance(row, PackedRow):
+                self.packed[row.federation, row.round, row.key] = row.doc
+                row = SiteRound.unpack(row.doc).row(row.federation)
             key = tuple(getattr(row, name, None) for name in ("federation", "dimension", "round", "key", "digest"))
             self.rows[type(row)][key] = row
         self.scorer.revise(first_changed(rows), self.write_scores)
-        return self
 
     def feed_in_pieces(self, random, batches):
         cuts = sorted(random.choices(range(len(batches) + 1), k=random.randint(0, 12)))
@@ -70,6 +75,10 @@ class Memory:
     def round_parts(self, federation, dimension, first, last):
         numbers = (row.round for row in self.rounds(federation, first) if row.round <= last)
         return (part for number in numbers for part in self.parts(federation, dimension, number))
+
+    def site_rounds(self, federation, first, last):
+        parts = self.round_parts(federation, "site", first, last)
+        return (SiteRound.unpack(self.packed[federation, part.round, part.key]) for part in parts)
 
     def rejected(self, limit):
         return list(self.rows[RejectedRow].values())[:limit]

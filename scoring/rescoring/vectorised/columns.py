@@ -1,13 +1,14 @@
-"""Runs code that was written for one round on many rounds at once.
+"""Runs code that was written for one round on many rounds at once, so that every score has one definition.
 
-A `Column` does arithmetic as a number does. Where the code needs a single answer, as an `if` does, and the
-rounds disagree, they are parted by their answers and the code runs again on each part. So there is one
-definition of every score. A call such as `float` or `math.exp` on a figure that differs from round to round
-is still right, but parts every round from the others, which is slow.
+A `Column` does arithmetic as a number does. Where the code needs a single answer, as an `if` does, and the rounds
+disagree, they are split into groups by their answers, and the code runs again on each group. An operation gives what
+it would give for each number alone, or else raises TypeError. A call such as `float` or `math.exp` on a figure that
+differs from round to round is still right, but makes a group of every round, which is slow.
 """
 
 import operator
 from collections.abc import Callable, Hashable, Mapping
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Key = TypeVar("Key", bound=Hashable)
+
+_Operation = Callable[[Any, Any], Any]
 
 # Longer columns fall out of the processor's cache, and each would need fresh pages of memory.
 _MOST_ROWS = 12_000
@@ -33,45 +36,69 @@ def agreed(answers: NDArray[Any]) -> Any:
     return answers[0].item()
 
 
-def _elementwise(operation: Callable[[Any, Any], Any], *, swapped: bool = False) -> Callable[[Any, Any], Any]:
-    def apply(self: "Column", other: Any) -> "Column":
-        theirs = other.values if isinstance(other, Column) else other
-        return Column(operation(theirs, self.values) if swapped else operation(self.values, theirs))
+def _arithmetic(operation: _Operation, *, swapped: bool = False) -> _Operation:
+    def apply(self: "Column", other: object) -> Any:
+        if not isinstance(other, Column | Real):
+            return NotImplemented
+        ours, theirs = self.floats, other.floats if isinstance(other, Column) else other
+        return Column(operation(theirs, ours) if swapped else operation(ours, theirs))
 
     return apply
 
 
+def _both_ways(operation: _Operation) -> tuple[_Operation, _Operation]:
+    return _arithmetic(operation), _arithmetic(operation, swapped=True)
+
+
 class Column:
-    """One number for each of several rounds."""
+    """One number, or one truth value, for each of several rounds."""
 
     __slots__ = ("values",)
 
     def __init__(self, values: NDArray[Any]) -> None:
         self.values = values
 
-    __add__ = __radd__ = _elementwise(operator.add)
-    __mul__ = __rmul__ = _elementwise(operator.mul)
-    __sub__, __rsub__ = _elementwise(operator.sub), _elementwise(operator.sub, swapped=True)
-    __truediv__, __rtruediv__ = _elementwise(operator.truediv), _elementwise(operator.truediv, swapped=True)
-    __pow__, __rpow__ = _elementwise(operator.pow), _elementwise(operator.pow, swapped=True)
-    __lt__, __le__ = _elementwise(operator.lt), _elementwise(operator.le)
-    __gt__, __ge__ = _elementwise(operator.gt), _elementwise(operator.ge)
-    __eq__, __ne__ = _elementwise(operator.eq), _elementwise(operator.ne)
+    @property
+    def floats(self) -> Floats:
+        """The values for arithmetic. NumPy would add two truth values with `or`, and let integers overflow."""
+        return self.values.astype(float, copy=False)
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __lt__, __gt__ = _both_ways(operator.lt)
+    __le__, __ge__ = _both_ways(operator.le)
+    __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)
 
     def __neg__(self) -> "Column":
-        return Column(-self.values)
+        return Column(-self.floats)
 
-    def __round__(self) -> "Column":
-        return Column(np.rint(self.values))
+    def __abs__(self) -> "Column":
+        return Column(abs(self.floats))
+
+    def __round__(self, digits: int | None = None) -> "Column":
+        if digits is None:
+            return Column(np.rint(self.floats))
+        # NumPy rounds to decimals by scaling, which differs from Python near a half.
+        return Column(np.array([round(value, digits) for value in self.floats.tolist()]))
 
     def __bool__(self) -> bool:
-        return bool(agreed(self.values.astype(bool)))
+        return bool(agreed(self.values.astype(bool, copy=False)))
 
     def __float__(self) -> float:
         return float(agreed(self.values))
 
     def __int__(self) -> int:
         return int(agreed(self.values))
+
+
+def as_number(values: NDArray[Any]) -> Any:
+    """A Column, to be handed to code whose types ask for a number. Tests hold it to behaving as one."""
+    return Column(values)
 
 
 def evaluate(define: Callable[[Indices], Mapping[Key, Any]], rows: Indices) -> dict[Key, Floats]:
@@ -81,17 +108,17 @@ def evaluate(define: Callable[[Indices], Mapping[Key, Any]], rows: Indices) -> d
     # A plain number would raise here too.
     with np.errstate(divide="raise", invalid="raise"):
         while waiting:
-            part = waiting.pop()
+            group = waiting.pop()
             try:
-                found = define(rows[part])
+                found = define(rows[group])
             except _DisagreementError as disagreement:
                 order = np.argsort(disagreement.answers, kind="stable")
                 answers = disagreement.answers[order]
-                waiting += np.split(part[order], np.flatnonzero(answers[1:] != answers[:-1]) + 1)
+                waiting += np.split(group[order], np.flatnonzero(answers[1:] != answers[:-1]) + 1)
                 continue
             for key, value in found.items():
                 if key not in results:
                     results[key] = np.full(len(rows), np.nan)
                 if value is not None:
-                    results[key][part] = value.values if isinstance(value, Column) else value
+                    results[key][group] = value.values if isinstance(value, Column) else value
     return results

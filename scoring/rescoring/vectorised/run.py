@@ -1,20 +1,21 @@
-"""A whole run as columns. It gives the timeline's moments, to the last digit, for many rounds at once."""
+"""A whole run as columns. It gives the timeline's snapshots, to the last digit, for many rounds at once."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from struct import Struct
-from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedgauge.model.facts import Scalar, standing_after_each
+from fedgauge.model.facts import standing_after_each
 from fedgauge.model.rows import RoundRow
+from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.sums import Sums
-from fedgauge.scoring.rescoring.vectorised.columns import Column, Indices, agreed
-from fedgauge.scoring.rescoring.vectorised.sum_table import Stretch, SumTable
-from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, ClassTally, Snapshot
+from fedgauge.model.values import Scalar
+from fedgauge.scoring.rescoring.vectorised.columns import Column, Indices, agreed, as_number
+from fedgauge.scoring.rescoring.vectorised.sum_table import RowRange, SumTable
+from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 
 _MARK, _MARK_FIELDS = Struct("qqqdd"), np.dtype("i8,i8,i8,f8,f8")
 
@@ -30,15 +31,15 @@ class _Statements(NamedTuple):
         return np.cumsum(np.bincount(self.rows, minlength=count)[:count]) - 1
 
 
-class Recording:
-    """Takes rounds in ascending order, and keeps only their numbers. All that can wait is left to `History`."""
+class RunRecorder:
+    """Collects a run's rounds, in ascending order, as plain numbers. All that can wait is left to `RunColumns`."""
 
     def __init__(self) -> None:
-        self.last, self.tally = BEFORE_ANY_ROUND.row, BEFORE_ANY_ROUND.classes
+        self.last, self.classes = BEFORE_ANY_ROUND.row, BEFORE_ANY_ROUND.classes
         self.marks = bytearray()
         self.count = 0
         self.stated: dict[str, _Statements] = defaultdict(lambda: _Statements(array("q"), []))
-        self.tallies = _Statements(array("q", [0]), [(0, 0, 0)])
+        self.class_totals = _Statements(array("q", [0]), [(0, 0, 0)])
         self.sums = SumTable()
 
     def add(self, row: RoundRow) -> None:
@@ -50,18 +51,19 @@ class Recording:
             values.append(value)
         self.marks += _MARK.pack(row.round, row.finished, row.stamp_ns, row.first_at, row.last_at)
         self.sums.add(row.sums)
-        if row.classes != {} and self.tally:
-            tally = self.tally = None if row.classes is None else self.tally.after(row.classes)
-            self.tallies.rows.append(index)
-            self.tallies.values.append((tally.size, tally.total, tally.squares) if tally else (-1, 0, 0))
+        if row.classes != {} and self.classes:
+            totals = self.classes = self.classes.after(row.classes)
+            self.class_totals.rows.append(index)
+            self.class_totals.values.append((totals.classes, totals.samples, totals.squares) if totals else (-1, 0, 0))
 
     def statements(self) -> Iterator[tuple[str, _Statements]]:
+        """Each fact, with the value that holds from each row that stated it."""
         for name, (rows, values) in self.stated.items():
             yield name, _Statements(rows, standing_after_each(name, values))
 
 
 class _Fact:
-    """Numbers stay in a column. Rounds are parted by anything else: a name, a flag, or the lack of a value."""
+    """A fact's value in each row. Numbers make a column; rows are split by a name, a flag or a missing value."""
 
     _ABSENT, _NUMBER = 0, 1
 
@@ -84,70 +86,70 @@ class _Fact:
         return Column(self._numbers[rows]) if kind == self._NUMBER else self._others.get(kind)
 
 
-class History:
-    """Row i is the i-th stored round, which need not be round i + 1."""
+class RunColumns:
+    """A run's sums and facts as columns. Row i is the i-th stored round, which need not be round i + 1."""
 
-    def __init__(self, recording: Recording, window_rounds: int) -> None:
-        self._recording, self.window_rounds = recording, window_rounds
-        self.count = count = recording.count
-        marks = np.frombuffer(recording.marks, _MARK_FIELDS)
+    def __init__(self, recorder: RunRecorder, window_rounds: int) -> None:
+        self._recorder, self.window_rounds = recorder, window_rounds
+        self.count = count = recorder.count
+        marks = np.frombuffer(recorder.marks, _MARK_FIELDS)
         self.round, self.finished, self.stamp_ns, first_at, self.at = (
             marks[name].copy() for name in _MARK_FIELDS.names or ()
         )
         self._first_at, self._last_at = np.minimum.accumulate(first_at), np.maximum.accumulate(self.at)
-        self._sums, statements = recording.sums, dict(recording.statements())
+        self._sums, statements = recorder.sums, dict(recorder.statements())
         self._sums.finish()
         self._standing = {name: one.values[-1] for name, one in statements.items()}
         worked = self._sums.own("rounds", 0, count).present if "rounds" in self._sums.lines else False
         self._last_round = np.maximum.accumulate(self.round * worked)
         self._in_window = np.arange(1, count + 1) - np.searchsorted(self.round, self.round - window_rounds, "right")
         self._facts = {name: _Fact(one, count) for name, one in statements.items()}
-        self._tallies = np.array(recording.tallies.values, float)[recording.tallies.in_force(count)]
-        self._stretch = Stretch(self._sums, 0, 0, self._in_window)
+        self._classes = np.array(recorder.class_totals.values, float)[recorder.class_totals.in_force(count)]
+        self._range = RowRange(self._sums, 0, 0, self._in_window)
 
     def own(self, rows: Indices) -> Sums:
         """The sums of each round alone, as columns."""
         return self._around(rows).own(rows)
 
-    def moments(self, rows: Indices) -> Snapshot:
-        """One moment whose figures are columns. It has no `row`."""
-        size, total, squares = map(Column, self._tallies[rows].T)
-        stretch = self._around(rows)
-        moment = SimpleNamespace(
-            cumulative=stretch.cumulative(rows),
-            window=stretch.window(rows),
-            facts=_FactsAt(self._facts, rows),
-            classes=cast(ClassTally, SimpleNamespace(size=size, total=total, squares=squares)) if size >= 0 else None,
-            first_at=Column(self._first_at[rows]),
-            last_at=Column(self._last_at[rows]),
-            last_round=Column(self._last_round[rows]),
+    def state(self, rows: Indices) -> RunState:
+        """The run as it stood after each of these rows, as one RunState whose numbers are columns."""
+        classes, samples, squares = map(as_number, self._classes[rows].T)
+        sums = self._around(rows)
+        return RunState(
+            sums.cumulative(rows),
+            sums.window(rows),
+            _FactsAt(self._facts, rows),
+            ClassTotals(classes, samples, squares) if classes >= 0 else None,
+            as_number(self._first_at[rows]),
+            as_number(self._last_at[rows]),
+            as_number(self._last_round[rows]),
         )
-        return cast(Snapshot, moment)
 
     def latest(self) -> Snapshot | None:
+        """The snapshot after the last row, in plain numbers."""
         if not self.count:
             return None
-        recording, sums = self._recording, self._sums
+        recorder, sums = self._recorder, self._sums
         recent = {key: sums.own(key, self.count - int(self._in_window[-1]), self.count) for key in sums.lines}
         window = {key: float(np.cumsum(own.values)[-1]) for key, own in recent.items() if own.present.any()}
         times = float(self._first_at[-1]), float(self._last_at[-1])
-        return Snapshot(
-            recording.last, sums.totals(), window, self._standing, recording.tally, *times, int(self._last_round[-1])
-        )
+        last_round = int(self._last_round[-1])
+        return Snapshot(sums.totals(), window, self._standing, recorder.classes, *times, last_round, recorder.last)
 
-    def _around(self, rows: Indices) -> Stretch:
-        """Rows that disagree come back in parts, which find their sums in the stretch that they all had."""
+    def _around(self, rows: Indices) -> RowRange:
+        """A range that holds these rows. Groups that `evaluate` has split find their sums in the one they shared."""
         start, stop = int(rows.min()), int(rows.max()) + 1
-        if start < self._stretch.start or stop > self._stretch.stop:
-            self._stretch = Stretch(self._sums, start, stop, self._in_window)
-        return self._stretch
+        if start < self._range.start or stop > self._range.stop:
+            self._range = RowRange(self._sums, start, stop, self._in_window)
+        return self._range
 
 
-def history_of(rows: Iterable[RoundRow], window_rounds: int) -> History:
-    recording = Recording()
+def run_columns(rows: Iterable[RoundRow], window_rounds: int) -> RunColumns:
+    """A run's rounds, which must ascend, as columns."""
+    recorder = RunRecorder()
     for row in rows:
-        recording.add(row)
-    return History(recording, window_rounds)
+        recorder.add(row)
+    return RunColumns(recorder, window_rounds)
 
 
 class _FactsAt(Mapping[str, Any]):

@@ -11,72 +11,72 @@ import pandas as pd
 from fedgauge.model.rows import ScopeScore, ScoreRow
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.rescoring.vectorised.columns import Indices, evaluate
-from fedgauge.scoring.rescoring.vectorised.run import History
-from fedgauge.scoring.scorer import is_open, round_figures, span_score
+from fedgauge.scoring.rescoring.vectorised.run import RunColumns
+from fedgauge.scoring.scorer import is_open, round_figures, scope_score
 
 SCOPES = ("cumulative", "window")
 _ROWS_PER_PIECE = 2000
 _COUNTS = ("planned_rounds", "participants", "dropouts")
 
 # A field of a row, and for a mapping or a pair, the key or the position in it.
-_Place = tuple[str, str | int | None]
+_Cell = tuple[str, str | int | None]
 
 
 class Scored:
-    """The rounds of `history` from round `first` on. Each method scores them anew, and keeps only what it gives."""
+    """The scores of a run from round `first` on. Each method works them out anew, and keeps only what it gives."""
 
-    def __init__(self, history: History, profile: Profile, first: int = 1) -> None:
-        self._history, self._profile = history, profile
-        self._rows = np.flatnonzero(history.round >= first)
+    def __init__(self, run: RunColumns, profile: Profile, first: int = 1) -> None:
+        self._run, self._profile = run, profile
+        self._rows = np.flatnonzero(run.round >= first)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def frame(self, federation: str) -> pd.DataFrame:
-        """docs/rescoring.md lists the columns. No evidence is NaN."""
-        history = self._history
+        """A DataFrame with a row for each round, and NaN for no evidence. docs/rescoring.md lists the columns."""
+        run = self._run
         columns: dict[str, Any] = {
             "federation": federation,
-            "round": history.round[self._rows],
-            "at": pd.to_datetime(np.rint(history.at[self._rows] * 1e6).astype("int64"), unit="us", utc=True),
+            "round": run.round[self._rows],
+            "at": pd.to_datetime(np.rint(run.at[self._rows] * 1e6).astype("int64"), unit="us", utc=True),
         }
         columns |= evaluate(self._own_columns, self._rows)
         columns |= {name: columns[name].astype("int64") for name in _COUNTS if name in columns}
         for scope in SCOPES:
-            columns |= evaluate(partial(self._span_columns, scope), self._rows)
+            columns |= evaluate(partial(self._scope_columns, scope), self._rows)
         return pd.DataFrame(columns, copy=False)
 
     def rows(self, federation: str, profile_name: str) -> Iterator[list[ScoreRow]]:
-        """In pieces of bounded size."""
-        history, latest = self._history, self._history.latest()
-        open_row = history.count - 1 if latest and is_open(latest) else None
-        heading = (profile_name, self._profile.version, history.window_rounds)
+        """The rows to store, in pieces of bounded size."""
+        run, latest = self._run, self._run.latest()
+        open_row = run.count - 1 if latest and is_open(latest) else None
+        heading = (profile_name, self._profile.version, run.window_rounds)
         for start in range(0, len(self), _ROWS_PER_PIECE):
             piece = self._rows[start : start + _ROWS_PER_PIECE]
-            tables = _each(self._round_figures, piece), *(_each(partial(self._span_fields, s), piece) for s in SCOPES)
+            tables = _each(self._round_figures, piece), *(_each(partial(self._scope_fields, s), piece) for s in SCOPES)
             yield [
                 ScoreRow(
                     federation,
-                    int(history.round[index]),
+                    int(run.round[index]),
                     *heading,
                     **own | {name: int(own[name]) for name in _COUNTS if own[name] is not None},
-                    at=float(history.at[index]),
+                    at=float(run.at[index]),
                     open=index == open_row,
-                    finished=bool(history.finished[index]),
-                    cumulative=_span(cumulative),
-                    window=_span(window),
-                    stamp_ns=int(history.stamp_ns[index]),
+                    finished=bool(run.finished[index]),
+                    cumulative=_scope_score(cumulative),
+                    window=_scope_score(window),
+                    stamp_ns=int(run.stamp_ns[index]),
                 )
                 for index, own, cumulative, window in zip(piece.tolist(), *tables, strict=True)
             ]
 
     def _round_figures(self, rows: Indices) -> dict[str, Any]:
-        return round_figures(self._history.own(rows), self._history.moments(rows).facts)
+        return round_figures(self._run.own(rows), self._run.state(rows).facts)
 
-    def _span_fields(self, scope: str, rows: Indices) -> dict[str, Any]:
-        moments = self._history.moments(rows)
-        span = span_score(moments, getattr(moments, scope), self._profile)
-        return {field.name: getattr(span, field.name) for field in fields(span)}
+    def _scope_fields(self, scope: str, rows: Indices) -> dict[str, Any]:
+        state = self._run.state(rows)
+        scores = scope_score(state, getattr(state, scope), self._profile)
+        return {field.name: getattr(scores, field.name) for field in fields(scores)}
 
     def _own_columns(self, rows: Indices) -> dict[str, Any]:
         own = self._round_figures(rows)
@@ -86,19 +86,19 @@ class Scored:
             for phase, amount in own[name].items()
         }
 
-    def _span_columns(self, scope: str, rows: Indices) -> dict[str, Any]:
-        span = self._span_fields(scope, rows)
+    def _scope_columns(self, scope: str, rows: Indices) -> dict[str, Any]:
+        scores = self._scope_fields(scope, rows)
         return {
-            f"{scope}_trust": span["trust_score"],
-            f"{scope}_coverage": span["coverage"],
-            f"{scope}_kwh": span["energy_kwh"]["total"],
-            f"{scope}_g": span["emissions_g"]["total"],
-            **{f"{scope}_pillar_{name}": span["pillars"].get(name) for name in self._profile.pillars},
+            f"{scope}_trust": scores["trust_score"],
+            f"{scope}_coverage": scores["coverage"],
+            f"{scope}_kwh": scores["energy_kwh"]["total"],
+            f"{scope}_g": scores["emissions_g"]["total"],
+            **{f"{scope}_pillar_{name}": scores["pillars"].get(name) for name in self._profile.pillars},
         }
 
 
-def _flat(values: dict[str, Any]) -> dict[_Place, Any]:
-    flat: dict[_Place, Any] = {}
+def _flat(values: dict[str, Any]) -> dict[_Cell, Any]:
+    flat: dict[_Cell, Any] = {}
     for name, value in values.items():
         inner = (
             value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, tuple) else {None: value}
@@ -121,7 +121,7 @@ def _each(source: Callable[[Indices], dict[str, Any]], rows: Indices) -> Iterato
         yield row
 
 
-def _span(values: dict[str, Any]) -> ScopeScore:
+def _scope_score(values: dict[str, Any]) -> ScopeScore:
     values["rounds"], values["provisional"] = int(values["rounds"]), bool(values["provisional"])
     values["bounds"] = tuple(values["bounds"].values())
     return ScopeScore(**values)

@@ -1,6 +1,8 @@
-"""Every round's sums, stored once, and added up for a stretch of rounds at a time.
+"""Every round's sums as arrays, added up for a range of rounds at a time.
 
-Fresh memory costs more than this arithmetic does, so no total is kept for the whole run.
+This is the vectorised form of the timeline's two additions, cumulative and window. It adds in the same order, and a
+test holds the two to the same digits. Fresh memory costs more than this arithmetic does, so no total is kept for the
+whole run.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -49,7 +51,7 @@ class _Layout:
 
 
 class SumTable:
-    """Takes the rounds in ascending order, and can be read after `finish`."""
+    """A table of each round's sums. It takes the rounds in ascending order, and can be read after `finish`."""
 
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
@@ -90,14 +92,17 @@ class SumTable:
         self._layouts, self._waiting = {}, 0
 
     def totals(self) -> dict[str, float]:
+        """The sums over all rounds."""
         return dict(zip(self.lines, self._totals.tolist(), strict=True))
 
     def own(self, key: str, start: int, stop: int) -> _Sum:
+        """One sum of each row alone."""
         line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
         pieces = [block.own(line) for block in self._blocks[first : (stop - 1) // _ROWS_PER_BLOCK + 1]]
         return _Sum(*(np.concatenate(one)[skipped : skipped + stop - start] for one in zip(*pieces, strict=True)))
 
     def cumulative(self, key: str, start: int, stop: int) -> _Sum:
+        """One sum, from the first round up to each row."""
         line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
         values, before = self.own(key, start - skipped, stop).values, self._blocks[first].before
         if line < len(before):
@@ -105,7 +110,7 @@ class SumTable:
         return _Sum(np.cumsum(values)[skipped:], np.arange(start, stop) >= self._first_rows[line])
 
     def window(self, key: str, start: int, stop: int, in_window: Indices) -> _Sum:
-        """`in_window` has, for each of these rows, the number of rows in its window.
+        """One sum over each row's window. `in_window` has the number of rows in each.
 
         Oldest round first, as the timeline adds them. A difference of running totals would lose digits.
         """
@@ -120,7 +125,7 @@ class SumTable:
         return total
 
 
-class Stretch:
+class RowRange:
     """The rows from `start` up to `stop`. Each of their sums is worked out when first asked for."""
 
     def __init__(self, table: SumTable, start: int, stop: int, in_window: Indices) -> None:
@@ -146,7 +151,7 @@ class Stretch:
 
 
 class _SumsAt(Mapping[str, Any]):
-    """Parts rounds by the presence of a key only where the answer can matter."""
+    """Sums whose values are columns. It splits the rows by the presence of a key only where that can matter."""
 
     def __init__(self, keys: Mapping[str, object], column: Callable[[str], _Sum], rows: Indices) -> None:
         self._keys, self._column, self._rows = keys, column, rows

@@ -16,9 +16,10 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 def encode(value: object) -> bytes:
     """A dataclass as JSON. Floats and integers of any size read back exactly."""
     kind: type = type(value)
-    return _adapter(kind).dump_json(value)
+    return _adapter(kind).dump_json(value, by_alias=True)
 
 
 def decode(kind: type[T], document: bytes | str) -> T:
+    """The dataclass that `encode` wrote."""
     value: T = _adapter(kind).validate_json(document)  # type: ignore[arg-type]
     return value

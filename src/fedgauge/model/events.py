@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AwareDatetime,
@@ -11,11 +11,14 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    create_model,
     field_validator,
 )
 from pydantic_core import ErrorDetails, from_json
 
+from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.phases import Direction, Phase
+from fedgauge.model.values import Amount, Count, Positive, ShortText, Text
 from fedgauge.text import describe, printable
 
 WIRE_VERSION = 1
@@ -26,7 +29,6 @@ MAX_NODES_PER_BATCH = 50_000
 MAX_NODES_PER_FEDERATION = 1_000_000
 MAX_EVENTS = 10_000
 MAX_CLASSES = 10_000
-MAX_TEXT_CHARS = 2_000
 MAX_G_PER_KWH = 5_000
 
 # A reason travels beside its record, in a Kafka header, and may quote any part of it.
@@ -41,15 +43,9 @@ _NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
 NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
 
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
-Label = Annotated[str, Field(min_length=1, max_length=32)]
 Hash = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,32}$")]
 Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
-Count = Annotated[int, Field(ge=0, le=10**15)]
-Positive = Annotated[int, Field(ge=1, le=10**15)]
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
-Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
-Amount = Annotated[float, Field(ge=0, le=1e15, strict=True)]
 Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
 
 
@@ -60,6 +56,19 @@ class _Model(BaseModel):
 class _Event(_Model):
     at: Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
     round: Round
+
+
+_E = TypeVar("_E", bound=_Event)
+
+
+def _type_name(event: type[_Event]) -> str:
+    return str(get_args(event.model_fields["type"].annotation)[0])
+
+
+def _with_quantities(event: type[_E]) -> type[_E]:
+    """Give an event an optional field for each quantity that the table of FactSheet fields says it carries."""
+    fields: dict[str, Any] = {one.key: (one.kind | None, None) for one in QUANTITIES if one.event == _type_name(event)}
+    return create_model(event.__name__, __base__=event, __doc__=event.__doc__, __module__=__name__, **fields)
 
 
 class Processor(_Model):
@@ -73,7 +82,7 @@ class Processor(_Model):
     count: Positive = 1
     used: bool = True
     mark_per_watt: Annotated[float, Field(gt=0, le=1e6, strict=True)] | None = None
-    mark_source: Label | None = None
+    mark_source: ShortText | None = None
 
 
 class Hardware(_Event):
@@ -81,7 +90,7 @@ class Hardware(_Event):
 
     type: Literal["hardware"]
     processors: Annotated[list[Processor], Field(max_length=32)]
-    source: Label = "declared"
+    source: ShortText = "declared"
 
 
 class Grid(_Event):
@@ -90,9 +99,9 @@ class Grid(_Event):
     type: Literal["grid"]
     region: Name
     g_per_kwh: Intensity
-    source: Label = "declared"
-    place_source: Label | None = None
-    basis: Label | None = None
+    source: ShortText = "declared"
+    place_source: ShortText | None = None
+    basis: ShortText | None = None
 
 
 class Energy(_Event):
@@ -103,8 +112,8 @@ class Energy(_Event):
     kwh: Annotated[float, Field(ge=0, le=1e7, strict=True)]
     seconds: Annotated[float, Field(ge=0, le=1e9, strict=True)] = 0.0
     pue: Annotated[float, Field(ge=1, le=100, strict=True, description="A factor that `kwh` already includes.")] = 1.0
-    method: Label = "declared"
-    source: Label | None = None
+    method: ShortText = "declared"
+    source: ShortText | None = None
     samples: Count | None = None
     local_steps: Count | None = None
     failed: bool = False
@@ -118,6 +127,7 @@ class Transfer(_Event):
     bytes: Count
 
 
+@_with_quantities
 class Config(_Event):
     """The federation's plan. Each field that is given holds from this round on.
 
@@ -126,60 +136,35 @@ class Config(_Event):
 
     type: Literal["config"]
     round: Round = 1
-    rounds: Positive | None = None
-    clients: Positive | None = None
-    selection_rate: Share | None = None
-    local_steps: Count | None = None
-    model_parameters: Count | None = None
-    classes: Positive | None = None
-    model_type: Text | None = None
-    algorithm: Text | None = None
-    selector: Text | None = None
-    learning_rate: Amount | None = None
-    personalization: bool | None = None
-    differential_privacy: bool | None = None
-    dp_epsilon: Amount | None = None
-    dp_noise_multiplier: Amount | None = None
-    dp_clipping_norm: Amount | None = None
-    overview: Text | None = None
-    purpose: Text | None = None
-    background: Text | None = None
-    provenance: Text | None = None
-    preprocessing: Text | None = None
-    avg_entropy: Share | None = None
-    class_imbalance: Share | None = None
 
 
+@_with_quantities
 class Model(_Event):
     """What was read off the model itself. Parameters are scalars, not tensors."""
 
     type: Literal["model"]
-    kind: Text | None = None
-    parameters: Count | None = None
-    trainable: Count | None = None
 
 
+@_with_quantities
 class Dataset(_Event):
     """A client's samples per class, from this round on. Classes are hashed, under the key that `key_id` stands for."""
 
     type: Literal["dataset"]
     counts: Annotated[dict[Hash, Count], Field(min_length=1, max_length=MAX_CLASSES)]
-    key_id: Label | None = None
 
 
+@_with_quantities
 class Evaluation(_Event):
     """How the model did on the sender's test data."""
 
     type: Literal["evaluation"]
-    accuracy: Share | None = None
-    loss: Annotated[float, Field(ge=-1e15, le=1e15, strict=True)] | None = None
 
 
 class Probe(_Event):
     """The result of the probe `clever` or `feature_importance`; or, without a value, why there is none."""
 
     type: Literal["probe"]
-    probe: Label
+    probe: ShortText
     value: Amount | None = None
     reason: Text | None = None
 
@@ -208,7 +193,7 @@ class Finish(_Event):
 Event = (
     Hardware | Grid | Energy | Transfer | Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
 )
-_KNOWN_TYPES = frozenset(get_args(model.model_fields["type"].annotation)[0] for model in get_args(Event))
+_KNOWN_TYPES = frozenset(map(_type_name, get_args(Event)))
 
 
 class UnknownEvent(_Model):
@@ -253,6 +238,7 @@ _NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
 
 
 def is_name(value: object) -> bool:
+    """Whether a value can name a federation, a node, a stream or a region."""
     try:
         _NAME.validate_python(value, strict=True)
     except ValidationError:

@@ -1,49 +1,35 @@
-"""Facts are stated rather than summed: the plan, the model, a probe's result. Each holds until another replaces it."""
+"""Facts: values that are stated and not summed, such as the plan or a probe's result. Each holds until replaced."""
 
-from functools import partial
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
-Scalar = bool | int | float | str
+from fedgauge.model.fields import FIELDS, QUANTITIES
+from fedgauge.model.quantities import Highest, Lowest, ProbeMean, Quantity, RoundMean
+from fedgauge.model.values import Scalar
 
-PROBES = ("clever", "feature_importance")
+PROBES = tuple(sorted(one.name for one in QUANTITIES if isinstance(one, ProbeMean)))
 
-# Reported by several nodes in one round, and averaged over that round.
-ROUND_MEANS = ("client_loss", *PROBES)
+# The facts that are the mean of a round's reports.
+ROUND_MEANS = tuple(one.name for one in QUANTITIES if isinstance(one, RoundMean))
 
-# Where each field of a `config` event stands in a FactSheet.
+# For each field of a `config` event, the FactSheet field whose value it decides.
 CONFIG_PATHS = {
-    "overview": "project/overview",
-    "purpose": "project/purpose",
-    "background": "project/background",
-    "provenance": "data/provenance",
-    "preprocessing": "data/preprocessing",
-    "clients": "participants/client_num",
-    "selection_rate": "participants/sample_client_rate",
-    "selector": "participants/client_selector",
-    "algorithm": "configuration/optimization_algorithm",
-    "model_type": "configuration/training_model",
-    "personalization": "configuration/personalization",
-    "differential_privacy": "configuration/differential_privacy",
-    "dp_epsilon": "configuration/dp_epsilon",
-    "rounds": "configuration/total_round_num",
-    "learning_rate": "configuration/learning_rate",
-    "local_steps": "configuration/local_update_steps",
-    # Not trainable_param_num, which counts tensors.
-    "model_parameters": "system/avg_model_size",
+    first.key: path
+    for path, field in FIELDS.items()
+    if isinstance(first := field.readers[0], Quantity) and first.event == "config"
 }
 
-# Privacy that one site gave up, or that was given up once, does not come back with a later statement.
-# The lowest and highest key ids differ exactly when the sites hash classes under different keys.
-_LOWEST = frozenset({"differential_privacy", "lowest_key_id"})
-_HIGHEST = frozenset({"dp_epsilon", "classes", "highest_key_id"})
+_EXTREMES: dict[str, Callable[[Any, Any], Scalar]] = {
+    one.name: min if isinstance(one, Lowest) else max for one in QUANTITIES if isinstance(one, Lowest | Highest)
+}
 
 
-def standing(name: str, older: Any, newer: Any) -> Scalar:
+def standing(name: str, older: Scalar, newer: Scalar) -> Scalar:
     """Which of two statements of a fact holds."""
-    chosen: Scalar = min(older, newer) if name in _LOWEST else max(older, newer) if name in _HIGHEST else newer
-    return chosen
+    return _EXTREMES[name](older, newer) if name in _EXTREMES else newer
 
 
 def standing_after_each(name: str, statements: list[Scalar]) -> list[Scalar]:
-    return list(accumulate(statements, partial(standing, name))) if name in _LOWEST | _HIGHEST else statements
+    """The value that holds after each of a fact's statements, which are given in order."""
+    return list(accumulate(statements, _EXTREMES[name])) if name in _EXTREMES else statements

@@ -1,6 +1,6 @@
-"""The rows that the processor and the scoring service store, and what they need from a store.
+"""The rows that the processor and the scoring service store.
 
-Rows are whole values, never increments, so writing one again is harmless. Fields marked
+Rows are whole values, never increments, so writing one is idempotent. Fields marked
 ``compare=False`` record arrival and storage; every other field is the same for any order of batches.
 """
 
@@ -10,11 +10,16 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ConfigDict, with_config
 
 from fedgauge.model.events import ProcessorKind, Role
-from fedgauge.model.facts import Scalar
+from fedgauge.model.values import Scalar
 
 SERIES_VERSION = 1
 
 Dimension = Literal["site", "region"]
+
+
+def site_key(role: Role, node: str) -> str:
+    """What identifies a site within its federation."""
+    return f"{role}/{node}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +58,7 @@ class RoundRow:
 
 @dataclass(frozen=True, slots=True, order=True)
 class UsedProcessor:
-    """`source` is the origin of `mark_per_watt`, which is 0 exactly when that is `unknown`."""
+    """A processor that a site used. `source` is the origin of `mark_per_watt`, which is 0 if that is `unknown`."""
 
     kind: ProcessorKind
     name: str
@@ -103,6 +108,19 @@ class PartRow:
     stamp_ns: int = field(compare=False)
 
 
+class PackedRow(NamedTuple):
+    """A site's share of one round, as a store keeps it. `SiteRound.unpack` reads its `doc`."""
+
+    federation: str
+    key: str
+    round: int
+    number: int
+    stamp_ns: int
+    kwh: float
+    grams: float
+    doc: bytes
+
+
 @with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 @dataclass(frozen=True, slots=True)
 class RejectedRow:
@@ -117,7 +135,7 @@ class RejectedRow:
 
 @dataclass(frozen=True, slots=True)
 class ScopeScore:
-    """The scores and figures of a span of rounds. None is no evidence."""
+    """The scores and figures of one scope: all rounds so far, or the window. None is no evidence."""
 
     rounds: int
     trust_score: float | None
@@ -165,7 +183,7 @@ class VariantRow:
 
 
 class TrendPoint(NamedTuple):
-    """The rounds up to `round` since the point before: their lowest scores, and their emissions added up."""
+    """One point of a chart: the lowest scores and the summed emissions of the `rounds` rounds up to `round`."""
 
     round: int
     rounds: int
@@ -178,4 +196,5 @@ class TrendPoint(NamedTuple):
     downlink_g: float
 
 
-AggregateRow = FederationRow | RoundRow | PartRow | RejectedRow
+# What the processor writes.
+AggregateRow = FederationRow | RoundRow | PartRow | PackedRow | RejectedRow

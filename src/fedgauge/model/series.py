@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from fedgauge.model.rows import (
+    AggregateRow,
     Dimension,
     FederationRow,
     PartRow,
@@ -13,6 +14,7 @@ from fedgauge.model.rows import (
     TrendPoint,
     VariantRow,
 )
+from fedgauge.model.site_round import SiteRound
 
 
 class Series(Protocol):
@@ -30,6 +32,9 @@ class Series(Protocol):
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
         """The sites or regions of the rounds from `first` to `last`, by round and key, read in bounded pieces."""
 
+    def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
+        """The same sites as `round_parts` gives, in the form that can be priced again."""
+
     def rejected(self, limit: int) -> list[RejectedRow]:
         """The newest dead letters, newest first."""
 
@@ -41,6 +46,9 @@ class Series(Protocol):
 
     def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
         """Every scored round, ascending. The store may merge those with the same `round // width`, or more."""
+
+    def write(self, rows: Sequence[AggregateRow]) -> None:
+        """Store the processor's rows, replacing earlier values of the same rows."""
 
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         """Store scores, replacing those of the same federation, profile and round."""

@@ -1,4 +1,4 @@
-"""The vocabulary of additive figures, which rounds, regions, sites and spans of rounds all share.
+"""The vocabulary of additive figures, which rounds, regions, sites and whole runs all share.
 
 A set of sums is a flat mapping in which an absent key is zero, so a later release adds a figure without
 changing the stored format. docs/storage.md lists the keys.
@@ -17,10 +17,12 @@ SOURCES = frozenset(
 
 
 def known_source(label: str) -> str:
+    """The source that a label is counted under."""
     return label if label in SOURCES else "other"
 
 
 def added(parts: Iterable[Sums]) -> dict[str, float]:
+    """The total of several sets of sums, added in their order."""
     total: dict[str, float] = {}
     for part in parts:
         for key, value in part.items():

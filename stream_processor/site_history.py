@@ -1,9 +1,10 @@
-"""One site's entries by round, as a list that is linked backwards through small keys.
+"""A site's history of one value, such as its accuracy, as a list that is linked backwards through small keys.
 
 An entry that arrives in order costs the same in any round. A late one visits the entries after it.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fedgauge.model.exact import ExactSums
 from fedgauge.stream_processor.records import Order
@@ -12,6 +13,8 @@ from fedgauge.stream_processor.state import State
 
 @dataclass(slots=True)
 class Entry:
+    """The value that a site reported in one round."""
+
     previous_round: int | None
     order: Order | None = None
     value: ExactSums = field(default_factory=dict)
@@ -22,16 +25,15 @@ class _Head:
     last_round: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    """`later_rounds` ascend."""
+class EntryInHistory(NamedTuple):
+    """One round in a site's history, with the entry before it, and the rounds of those after it in ascending order."""
 
     entry: Entry
     previous: Entry | None
     later_rounds: list[int]
 
 
-def place_in(state: State, history: str, round: int) -> Place:
+def find_entry(state: State, history: str, round: int) -> EntryInHistory:
     """The entry of a round, made if there is none, with its neighbours."""
 
     def entry_of(number: int) -> Entry:
@@ -49,4 +51,4 @@ def place_in(state: State, history: str, round: int) -> Place:
             head.last_round = round
     entry = state.edit(f"entry/{round}/{history}", Entry, lambda: Entry(at))
     previous = state.read(f"entry/{entry.previous_round}/{history}", Entry) if entry.previous_round else None
-    return Place(entry, previous, later[::-1])
+    return EntryInHistory(entry, previous, later[::-1])

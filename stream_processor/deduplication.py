@@ -1,4 +1,4 @@
-"""Which batches of a stream have been counted."""
+"""Deduplication: which batches of a stream have been counted, and how many are missing."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class _Block:
     bits: int = 0
 
 
-def admit(state: State, stream_id: str, seq: int) -> int | None:
+def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
     """Record a batch, and return the change in the number missing. None means it was counted before."""
     stream = state.edit(f"stream/{stream_id}", _Stream, _Stream)
     if seq <= stream.complete:

@@ -1,0 +1,147 @@
+"""The third stage: adding a priced batch to the state of its rounds, sites and regions."""
+
+from typing import Any
+
+from fedgauge.model.events import (
+    Batch,
+    Config,
+    Dataset,
+    Energy,
+    Evaluation,
+    Finish,
+    Grid,
+    Hardware,
+    Model,
+    Probe,
+    RoundEnd,
+    RoundStart,
+    Transfer,
+    UnknownEvent,
+)
+from fedgauge.model.exact import ONE
+from fedgauge.model.exact import add as add_amount
+from fedgauge.model.layouts import FAILED, FINISHED, REPORTED, SELECTED
+from fedgauge.model.pricing import Charge
+from fedgauge.model.site_round import SiteRound
+from fedgauge.stream_processor.evidence import record_evidence, record_selection
+from fedgauge.stream_processor.open_federation import OpenFederation
+from fedgauge.stream_processor.records import Order, RoundState
+from fedgauge.stream_processor.sites import SiteState
+
+# The events that describe the sender's own work. The others are about the round, or are evidence.
+OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
+
+_Other = Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
+
+
+def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None:
+    """Add a batch's events, and then the energy and emissions that pricing found in them."""
+    _add_events(federation, batch)
+    if charges:
+        _add_charges(federation, federation.sites[batch.role][batch.node].changing, charges)
+
+
+def _add_events(federation: OpenFederation, batch: Batch) -> None:
+    """Nearly every event passes through here, so it asks for types directly: `match` takes five times as long."""
+    number, work = 0, None
+    event: Any  # mypy cannot rule a type out by `is`
+    for position, event in enumerate(batch.events):
+        if (kind := type(event)) is UnknownEvent:
+            federation.totals.ignored_events += 1
+            continue
+        at = event.at.timestamp()
+        if event.round != number:
+            number, work = event.round, None
+            round = federation.round(number, at)
+        if kind not in OWN_WORK:
+            _add_other(federation, batch, event, round, (at, batch.stream, batch.seq, position))
+            continue
+        round.see_time(at, True)
+        if work is None or batch.name is not None:
+            work = _reported_work(federation, batch, round, at)
+        if kind is Grid:
+            work.add_grid(event, at)
+        elif kind is Hardware:
+            work.add_hardware(event, at, federation.ratings.used(event))
+
+
+def _add_charges(federation: OpenFederation, work_by_round: dict[int, SiteRound], charges: list[Charge]) -> None:
+    phase: str
+    for event, grid, hardware, price, kwh, grams in charges:
+        number = event.round
+        work = work_by_round[number]
+        # A grid or hardware event of another round stands in where this round has none.
+        if grid is not None and grid.round != number:
+            work.add_grid(grid, grid.at.timestamp())
+        if isinstance(event, Energy):
+            if hardware is not None and hardware.round != number:
+                work.add_hardware(hardware, hardware.at.timestamp(), federation.ratings.used(hardware))
+            work.add_energy(event, price, kwh, grams)
+            phase, size = event.phase, 0
+        else:
+            work.add_transfer(event, price, kwh, grams)
+            phase, size = event.direction, event.bytes
+        key = (number, price.region, phase)
+        amounts = federation.regional.get(key) or federation.open_region(*key)
+        amounts[0] += kwh
+        amounts[1] += grams
+        amounts[2] += size
+
+
+def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: RoundState, order: Order) -> None:
+    round.see_time(order[0], not isinstance(event, Finish))
+    match event:
+        case RoundStart():
+            round.active = True
+            for node in event.selected:
+                site = federation.site("client", node, round)
+                work = federation.work(site, round)
+                if not work.flags & SELECTED:
+                    work.flags |= SELECTED
+                    _count_once(federation, site.state, round, "new_selected")
+                    record_selection(federation.state, site.state, round)
+        case RoundEnd():
+            round.active = round.ended = True
+            round.dropouts_listed |= event.complete
+            for node in event.failed:
+                federation.work(federation.site("client", node, round), round).flags |= FAILED
+        case Finish() if batch.role == "peer":
+            _reported_work(federation, batch, round, order[0]).flags |= FINISHED
+        case Finish():
+            round.finished = True
+        case _:
+            if isinstance(event, Dataset | Evaluation) and batch.role != "server":
+                # A client that is never selected is still one of the federation's.
+                sender, _ = _sender(federation, batch, round, order[0])
+                _count_once(federation, sender, round, "new_clients")
+            record_evidence(federation.state, batch, event, round, order)
+
+
+def _reported_work(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> SiteRound:
+    """The sender's work in a round, marked as one in which it has reported."""
+    sender, work = _sender(federation, batch, round, at)
+    if not work.flags & REPORTED:
+        work.flags |= REPORTED
+        round.active = True
+        if work.role != "server":
+            _count_once(federation, sender, round, "new_clients")
+    return work
+
+
+def _sender(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> tuple[SiteState, SiteRound]:
+    """The sender's site, under the latest name that it has shown, and its work in a round."""
+    site = federation.site(batch.role, batch.node, round)
+    if batch.name is not None:
+        name = (at, batch.name)
+        site.state.name = max(name, site.state.name or name)
+    return site.state, federation.work(site, round)
+
+
+def _count_once(federation: OpenFederation, site: SiteState, round: RoundState, key: str) -> None:
+    """Count a site in its first round only, which makes the number of distinct sites a plain sum."""
+    first = site.first_rounds.get(key)
+    if first is None or round.round < first:
+        site.first_rounds[key] = round.round
+        add_amount(round.sums, key, ONE)
+        if first is not None:
+            add_amount(federation.state.existing(f"round/{first}", RoundState).sums, key, -ONE)

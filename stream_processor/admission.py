@@ -1,0 +1,58 @@
+"""The first stage: deciding whether a record counts, and counting what arrived."""
+
+import hashlib
+from dataclasses import dataclass
+
+from fedgauge.model.events import MAX_NODES_PER_BATCH, MAX_NODES_PER_FEDERATION, Batch, Invalid, nodes_named
+from fedgauge.model.rows import RejectedRow, site_key
+from fedgauge.stream_processor.adding import OWN_WORK
+from fedgauge.stream_processor.deduplication import record_arrival
+from fedgauge.stream_processor.open_federation import OpenFederation
+from fedgauge.stream_processor.records import stamp
+from fedgauge.stream_processor.sites import SiteState
+
+
+@dataclass(slots=True)
+class _Seen:
+    """Marks a dead letter as counted."""
+
+
+def admit(federation: OpenFederation, record: Batch | Invalid, received_at: float) -> Batch | None:
+    """The batch, if it is valid and has not been counted before. An invalid one becomes a dead letter."""
+    totals = federation.totals
+    if isinstance(record, Invalid):
+        _reject(federation, record.payload, record.reason, received_at)
+        return None
+    if totals.sites >= MAX_NODES_PER_FEDERATION - MAX_NODES_PER_BATCH and _overfills(federation, record):
+        reason = f"the federation would have over {MAX_NODES_PER_FEDERATION:,} nodes: give each one a lasting name"
+        _reject(federation, record.model_dump_json(exclude_unset=True).encode(), reason, received_at)
+        return None
+    if (missing := record_arrival(federation.state, record.stream, record.seq)) is None:
+        totals.repeated += 1
+        return None
+
+    totals.batches += 1
+    totals.missing += missing
+    if received_at > totals.last_received_at:
+        totals.last_received_at = received_at
+    if missing > 0:
+        totals.last_loss_at = received_at
+    return record
+
+
+def _overfills(federation: OpenFederation, batch: Batch) -> bool:
+    keys = {site_key("client", node) for node in nodes_named(batch)}
+    if batch.role != "server" or any(type(event) in OWN_WORK for event in batch.events):
+        keys.add(site_key(batch.role, batch.node))
+    new = sum(federation.state.read(f"site/{key}", SiteState) is None for key in keys)
+    return federation.totals.sites + new > MAX_NODES_PER_FEDERATION
+
+
+def _reject(federation: OpenFederation, payload: bytes, reason: str, received_at: float) -> None:
+    digest = hashlib.sha256(payload).hexdigest()[:32]
+    if federation.state.read(f"rejected/{digest}", _Seen) is None:
+        federation.state.edit(f"rejected/{digest}", _Seen, _Seen)
+        federation.totals.rejected += 1
+        federation.totals.last_loss_at = received_at
+        stamp_ns = stamp(int(received_at), int(digest, 16))
+        federation.rejected.append(RejectedRow(federation.name, digest, reason, payload, stamp_ns))
