@@ -19,7 +19,7 @@ _KG_PER_POUND = 0.45359237
 
 
 def _read(pattern: str) -> str:
-    """Some tables lie in a folder named for their year. The latest is read."""
+    """Read one of CodeCarbon's tables: the latest, if there is a folder for each year."""
     spec = find_spec("codecarbon")
     try:
         return max((Path((spec and spec.origin) or "").parent / "data").glob(pattern)).read_text(encoding="utf-8-sig")

@@ -14,7 +14,7 @@ _STRAIGHT_FROM_TFLOPS = 20
 
 
 def terms(spec: CpuSpec | GpuSpec) -> tuple[str, dict[str, float]]:
-    """The model that uses all that is known of a part, and its inputs."""
+    """The name of the model that uses all that is known of a part, and that model's inputs."""
     if isinstance(spec, GpuSpec):
         speed = math.log(spec.fp32_gflops / 1000)
         # The mark levels off, since fast cards wait for the CPU. The curve ends in a line, so it never turns down.
@@ -29,13 +29,17 @@ def terms(spec: CpuSpec | GpuSpec) -> tuple[str, dict[str, float]]:
 
 
 def predict(coefficients: Mapping[str, float], inputs: Mapping[str, float]) -> float | None:
+    """A model's mark per watt for these inputs, or None if it has no coefficient for one of them."""
     if not inputs.keys() <= coefficients.keys():
         return None
     return math.exp(sum(coefficients[name] * value for name, value in inputs.items()))
 
 
 def estimate(kind: ProcessorKind, name: str) -> float | None:
-    """None where the name gives too little to go on. Three digits, so that every platform agrees."""
+    """Estimate a processor's mark per watt from its name, or None if the name gives too little to go on.
+
+    The figure has three digits, so that every platform agrees.
+    """
     spec = cpu_spec(name) if kind == "cpu" else gpu_spec(name)
     if spec is None:
         return None

@@ -11,7 +11,10 @@ from fedgauge.model.units import WORLD_G_PER_KWH, WORLD_REGION
 
 @dataclass(frozen=True, slots=True)
 class GridFigure:
-    """`basis` says what a series or service counts. `note` is for the user, and never leaves the machine."""
+    """A grid intensity, with its region and its sources.
+
+    `basis` says what a series or service counts. `note` is for the user, and never leaves the machine.
+    """
 
     region: str
     g_per_kwh: float
@@ -29,11 +32,14 @@ _NAMESAKES = {
 
 
 def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFigure:
-    """Raises SettingsError for a place without a figure, which must never pass as the world average."""
+    """The intensity for a declared place or figure, or the world average if there is neither.
+
+    Raises SettingsError for a place without a figure, which must never pass as the world average.
+    """
     if location is None:
         return WORLD if g_per_kwh is None else GridFigure("unnamed", g_per_kwh, "declared", None)
     if g_per_kwh is not None:
-        return GridFigure(_label(location), g_per_kwh, "declared", "declared")
+        return GridFigure(_region_name(location), g_per_kwh, "declared", "declared")
 
     place = find_place(location)
     if place is None:
@@ -59,17 +65,17 @@ def inferred_figure(country: str | None, clue: str) -> GridFigure | None:
 
 
 def local_figure() -> GridFigure:
-    """For a machine that declares nothing."""
+    """The intensity for a machine that declares nothing: that of its time zone's country, or the world average."""
     zone = system_zone()
     return inferred_figure(zone_country(zone), f"the time zone {zone}") or WORLD
 
 
-def _label(location: str) -> str:
+def _region_name(location: str) -> str:
     try:
         place = find_place(location)
     except SettingsError:
         place = None
-    label = place.region if place else location.strip()
-    if not is_name(label):
+    name = place.region if place else location.strip()
+    if not is_name(name):
         raise SettingsError(f"location: a place name is {NAME_RULE} (got {location!r}).")
-    return label
+    return name

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Period(NamedTuple):
-    """`basis` is what the figure counts, such as `lifecycle` or `direct`, where that is known."""
+    """One intensity over an interval. `basis` is what it counts, such as `lifecycle` or `direct`, if that is known."""
 
     start: float
     end: float
@@ -16,7 +16,10 @@ class Period(NamedTuple):
 
 
 class IntensitySeries:
-    """Periods in any order, with gaps allowed. Where two overlap, the later start wins. `zone` is their grid's code."""
+    """A grid's intensity over time.
+
+    Periods may come in any order, with gaps. Where two overlap, the later start wins. `zone` is their grid's code.
+    """
 
     def __init__(self, periods: Iterable[Period], zone: str | None = None) -> None:
         ordered = sorted({period.start: period for period in periods}.values())
@@ -27,7 +30,7 @@ class IntensitySeries:
         self._ends = [period.end for period in self.periods]
 
     def over(self, start: float, end: float) -> Period | None:
-        """The mean by time from `start` to `end`, which may be equal. None unless half of that is covered."""
+        """The time-weighted mean from `start` to `end`, which may be equal. None unless half of that is covered."""
         first = last = bisect_right(self._ends, start)
         while last < len(self.periods) and (self.periods[last].start < end or self.periods[last].start <= start):
             last += 1

@@ -24,7 +24,10 @@ _LONE_ROW_SECONDS = 3600
 
 
 def read_series(path: Path, zone: str | None = None, warn: Callable[[str], None] = lambda _: None) -> IntensitySeries:
-    """`zone` picks from a file that holds several. `warn` is told what was assumed. Raises InputError."""
+    """Read an intensity series from a CSV file. Raises InputError.
+
+    `zone` picks from a file that holds several. `warn` is told what was assumed.
+    """
     sheet = _with_clock(_one_zone(_sheet(path), zone))
     names = [heading(cell) for cell in sheet.header]
     time_column, value_column = _columns(sheet.header) or (0, 1)
@@ -51,7 +54,7 @@ def read_series(path: Path, zone: str | None = None, warn: Callable[[str], None]
         "lifecycle" if _LIFECYCLE.search(names[value_column]) else "direct" if "direct" in names[value_column] else None
     )
     periods = [
-        Period(start, end, g, basis) for start, end in _spans(sorted(values)) if (g := values[start]) is not None
+        Period(start, end, g, basis) for start, end in _intervals(sorted(values)) if (g := values[start]) is not None
     ]
     if not periods:
         raise InputError(f"{path}: no row has a value under {sheet.header[value_column]!r}.")
@@ -108,8 +111,8 @@ def _one_zone(sheet: Sheet, zone: str | None) -> Sheet:
     return replace(sheet, rows=rows)
 
 
-def _spans(starts: list[float]) -> list[tuple[float, float]]:
-    """A value holds until the next. In a series with a regular step, a missing row is a gap."""
+def _intervals(starts: list[float]) -> list[tuple[float, float]]:
+    """Each value's start and end. It holds until the next, but in a regular series a missing row is a gap."""
     gaps = [later - earlier for earlier, later in pairwise(starts)] or [_LONE_ROW_SECONDS]
     step, count = Counter(gaps).most_common(1)[0]
     regular = count > len(gaps) / 2

@@ -42,11 +42,12 @@ def part_words(name: str) -> str:
 
 
 def part_key(name: str) -> str:
-    """Equal for two spellings of one part."""
+    """A look-up key that is equal for two spellings of one part."""
     return part_words(name).replace(" ", "")
 
 
 def stated_cores(name: str) -> int | None:
+    """The number of cores that the name itself gives, as in `96-Core Processor`."""
     found = _CORES.search(_plain(name))
     return (_CORE_WORDS.get(found[1]) or int(found[1]) or None) if found else None
 

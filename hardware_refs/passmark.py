@@ -26,6 +26,8 @@ PINNED_SHA256 = {
 
 @dataclass(frozen=True, slots=True)
 class Benchmark:
+    """One processor's row in a PassMark table."""
+
     kind: ProcessorKind
     name: str
     mark: float
@@ -33,11 +35,12 @@ class Benchmark:
 
 
 def read_table(path: Path) -> list[Benchmark]:
+    """Read a PassMark table from a CSV file. Raises InputError."""
     return parse_table(path, read_text(path))
 
 
 def parse_table(path: Path, text: str) -> list[Benchmark]:
-    """The rows that have a mark. The header says whether they are CPUs or GPUs. Raises InputError."""
+    """Parse a PassMark table into the rows that have a mark. Its header says CPUs or GPUs. Raises InputError."""
     sheet = parse_sheet(path, text, lambda cells: _columns(cells) is not None)
     columns = sheet and _columns(sheet.header)
     if not sheet or not columns:

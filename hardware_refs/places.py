@@ -34,7 +34,10 @@ _PROVIDERS = {"aws": "aws", "amazon": "aws", "gcp": "gcp", "google": "gcp", "azu
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """`grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`."""
+    """A country, subdivision or cloud region, with its yearly grid intensity.
+
+    `grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`.
+    """
 
     region: str
     name: str
@@ -48,7 +51,10 @@ _KOSOVO = Place("XK", "Kosovo", "XK", "XK", 769.0)
 
 
 def find_place(text: str) -> Place | None:
-    """A country wins over a state of the same name or code. Raises SettingsError for a name that is ambiguous."""
+    """Look a place up by its name or code. Raises SettingsError for a name that is ambiguous.
+
+    A country wins over a state of the same name or code.
+    """
     if place := _countries().get(_fold(text)) or _cloud_region(text):
         return place
     found = _subdivisions().get(_fold(text), []) or list(_within_country(text))
@@ -61,7 +67,7 @@ def find_place(text: str) -> Place | None:
 
 
 def spellings() -> Iterator[str]:
-    """What a misspelt place may have meant."""
+    """The names of known places, as suggestions for a misspelt one."""
     yield from (place.name for place in _countries().values())
     yield from (name for names in _ALIASES.values() for name in names)
     yield from (place.name for places in _subdivisions().values() for place in places if place.grid == place.region)

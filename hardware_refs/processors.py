@@ -26,7 +26,7 @@ _THESIS_CPUS = {
 
 @dataclass(frozen=True, slots=True)
 class Efficiency:
-    """`match` is the table row that names the part, even where the row lacks a TDP."""
+    """A processor's mark per watt and its source. `match` is the table row that names it, even one without a TDP."""
 
     match: str | None
     mark_per_watt: float | None
@@ -34,7 +34,10 @@ class Efficiency:
 
 
 class Catalogue:
-    """Rates processors by the given overrides and rows, and by what is built in. A name's rating never changes."""
+    """A look-up of processors' efficiency, from the given overrides and rows and from what is built in.
+
+    A name's figure never changes.
+    """
 
     def __init__(self, rows: Iterable[Benchmark] = (), overrides: Mapping[str, float] | None = None) -> None:
         self._rows: dict[str, dict[str, Benchmark]] = {"cpu": {}, "gpu": {}}
@@ -44,7 +47,7 @@ class Catalogue:
         self.efficiency = lru_cache(maxsize=4096)(self._efficiency)
 
     def local(self, kind: ProcessorKind, name: str) -> Efficiency | None:
-        """The figure, if it rests on an override or a row, which another machine may lack."""
+        """A processor's efficiency, if it rests on an override or an imported row, which another machine may lack."""
         if part_key(name) in self._overrides or same_part(name, self._rows[kind]):
             found = self.efficiency(kind, name)
             return found if found.mark_per_watt else None
@@ -78,5 +81,5 @@ BUILT_IN = Catalogue()
 
 
 def efficiency(kind: ProcessorKind, name: str) -> Efficiency:
-    """The figure without any imported table."""
+    """A processor's efficiency from the built-in figures alone, without any imported table."""
     return BUILT_IN.efficiency(kind, name)

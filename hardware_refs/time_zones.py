@@ -6,6 +6,7 @@ from importlib.resources import files
 
 
 def system_zone() -> str | None:
+    """The name of the system's time zone, or None if it cannot be told."""
     if setting := os.environ.get("TZ"):
         return setting.removeprefix(":").rpartition("zoneinfo/")[2]
     try:
@@ -18,7 +19,7 @@ def system_zone() -> str | None:
 
 
 def zone_country(zone: str | None) -> str | None:
-    """None for UTC, CET and other zones that name no place."""
+    """The ISO code of a time zone's country. None for UTC, CET and other zones that name no place."""
     if not zone or "/" not in zone or zone.startswith("Etc/"):
         return None
     countries = {fields[2]: fields[0] for fields in _table("zone.tab") if not fields[0].startswith("#")}

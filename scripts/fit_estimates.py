@@ -32,6 +32,8 @@ MIN_GFLOPS = 1500
 
 @dataclass(frozen=True)
 class Sample:
+    """One processor as input to one model. `beyond` marks the newest or fastest parts."""
+
     model: str
     inputs: dict[str, float]
     mark_per_watt: float
@@ -40,7 +42,7 @@ class Sample:
 
 
 def samples(cpu_table: Path, gpu_table: Path) -> Iterator[Sample]:
-    """Each CPU serves every model that it can, with the inputs that a look-up of its name would have."""
+    """The samples in the two tables. A CPU serves every model that it can, with the inputs of a look-up by name."""
     cores = {row["cpuName"]: int(row["cores"]) for row in csv.DictReader(read_text(cpu_table).splitlines())}
     for row in read_table(cpu_table) + read_table(gpu_table):
         fold = zlib.crc32(part_key(row.name).encode()) % FOLDS
@@ -62,6 +64,7 @@ def _views(cpu: CpuSpec) -> Iterator[CpuSpec]:
 
 
 def fit(rows: list[Sample]) -> dict[str, float]:
+    """The least-squares coefficients for the logarithm of mark per watt."""
     names = sorted({name for row in rows for name in row.inputs})
     design = np.array([[row.inputs.get(name, 0.0) for name in names] for row in rows])
     solution = np.linalg.lstsq(design, np.array([math.log(row.mark_per_watt) for row in rows]), rcond=None)[0]
@@ -69,12 +72,14 @@ def fit(rows: list[Sample]) -> dict[str, float]:
 
 
 def errors(seen: list[Sample], unseen: list[Sample]) -> list[float]:
+    """The relative errors on `unseen` of a model that is fitted to `seen`."""
     coefficients = fit(seen)
     guesses = ((predict(coefficients, row.inputs), row.mark_per_watt) for row in unseen)
     return [abs(guess / truth - 1) for guess, truth in guesses if guess]
 
 
 def judge(rows: list[Sample]) -> dict[str, float]:
+    """A model's errors in cross-validation, and on the parts beyond the fit."""
     held_out = [
         error
         for fold in range(FOLDS)
@@ -91,6 +96,7 @@ def judge(rows: list[Sample]) -> dict[str, float]:
 
 
 def main() -> None:
+    """Fit each model that has enough samples, and print its coefficients and errors."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cpu_table", type=Path)
     parser.add_argument("gpu_table", type=Path)

@@ -1,1 +1,1 @@
-"""Other tools' files, read as ordinary events."""
+"""Importers, which turn other tools' files into ordinary batches."""

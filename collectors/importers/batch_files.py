@@ -13,7 +13,7 @@ _LINE_CHARS = 2 * MAX_BATCH_BYTES
 
 
 def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid: bool) -> Iterator[tuple[Record, bool]]:
-    """Each line as a record, with whether it is valid. `federation` replaces the name in the files."""
+    """Read each line as a record, with whether it is valid. `federation` replaces the name in the files."""
     original = None
     for path in paths:
         for number, payload in _lines(path):
@@ -46,7 +46,7 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def _renamed(payload: bytes, federation: str) -> bytes:
-    """Works on the JSON itself, so that fields from newer collectors are kept."""
+    """Rename a batch's federation in the JSON itself, so that fields from newer collectors are kept."""
     try:
         return json.dumps(json.loads(payload) | {"federation": federation}, separators=(",", ":")).encode()
     except (ValueError, TypeError, RecursionError):
@@ -54,7 +54,7 @@ def _renamed(payload: bytes, federation: str) -> bytes:
 
 
 def distinct_lines(payloads: Iterable[bytes]) -> Iterator[bytes]:
-    """The batches of a log that were counted: the valid ones, each once, and each on one line."""
+    """Deduplicate a log's valid batches, which are the ones that were counted, and put each on one line."""
     seen = set()
     for payload in payloads:
         batch = parse_batch(payload)

@@ -25,7 +25,7 @@ _VERSION_1 = (
     "timestamp,experiment_id,project_name,duration,emissions,energy_consumed,country_name,country_iso_code,region,"
     "on_cloud,cloud_provider,cloud_region"
 )
-# 3.2.9 and 3.3.0 also leave empty values out, so that only these first columns keep their places.
+# 3.2.9 and 3.3.0 also leave empty values out, so that only these first columns keep their positions.
 _SHORT_ROW = (
     "timestamp,project_name,run_id,experiment_id,duration,emissions,emissions_rate,cpu_power,gpu_power,ram_power,"
     "cpu_energy,gpu_energy,ram_energy,energy_consumed,water_consumed,country_name,country_iso_code"
@@ -33,8 +33,11 @@ _SHORT_ROW = (
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """One row. `run` is empty where the file does not say, and `task` is set for a row that is an amount."""
+class Row:
+    """One row of a CodeCarbon file.
+
+    `run` is empty where the file does not say. `task` is set for a row that is an amount, and not a running total.
+    """
 
     origin: str
     project: str
@@ -51,17 +54,18 @@ class Reading:
 
 
 def is_header(cells: Sequence[str]) -> bool:
+    """Whether these cells are the header of a CodeCarbon file."""
     return {heading(cell) for cell in cells} >= _REQUIRED
 
 
-def read_rows(path: Path, warn: Warn) -> list[Reading]:
-    """Raises InputError."""
+def read_rows(path: Path, warn: Warn) -> list[Row]:
+    """Read the rows of a CodeCarbon file that have energy and emissions. Raises InputError."""
     # Old versions write in the system's code page. No figure and no identity rests on a letter outside ASCII.
     sheets = parse_sheets(path, read_text(path, errors="replace"), is_header, "duration")
-    readings = [row for sheet in sheets for part in _by_layout(sheet, warn) for row in _readings(part, warn)]
-    if not readings:
+    rows = [row for sheet in sheets for part in _by_layout(sheet, warn) for row in _rows(part, warn)]
+    if not rows:
         warn(f"{path}: no row has energy and emissions.")
-    return readings
+    return rows
 
 
 def _by_layout(sheet: Sheet, warn: Warn) -> Iterator[Sheet]:
@@ -86,7 +90,7 @@ def _by_layout(sheet: Sheet, warn: Warn) -> Iterator[Sheet]:
         yield replace(sheet, header=header, rows=[(line, row + [""] * (len(header) - len(row))) for line, row in rows])
 
 
-def _readings(sheet: Sheet, warn: Warn) -> Iterator[Reading]:
+def _rows(sheet: Sheet, warn: Warn) -> Iterator[Row]:
     ends = column_times(sheet, sheet.column("timestamp") or 0, warn)
     seconds, pues = numbers(sheet, "duration", 1e9), numbers(sheet, "pue", 100)
     gpu_kwh, cpus, gpus = numbers(sheet, "gpu_energy", 1e7), sheet.cells("cpu_model"), sheet.cells("gpu_model")
@@ -108,7 +112,7 @@ def _readings(sheet: Sheet, warn: Warn) -> Iterator[Reading]:
         machine = Machine(cpus[i], gpus[i], gpu_used=bool(gpu_kwh[i]))
         region, whole = _region(countries[i], areas[i]), modes[i].lower() != "process"
         figures = (seconds[i] or 0.0, *amount, max(pues[i] or 1.0, 1.0))
-        yield Reading(origin, projects[i], run, task, ends[i], *figures, region, machine, whole)
+        yield Row(origin, projects[i], run, task, ends[i], *figures, region, machine, whole)
     if unusable:
         warn(
             f"{sheet.path}: {counted(len(unusable), 'row')} without energy or emissions, from line {unusable[0]}, "

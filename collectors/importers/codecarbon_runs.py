@@ -7,19 +7,19 @@ from dataclasses import replace
 from datetime import UTC
 from itertools import groupby, pairwise
 
-from fedgauge.collectors.importers.codecarbon_rows import Reading
+from fedgauge.collectors.importers.codecarbon_rows import Row
 from fedgauge.collectors.importers.parts import SPREADSHEET_ERROR, Warn, digest
 from fedgauge.text import counted
 
 _CLOCK_SECONDS = 2
 
 
-def runs_of(readings: Sequence[Reading], warn: Warn) -> list[Reading]:
-    """Each run's last reading, with a `run` that names it, in order of time. Rows may come from any number of files."""
-    by_run: dict[str, list[Reading]] = {}
-    for reading in [*(each for each in readings if each.run), *_named(each for each in readings if not each.run)]:
-        by_run.setdefault(reading.run, []).append(reading)
-    if unnamed := [each for each in readings if not each.run]:
+def runs_of(rows: Sequence[Row], warn: Warn) -> list[Row]:
+    """Reduce rows, from any number of files, to one for each run: its totals and its id, in order of time."""
+    by_run: dict[str, list[Row]] = {}
+    for row in [*(each for each in rows if each.run), *_named(each for each in rows if not each.run)]:
+        by_run.setdefault(row.run, []).append(row)
+    if unnamed := [each for each in rows if not each.run]:
         warn(
             f"{unnamed[0].origin}: {counted(len(unnamed), 'row')} without a run id. "
             "Those that started together on one machine are taken to be one run."
@@ -33,25 +33,25 @@ def runs_of(readings: Sequence[Reading], warn: Warn) -> list[Reading]:
     return runs
 
 
-def site_of(run: Reading) -> str:
-    """The files name no host, so machines are told apart by their processors and place."""
+def site_of(run: Row) -> str:
+    """A node id for the machine that did a run, made of its processors and place, since the files name no host."""
     return digest(run.machine.cpu, run.machine.gpus, run.region)[:16]
 
 
-def _end(reading: Reading) -> float:
-    return reading.end.replace(tzinfo=reading.end.tzinfo or UTC).timestamp()
+def _end(row: Row) -> float:
+    return row.end.replace(tzinfo=row.end.tzinfo or UTC).timestamp()
 
 
-def _start(reading: Reading) -> float:
-    return _end(reading) - reading.seconds
+def _start(row: Row) -> float:
+    return _end(row) - row.seconds
 
 
-def _leeway(*readings: Reading) -> float:
-    """Spreadsheets drop the seconds."""
-    return _CLOCK_SECONDS + (60 if any(reading.end.second == 0 for reading in readings) else 0)
+def _leeway(*rows: Row) -> float:
+    """How many seconds these rows' times may be off by. Spreadsheets drop the seconds."""
+    return _CLOCK_SECONDS + (60 if any(row.end.second == 0 for row in rows) else 0)
 
 
-def _total(rows: Sequence[Reading], warn: Warn) -> Reading:
+def _total(rows: Sequence[Row], warn: Warn) -> Row:
     # By energy, since a task resets `duration`, and local clocks go back in autumn.
     totals = sorted((row for row in rows if row.task is None), key=lambda row: (row.kwh, _end(row)))
     last = totals[-1] if totals else None
@@ -80,19 +80,19 @@ def _total(rows: Sequence[Reading], warn: Warn) -> Reading:
     return replace(last, seconds=max(last.seconds, summed.seconds))
 
 
-def _follows(before: Reading, row: Reading) -> bool:
-    """Running totals share their start."""
+def _follows(before: Row, row: Row) -> bool:
+    """Whether `row` began after `before` had ended. Running totals would share their start."""
     leeway = _leeway(before, row)
     return _start(row) > max(_start(before) + leeway, _end(before) - leeway)
 
 
-def _named(unnamed: Iterable[Reading]) -> Iterator[Reading]:
+def _named(unnamed: Iterable[Row]) -> Iterator[Row]:
     """Groups rows by their start, and names each group by what a spreadsheet keeps of its first row."""
     names: Counter[str] = Counter()
     # By the minute, so that a row and its copy without seconds come together.
     in_order = sorted(unnamed, key=lambda row: (site_of(row), _end(row) // 60, row.seconds))
     for site, rows in groupby(in_order, site_of):
-        latest: dict[str, Reading] = {}
+        latest: dict[str, Row] = {}
         for row in rows:
             latest = {run: last for run, last in latest.items() if _start(last) > _start(row) - 86_400}
             run = next((run for run, last in reversed(latest.items()) if _continues(last, row)), None)
@@ -105,7 +105,7 @@ def _named(unnamed: Iterable[Reading]) -> Iterator[Reading]:
             yield replace(row, run=run)
 
 
-def _continues(last: Reading, row: Reading) -> bool:
+def _continues(last: Row, row: Row) -> bool:
     if abs(_start(row) - _start(last)) > _leeway(last, row) or row.task != last.task:
         return False
     if abs(row.seconds - last.seconds) < 0.01 and math.isclose(row.kwh, last.kwh, rel_tol=2 * SPREADSHEET_ERROR):
@@ -113,8 +113,8 @@ def _continues(last: Reading, row: Reading) -> bool:
     return row.task is None and row.seconds > last.seconds and row.kwh >= last.kwh * (1 - 2 * SPREADSHEET_ERROR)
 
 
-def _overlapping(runs: Sequence[Reading]) -> Iterator[Reading]:
-    busy: dict[str, Reading] = {}
+def _overlapping(runs: Sequence[Row]) -> Iterator[Row]:
+    busy: dict[str, Row] = {}
     for run in sorted((run for run in runs if run.whole_machine), key=_start):
         before = busy.get(site_of(run))
         if before and min(_end(before), _end(run)) - _start(run) > _leeway(before, run):

@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import fmean
 
 from fedgauge.collectors.importers import federatedscope_files as files
-from fedgauge.collectors.importers.federatedscope_files import Result, Work
+from fedgauge.collectors.importers.federatedscope_files import EnergyRow, Result
 from fedgauge.collectors.importers.federatedscope_plan import Stated, plan, setting
-from fedgauge.collectors.importers.history import IMPORTED, History
+from fedgauge.collectors.importers.log_summary import IMPORTED, LogSummary
 from fedgauge.collectors.importers.parts import (
     SPREADSHEET_ERROR,
     UNNAMED_REGION,
@@ -37,12 +37,13 @@ _YEAR_MINUTES = 525_600
 
 @dataclass(frozen=True, slots=True)
 class Folder:
-    """`emissions` is FederatedTrust's file, under whatever name."""
+    """A run's output folder. `emissions` is FederatedTrust's file, under whatever name."""
 
     path: Path
     emissions: Path | None
 
     def file(self, *names: str) -> Path | None:
+        """The first of these files that the folder has."""
         return next((self.path / name for name in names if (self.path / name).is_file()), None)
 
 
@@ -63,57 +64,57 @@ def import_federatedscope(
     federation: str | None,
     zone: tzinfo | None,
     read_factsheet: Callable[[Path], Stated],
-    history_of: Callable[[str], History],
+    summary_of: Callable[[str], LogSummary],
     warn: Warn,
 ) -> tuple[str, list[Record]]:
-    """The federation's name, and its new batches. Raises InputError."""
+    """Convert an output folder into its federation's name and the batches that are new. Raises InputError."""
     config = files.read_config(path) if (path := folder.file(files.CONFIG)) else {}
     sheet = read_factsheet(path) if (path := folder.file(files.FACTSHEET)) else {}
     statistics = files.read_statistics(path) if (path := folder.file(files.STATISTICS)) else {}
     results = list(files.read_results(path)) if (path := folder.file(*files.RESULTS)) else []
     trainings = [result for result in results if result.client is not None and "train_total" in result.figures]
-    work = files.read_work(folder.emissions, warn) if folder.emissions else _unmetered(folder, trainings, warn)
-    if not work:
+    energy_rows = files.read_energy(folder.emissions, warn) if folder.emissions else _unmetered(folder, trainings, warn)
+    if not energy_rows:
         hint = " `fedgauge score` reads a FactSheet by itself." if sheet else ""
         raise InputError(f"{folder.path}: there are no rounds in {files.EMISSIONS} or {files.RESULTS[0]}.{hint}")
 
     fields, differing = plan(config, sheet)
-    if differing := differing + _differing_means(work, sheet):
+    if differing := differing + _differing_means(energy_rows, sheet):
         warn(
             f"{folder.path}: the FactSheet differs from what ran in {', '.join(differing)}. What ran is imported; "
             "`fedgauge report --factsheet` scores it with the FactSheet's values."
         )
-    last_round, senders = work[-1].round, _senders(work, trainings)
+    last_round, senders = energy_rows[-1].round, _senders(energy_rows, trainings)
     known = trainings and senders is not None
     if senders is None:
         warn(f"{folder.path}: no results say which client did which row, so clients go by their place in the round.")
-    senders = senders or _by_position(work)
+    senders = senders or _by_position(energy_rows)
     drafts = [
         # First, so that no alert sees the run unfinished.
-        _statement(str(folder.path), last_round, {"type": "finish"}),
-        _statement(str(folder.file(files.CONFIG) or folder.path), 0, {"type": "config"} | fields | statistics),
-        *_work(work, senders),
-        *_transfers(work, senders, sheet, warn),
-        *_selections(work, senders if known else None),
+        _named_by_content(str(folder.path), last_round, {"type": "finish"}),
+        _named_by_content(str(folder.file(files.CONFIG) or folder.path), 0, {"type": "config"} | fields | statistics),
+        *_energy(energy_rows, senders),
+        *_transfers(energy_rows, senders, sheet, warn),
+        *_selections(energy_rows, senders if known else None),
         *_evaluations(results, last_round),
     ]
 
     name = federation or _name(config)
-    history = history_of(name)
-    _refuse_another_run(folder, name, history, work)
+    logged = summary_of(name)
+    _refuse_another_run(folder, name, logged, energy_rows)
     clock = _clock(folder, config, sheet, zone or UTC, last_round)
     warn(f"{folder.path}: the files have no times, so rounds are spread evenly from {clock(0)[:16]} UTC.")
     records = []
     for draft in drafts:
         events = [event | {"at": clock(draft.round), "round": max(draft.round, 1)} for event in draft.events]
         batch = draft.sender | {"stream": f"{_STREAM}/{draft.stream}", "seq": draft.seq, "events": events}
-        if not history.has(batch):
+        if not logged.has(batch):
             records.append(checked_record(name, batch, draft.origin))
     return name, records
 
 
 def _name(config: Document) -> str:
-    """Experiments share names, and the output folder tells them apart."""
+    """A federation's name from the experiment's, with a hash of the output folder, since experiments share names."""
     title, folder = (value if isinstance(value := setting(config, key), str) else "" for key in ("expname", "outdir"))
     name = f"{title[:100]}-{digest(folder)[:6]}"
     return name if title and is_name(name) else f"federatedscope-{digest(folder)[:6]}"
@@ -131,10 +132,10 @@ def _clock(folder: Folder, config: Document, sheet: Stated, zone: tzinfo, rounds
     return lambda round: (start + length * round / rounds).isoformat()
 
 
-def _refuse_another_run(folder: Folder, name: str, history: History, work: Sequence[Work]) -> None:
-    for seq, batch in history.streams.get(f"{_STREAM}/work", {}).items():
+def _refuse_another_run(folder: Folder, name: str, logged: LogSummary, energy_rows: Sequence[EnergyRow]) -> None:
+    for seq, batch in logged.streams.get(f"{_STREAM}/work", {}).items():
         stored = next((event["kwh"] for event in batch["events"] if event["type"] == "energy"), None)
-        row = work[seq - 1] if seq <= len(work) else None
+        row = energy_rows[seq - 1] if seq <= len(energy_rows) else None
         if row and not math.isclose(row.kwh or 0.0, stored or 0.0, rel_tol=2 * SPREADSHEET_ERROR):
             raise InputError(
                 f"{row.origin}: {name!r} holds a run whose row {seq} differs from this one. "
@@ -142,12 +143,12 @@ def _refuse_another_run(folder: Folder, name: str, history: History, work: Seque
             )
 
 
-def _unmetered(folder: Folder, trainings: Sequence[Result], warn: Warn) -> list[Work]:
+def _unmetered(folder: Folder, trainings: Sequence[Result], warn: Warn) -> list[EnergyRow]:
     if trainings:
         warn(f"{folder.path} has no {files.EMISSIONS} of FederatedTrust's, so the run has no energy or emissions.")
     sizes = [size if 0 <= (size := result.figures["train_total"]) <= 1e15 else None for result in trainings]
     rows = [
-        Work(result.origin, result.state + 1, "client", "training", samples=None if size is None else int(size))
+        EnergyRow(result.origin, result.state + 1, "client", "training", samples=None if size is None else int(size))
         for result, size in zip(trainings, sizes, strict=True)
     ]
     return sorted(rows, key=lambda row: row.round)
@@ -157,13 +158,16 @@ def _client(number: int) -> Document:
     return {"node": f"client-{number}", "role": "client"}
 
 
-def _senders(work: Sequence[Work], trainings: Sequence[Result]) -> list[Document] | None:
-    """Clients write their row and their result in the same order. None unless their sample counts confirm it."""
+def _senders(energy_rows: Sequence[EnergyRow], trainings: Sequence[Result]) -> list[Document] | None:
+    """The node behind each row, or None unless the sample counts confirm it.
+
+    Clients write their row and their result in the same order.
+    """
     waiting = defaultdict(list)
     for result in reversed(trainings):
         waiting[result.state + 1].append(result)
     senders = []
-    for row in work:
+    for row in energy_rows:
         if row.role == "server":
             senders.append(_SERVER)
             continue
@@ -174,43 +178,44 @@ def _senders(work: Sequence[Work], trainings: Sequence[Result]) -> list[Document
     return senders
 
 
-def _by_position(work: Sequence[Work]) -> list[Document]:
-    places: dict[int, int] = defaultdict(int)
+def _by_position(energy_rows: Sequence[EnergyRow]) -> list[Document]:
+    positions: dict[int, int] = defaultdict(int)
     senders = []
-    for row in work:
-        places[row.round] += row.role == "client"
-        senders.append(_SERVER if row.role == "server" else _client(places[row.round]))
+    for row in energy_rows:
+        positions[row.round] += row.role == "client"
+        senders.append(_SERVER if row.role == "server" else _client(positions[row.round]))
     return senders
 
 
-def _statement(origin: str, round: int, *events: Document) -> _Draft:
-    """Events that add to no sum, and so may be named by their content."""
+def _named_by_content(origin: str, round: int, *events: Document) -> _Draft:
+    """A batch of events that add to no sum. A hash of them names its stream, which makes the import idempotent."""
     try:
         return _Draft(origin, _SERVER, digest(round, events), 1, round, list(events))
     except ValueError:
         raise InputError(f"{origin}: a number has thousands of digits.") from None
 
 
-def _work(work: Sequence[Work], senders: Sequence[Document]) -> Iterator[_Draft]:
-    for seq, (row, sender) in enumerate(zip(work, senders, strict=True), 1):
+def _energy(energy_rows: Sequence[EnergyRow], senders: Sequence[Document]) -> Iterator[_Draft]:
+    for seq, (row, sender) in enumerate(zip(energy_rows, senders, strict=True), 1):
         energy = {"type": "energy", "phase": row.phase, "kwh": row.kwh or 0.0, "method": "codecarbon"}
         events = [*(row.machine.events() if row.machine else []), *grid_events(UNNAMED_REGION, row.g_per_kwh)]
         events.append(energy | {"source": "estimated", "samples": row.samples if row.role == "client" else None})
         yield _Draft(row.origin, sender, "work", seq, row.round, events)
 
 
-def _transfers(work: Sequence[Work], senders: Sequence[Document], sheet: Stated, warn: Warn) -> Iterator[_Draft]:
-    """The FactSheet has only the totals, so each row gets an even share."""
-    trained_kg = math.fsum((row.kwh or 0) * (row.g_per_kwh or 0) for row in work if row.role == "client") / 1000
+def _transfers(
+    energy_rows: Sequence[EnergyRow], senders: Sequence[Document], sheet: Stated, warn: Warn
+) -> Iterator[_Draft]:
+    """Each row's transfer: an even share, since the FactSheet has only the totals."""
+    trained_kg = math.fsum((row.kwh or 0) * (row.g_per_kwh or 0) for row in energy_rows if row.role == "client") / 1000
     stated_kg = sheet.get("sustainability/emissions_training", trained_kg)
     for role, direction, load in (("client", "uplink", "upload"), ("server", "downlink", "download")):
-        rows = [(row, sender) for row, sender in zip(work, senders, strict=True) if row.role == role]
+        rows = [(row, sender) for row, sender in zip(energy_rows, senders, strict=True) if row.role == role]
         total = round(sheet.get(f"system/total_{load}_bytes", 0))
         if not total or not rows or not math.isclose(stated_kg, trained_kg, rel_tol=SPREADSHEET_ERROR):
+            folder = Path(energy_rows[0].origin).parent
             # Shares of a total that is for other rows would not add up with those of a later import.
-            warn(
-                f"{Path(work[0].origin).parent}: no FactSheet gives these rows' {direction} bytes, so none are counted."
-            )
+            warn(f"{folder}: no FactSheet gives these rows' {direction} bytes, so none are counted.")
             continue
         for seq, (row, sender) in enumerate(rows, 1):
             size = total * seq // len(rows) - total * (seq - 1) // len(rows)
@@ -220,15 +225,15 @@ def _transfers(work: Sequence[Work], senders: Sequence[Document], sheet: Stated,
             yield _Draft(row.origin, sender, direction, seq, row.round, [*grid, transfer])
 
 
-def _selections(work: Sequence[Work], senders: Sequence[Document] | None) -> Iterator[_Draft]:
-    selected: dict[int, list[str]] = {row.round: [] for row in work}
-    for row, sender in zip(work, senders or (), strict=False):
+def _selections(energy_rows: Sequence[EnergyRow], senders: Sequence[Document] | None) -> Iterator[_Draft]:
+    selected: dict[int, list[str]] = {row.round: [] for row in energy_rows}
+    for row, sender in zip(energy_rows, senders or (), strict=False):
         selected[row.round] += [sender["node"]] if row.role == "client" else []
     for round, nodes in selected.items():
         for first in range(0, len(nodes), MAX_NODES_PER_EVENT):
             start = {"type": "round_start", "selected": nodes[first : first + MAX_NODES_PER_EVENT]}
-            yield _statement(work[0].origin, round, start)
-        yield _statement(work[0].origin, round, {"type": "round_end", "complete": True})
+            yield _named_by_content(energy_rows[0].origin, round, start)
+        yield _named_by_content(energy_rows[0].origin, round, {"type": "round_end", "complete": True})
 
 
 def _evaluations(results: Sequence[Result], last_round: int) -> Iterator[_Draft]:
@@ -255,11 +260,11 @@ def _evaluations(results: Sequence[Result], last_round: int) -> Iterator[_Draft]
         yield _Draft(result.origin, sender, f"test/{sender['node']}/{round}", 1, round, events)
 
 
-def _differing_means(work: Sequence[Work], sheet: Stated) -> list[str]:
+def _differing_means(energy_rows: Sequence[EnergyRow], sheet: Stated) -> list[str]:
     observed: dict[str, list[float | None]] = {
-        "participants/avg_dataset_size": [row.samples for row in work if row.role == "client"],
-        "sustainability/avg_carbon_intensity_clients": [row.g_per_kwh for row in work if row.role == "client"],
-        "sustainability/avg_carbon_intensity_server": [row.g_per_kwh for row in work if row.role == "server"],
+        "participants/avg_dataset_size": [row.samples for row in energy_rows if row.role == "client"],
+        "sustainability/avg_carbon_intensity_clients": [row.g_per_kwh for row in energy_rows if row.role == "client"],
+        "sustainability/avg_carbon_intensity_server": [row.g_per_kwh for row in energy_rows if row.role == "server"],
     }
     means = {path: fmean(known) for path, values in observed.items() if (known := [v for v in values if v is not None])}
     return [path for path, mean in means.items() if not math.isclose(sheet.get(path, mean), mean, rel_tol=0.01)]

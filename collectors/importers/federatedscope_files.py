@@ -35,7 +35,7 @@ _FIGURE = re.compile(r"'(\w{1,40})': (?:[\w.]{1,20}\()?(-?(?:\d{1,40}\.?\d{0,40}
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class EnergyRow:
     """A row of emissions.csv. `kwh` is None where the row has no measurement."""
 
     origin: str
@@ -59,26 +59,29 @@ class Result:
 
 
 def is_header(cells: Sequence[str]) -> bool:
+    """Whether these cells are the header of FederatedTrust's emissions.csv."""
     return {heading(cell) for cell in cells} >= _COLUMNS
 
 
-def read_work(path: Path, warn: Warn) -> list[Work]:
-    """The file has no round numbers: the server's row of aggregation closes each round."""
+def read_energy(path: Path, warn: Warn) -> list[EnergyRow]:
+    """Read FederatedTrust's emissions.csv. It has no round numbers: the server's aggregation closes each round."""
     if (sheet := parse_sheet(path, read_text(path, errors="replace"), is_header)) is None:
         raise InputError(f"{path}: not FederatedTrust's, which has role, workload, emissions and energy_consumed.")
     roles, phases = _words(sheet, "role", "client", "server"), _words(sheet, "workload", "training", "aggregation")
     used = [[_FLAGS[word] for word in _words(sheet, name, *_FLAGS)] for name in ("CPU_used", "GPU_used")]
     machines = map(Machine, sheet.cells("CPU_model"), sheet.cells("GPU_model"), *used)
     grids, samples = numbers(sheet, "energy_grid", MAX_G_PER_KWH), numbers(sheet, "sample_size", 1e15)
-    work, round = [], 1
+    rows, round = [], 1
     for i, (amount, machine) in enumerate(zip(amounts(sheet), machines, strict=True)):
         kwh, g_per_kwh = amount[0] if amount else None, intensity(*amount) if amount and amount[0] else grids[i]
         size = None if (count := samples[i]) is None else int(count)
-        work.append(Work(f"{path}, line {sheet.rows[i][0]}", round, roles[i], phases[i], kwh, g_per_kwh, size, machine))
+        rows.append(
+            EnergyRow(f"{path}, line {sheet.rows[i][0]}", round, roles[i], phases[i], kwh, g_per_kwh, size, machine)
+        )
         round += (roles[i], phases[i]) == ("server", "aggregation")
-    if blank := [row for row in work if row.kwh is None]:
+    if blank := [row for row in rows if row.kwh is None]:
         warn(f"{blank[0].origin}: {counted(len(blank), 'row')} without energy or emissions. The totals are too low.")
-    return work
+    return rows
 
 
 def _words(sheet: Sheet, name: str, *choices: str) -> list[str]:
@@ -94,6 +97,7 @@ def _either(choices: Sequence[str]) -> str:
 
 
 def read_config(path: Path) -> Document:
+    """Read FederatedScope's config.yaml, as plain YAML. Raises InputError."""
     try:
         document = yaml.safe_load(read_text(path, errors="replace"))
     except yaml.MarkedYAMLError as error:
@@ -108,7 +112,7 @@ def read_config(path: Path) -> Document:
 
 
 def read_results(path: Path) -> Iterator[Result]:
-    """Each line is a Python dictionary as printed. Only its plain numbers are picked out."""
+    """Read the plain numbers in eval_results.raw, whose lines are Python dictionaries as printed."""
     number, total = 0, 0
     try:
         with _open_results(path) as file:
@@ -134,7 +138,10 @@ def _open_results(path: Path) -> AbstractContextManager[TextIO]:
 
 
 def read_statistics(path: Path) -> Document:
-    """The fields of a `config` event. The file's ids can be decoded to the classes and clients, so none is kept."""
+    """Read statistics.json into fields of a `config` event.
+
+    The file's ids can be decoded to the classes and clients, so none is kept.
+    """
     document = read_json(path)
     counts, bits = (_figures(path, document, name) for name in ("class_distribution", "entropy_distribution"))
     if len(counts) < 2 or not any(counts):

@@ -18,6 +18,7 @@ _PERSONALISED = ("ditto", "pfedme", "fedbn", "fedem")
 
 
 def setting(config: Document, path: str) -> Any:
+    """The value at a dotted path such as `federate.client_num`, or None."""
     value: Any = config
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None

@@ -25,12 +25,13 @@ _MAX_GPU_MODELS = 8
 
 
 def digest(*parts: object) -> str:
+    """A hash of JSON values, for ids. Stored streams are named by it, so it must not change."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """`gpus` is as CodeCarbon writes it."""
+    """The processors that a row names. `gpus` is as CodeCarbon writes it."""
 
     cpu: str = ""
     gpus: str = ""
@@ -38,6 +39,7 @@ class Machine:
     gpu_used: bool = False
 
     def events(self) -> list[Document]:
+        """The `hardware` event for these processors, if there are any."""
         cpus = [{"kind": "cpu", "name": self.cpu[:200], "count": 1, "used": self.cpu_used}] if self.cpu else []
         gpus = [
             {"kind": "gpu", "name": name[:200], "count": count, "used": self.gpu_used}
@@ -56,6 +58,7 @@ def _gpu_models(text: str) -> list[tuple[int, str]]:
 
 
 def grid_events(region: str, g_per_kwh: float | None) -> list[Document]:
+    """The `grid` event for an intensity, if there is one."""
     if g_per_kwh is None:
         return []
     # This is what CodeCarbon uses for a place that it has no figure for, so it is no evidence for a score.
@@ -78,6 +81,7 @@ def amounts(sheet: Sheet) -> list[tuple[float, float] | None]:
 
 
 def numbers(sheet: Sheet, name: str, highest: float) -> list[float | None]:
+    """A column's values, by the decimal mark that energy and emissions show. None where blank or missing."""
     column = sheet.column(name)
     if column is None:
         return [None] * len(sheet.rows)
@@ -85,12 +89,12 @@ def numbers(sheet: Sheet, name: str, highest: float) -> list[float | None]:
 
 
 def intensity(kwh: float, grams: float) -> float | None:
-    """The figure that gives a row its own emissions back."""
+    """The g/kWh that give a row its own emissions back. None without energy."""
     return min(max(grams / kwh, 0.0), MAX_G_PER_KWH) if kwh else None
 
 
 def checked_record(federation: str, batch: Document, origin: str) -> Record:
-    """Raises InputError for a batch that the processor would reject. `origin` is where its values were read."""
+    """Serialise a batch, or raise InputError if the processor would reject it. `origin` is where it was read."""
     payload = json.dumps({"v": WIRE_VERSION, "federation": federation} | batch, separators=(",", ":")).encode()
     if isinstance(parsed := parse_batch(payload), Invalid):
         raise InputError(f"{origin}: {re.sub(r'events[.][0-9]+[.]', '', parsed.reason)}.")

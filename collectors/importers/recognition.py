@@ -20,13 +20,15 @@ _LOOKED_AT = (".jsonl", ".csv", ".tsv", ".bak")
 
 @dataclass(slots=True)
 class Sources:
+    """The files and folders to import, by kind."""
+
     batches: list[Path] = field(default_factory=list)
     codecarbon: list[Path] = field(default_factory=list)
     folders: list[Folder] = field(default_factory=list)
 
 
 def recognise(paths: Sequence[Path], warn: Warn) -> Sources:
-    """Any file of a FederatedScope run stands for its folder. Raises InputError."""
+    """Sort files and folders by kind. Any file of a FederatedScope run stands for its folder. Raises InputError."""
     sources = Sources()
     runs: dict[Path, Folder] = {}
     for path in paths:

@@ -68,6 +68,7 @@ def test_a_table_on_either_machine_reaches_the_score(table, tmp_path, holder):
     assert (metric["value"], metric["source"]) == (500, "table")
 
 
+@pytest.mark.full
 def test_fetch_loads_the_pinned_copies():
     files = {f"/data/{name}": reference(f"passmark/{name}").read_bytes() for name in PINNED_SHA256}
     with mock_server(lambda path: (200, files[path])) as server:

@@ -1,3 +1,9 @@
+from inspect import unwrap
+from types import SimpleNamespace
+from unittest.mock import create_autospec
+
+import pytest
+
 from fedgauge.hardware_refs import codecarbon_data
 
 
@@ -18,7 +24,27 @@ def test_states_are_in_grams_whatever_unit_their_table_has():
     assert codecarbon_data.google_cloud_regions()["europe-west6"][0] == "CHE"
 
 
-def test_the_sensor_probes_of_other_platforms_exist():
+@pytest.mark.parametrize(
+    ("platform", "has_vcgencmd", "windows_meter", "raspberry_pi_5", "expected"),
+    [
+        ("win32", False, True, False, True),
+        ("win32", False, False, True, False),
+        ("linux", True, False, True, True),
+        ("linux", True, True, False, False),
+        ("linux", False, True, True, False),
+    ],
+)
+def test_each_platform_asks_its_own_sensor_probe(
+    monkeypatch, platform, has_vcgencmd, windows_meter, raspberry_pi_5, expected
+):
+    """The stand-ins need CodeCarbon's names and signatures to hold."""
     from codecarbon.core import cpu, windows_emi
 
-    assert {cpu.is_raspberry(), windows_emi.is_emi_available()} <= {True, False}
+    for module, name, answer in (
+        (windows_emi, "is_emi_available", windows_meter),
+        (cpu, "is_raspberry", raspberry_pi_5),
+    ):
+        monkeypatch.setattr(module, name, create_autospec(unwrap(getattr(module, name)), return_value=answer))
+    monkeypatch.setattr(codecarbon_data, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(codecarbon_data, "Path", lambda _: SimpleNamespace(exists=lambda: has_vcgencmd))
+    assert codecarbon_data.has_cpu_sensor() is expected

@@ -28,6 +28,7 @@ def rows(tables):
     return [row for table in tables for row in read_table(table)]
 
 
+@pytest.mark.full
 def test_every_name_from_a_real_machine_finds_its_row_or_none(rows):
     catalogue = Catalogue(rows)
     cases = list(csv.DictReader(reference("hardware_names.csv").read_text().splitlines()))
@@ -35,6 +36,7 @@ def test_every_name_from_a_real_machine_finds_its_row_or_none(rows):
     assert [catalogue.efficiency(c["kind"], c["reported"]).match or "" for c in cases] == [c["expected"] for c in cases]
 
 
+@pytest.mark.full
 def test_no_row_is_taken_for_another(rows):
     catalogue = Catalogue(rows)
     found = [(row.name, catalogue.efficiency(row.kind, row.name).match) for row in rows if row.tdp_watts]
@@ -155,6 +157,7 @@ def test_recent_hardware_has_an_estimate_out_of_the_box(kind, name, lowest, high
     assert lowest < found.mark_per_watt < highest
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name",
     ["Intel(R) Xeon(R) CPU @ 2.20GHz", "AMD EPYC", "AMD EPYC-Rome Processor", "QEMU Virtual CPU version 2.5+", "", "@"],
@@ -170,6 +173,7 @@ def test_no_name_makes_a_lookup_raise(words):
         assert (found.mark_per_watt is None) == (found.source == "unknown")
 
 
+@pytest.mark.full
 def test_the_shipped_coefficients_are_the_scripts_and_within_30_percent_on_held_out_rows(tables):
     script = ROOT / "scripts" / "fit_estimates.py"
     fitted = json.loads(subprocess.run([sys.executable, script, *tables], capture_output=True, check=True).stdout)
@@ -178,6 +182,7 @@ def test_the_shipped_coefficients_are_the_scripts_and_within_30_percent_on_held_
     assert max(errors["median_error"] for errors in fitted["errors"].values()) <= 0.30
 
 
+@pytest.mark.full
 def test_without_a_table_most_recent_cpus_get_a_close_figure(tables, rows):
     years = {row["cpuName"]: int(row["testDate"]) for row in table_rows(tables[0])}
     recent = [row for row in rows if row.kind == "cpu" and row.tdp_watts and years[row.name] >= 2018]
@@ -191,6 +196,7 @@ def table_rows(path: Path):
     return csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
 
 
+@pytest.mark.full
 def test_our_core_counts_agree_with_passmarks(tables):
     theirs = {part_key(row["cpuName"]): int(row["cores"]) for row in table_rows(tables[0])}
     both = {name: (ours, theirs[part_key(name)]) for name, ours in parts.CPU_CORES.items() if part_key(name) in theirs}

@@ -81,6 +81,7 @@ def task(name, seconds, kwh):
     return {"task_name": name} | row(1, seconds, kwh)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("names", "kwh", "kg", "rounds"), REAL, ids=[case[0][0] for case in REAL])
 def test_real_files_give_their_totals_however_they_were_saved(names, kwh, kg, rounds):
     files = [reference(f"codecarbon/{name}") for name in names]
@@ -96,6 +97,7 @@ def test_real_files_give_their_totals_however_they_were_saved(names, kwh, kg, ro
     assert imported(*(resaved(file, f"{i}.csv", digits=9) for i, file in enumerate(files)))["batches"] == 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "warning"),
     [

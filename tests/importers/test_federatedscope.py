@@ -28,6 +28,7 @@ def saved_factsheet(scenario):
     return json.loads(reference(f"federatedtrust/{scenario}/factsheet.json").read_text())
 
 
+@pytest.mark.full
 def test_the_thesis_scenario_a_gives_its_rounds_grams_and_score():
     imported(reference("federatedtrust/scenario_a"))
     found, saved = report(profile="thesis"), saved_factsheet("scenario_a")
@@ -46,6 +47,7 @@ def test_the_thesis_scenario_a_gives_its_rounds_grams_and_score():
         assert found["factsheet"][section][name] == pytest.approx(saved[section][name], rel=1e-6), name
 
 
+@pytest.mark.full
 def test_a_factsheet_that_asks_what_if_does_not_replace_what_ran():
     warnings = warnings_of(reference("federatedtrust/scenario_b"))
     sheet, saved = report()["factsheet"], saved_factsheet("scenario_b")
@@ -143,6 +145,7 @@ def test_a_bad_file_is_named_and_never_run_and_nothing_is_imported(folder, name,
     assert (logged(), Path("ran").exists()) == ([], False)
 
 
+@pytest.mark.full
 def test_a_factsheet_alone_is_sent_to_the_command_that_reads_it():
     with pytest.raises(InputError, match="fedgauge score"):
         imported(reference("federatedtrust/v0.1_run_1"))

@@ -7,7 +7,6 @@ import gzip
 import json
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -15,9 +14,9 @@ import pytest
 
 from fedgauge.cli.importing import _stated
 from fedgauge.collectors.importers.batch_files import read_batches
-from fedgauge.collectors.importers.codecarbon import Placement, import_codecarbon
+from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
 from fedgauge.collectors.importers.federatedscope import import_federatedscope
-from fedgauge.collectors.importers.history import History
+from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.recognition import recognise
 from fedgauge.collectors.relay.formats import Note, Parcel, unpack
 from fedgauge.collectors.relay.receiving import open_parcel
@@ -36,6 +35,7 @@ from support.memory import Memory
 CASES = int(os.environ.get("FUZZ_CASES", "150"))
 NODE = "0123456789abcdef"
 TOKEN = re.compile(rb'"[^"\n]*"|[\w.+:-]+')
+NUMBER = re.compile(rb"(?:(?<=,)|(?<=[:=] )|(?<=\":))-?\d[\d.]*(e-\d+)?(?=[,}\n])")
 AWKWARD = [
     *b"0 -1 -0.0 1e-320 1e308 1e999 nan NaN inf .inf true null None [] {} [[1]] 0x10 1,5 1.000,5 *a &a << ~ %".split(),
     *rb'"" "\ud800" "\u0000" "a\\" "1e999" "nan" "/" {"a":1}'.split(),
@@ -101,9 +101,9 @@ def as_import(path):
     sources, warn = recognise([path], lambda _: None), lambda _: None
     records = [record for record, _ in read_batches(sources.batches, "f", keep_invalid=False)]
     if sources.codecarbon:
-        records += import_codecarbon(sources.codecarbon, "f", Placement(), lambda _: History(), warn)["f"]
+        records += import_codecarbon(sources.codecarbon, "f", RunOptions(), lambda _: LogSummary(), warn)["f"]
     for folder in sources.folders:
-        records += import_federatedscope(folder, "f", None, _stated, lambda _: History(), warn)[1]
+        records += import_federatedscope(folder, "f", None, _stated, lambda _: LogSummary(), warn)[1]
     counts([record.payload for record in records])
 
 
@@ -155,30 +155,59 @@ DECODERS = {
     "marks.csv": ("cpuName,cpuMark,TDP\nSome CPU,9000,45\nOther CPU,1200,7.5\n", read_table),
     "grid.csv": ("time,g_per_kwh\n2025-03-01T10:00Z,30.5\n2025-03-01T11:00Z,41\n", read_series),
 }
+# What a refusal names, where that is not the file. For a batch, it is a field or the JSON itself.
+ORIGINS = dict.fromkeys(("batch", "parcel"), r"^(Invalid JSON|[\w.]+): ")
+ORIGINS |= {"packed": "packed|eval_results", "profile.toml": r"profile\.toml|^The profile '"}
+# These may be missing, and count as missing unless they are numbers: the sample of clients, and a result's figures.
+OPTIONAL_NUMBERS = {
+    "config.yaml": ["2", "-1.0"],
+    "eval_results.raw": ["11", "2.5", "12", "11", "13", "0.75", "1.5e-01", "0.75"],
+}
 
 
-@pytest.mark.parametrize("name", DECODERS)
-def test_damaged_input_is_read_or_refused(name, monkeypatch):
+@pytest.fixture
+def sample(name, monkeypatch):
+    """The decoder's undamaged input, which it has just read."""
     monkeypatch.delenv("FEDGAUGE_DATA_DIR")
-    sample, decode = DECODERS[name]
-    sample, path = sample if isinstance(sample, bytes) else sample.encode(), Path(name)
     if name in federatedscope_run.FILES or name == "packed":
         for other, content in federatedscope_run.FILES.items():
             Path(other).write_text(content)
-    path.write_bytes(sample)
-    decode(path)
+    content = DECODERS[name][0]
+    content = content if isinstance(content, bytes) else content.encode()
+    assert refusal(name, content) is None
+    return content
 
-    random, read = Random(name), 0
-    for _ in range(CASES):
-        path.write_bytes(data := damaged(random, sample))
-        try:
-            with suppress(InputError):
-                decode(path)
-                read += 1
-        except Exception as error:
-            error.add_note(f"The input: {data!r:.3000}")
-            raise
-    assert read < CASES, "no damage was noticed"
+
+def refusal(name, data):
+    """The decoder's message, or None if it reads the data."""
+    Path(name).write_bytes(data)
+    try:
+        DECODERS[name][1](Path(name))
+    except InputError as error:
+        return str(error)
+    except Exception as error:
+        error.add_note(f"The input: {data!r:.3000}")
+        raise
+    return None
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_damaged_input_is_read_or_refused(name, sample):
+    random = Random(name)
+    messages = [refusal(name, damaged(random, sample)) for _ in range(CASES)]
+    refusals = [message for message in messages if message is not None]
+    # Some damage is harmless, such as another name for a project. That is up to 42% of the cases.
+    assert len(refusals) >= CASES / 2
+    origin = ORIGINS.get(name, re.escape(name))
+    assert [message for message in refusals if not re.search(origin, message)] == []
+
+
+@pytest.mark.parametrize("name", [name for name in DECODERS if name != "packed"])
+def test_a_word_in_place_of_a_number_is_refused(name, sample):
+    numbers = list(NUMBER.finditer(sample))
+    read = [n for n in numbers if refusal(name, sample[: n.start()] + b'"many"' + sample[n.end() :]) is None]
+    assert len(numbers) > len(read)
+    assert [n[0].decode() for n in read] == OPTIONAL_NUMBERS.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["~no-such-user/a", "a" * 300, "a\0"])

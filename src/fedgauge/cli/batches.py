@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
-from fedgauge.cli.importing import convert, placement_from
+from fedgauge.cli.importing import convert, run_options
 from fedgauge.cli.options import Federation
 from fedgauge.cli.reading import open_board
 from fedgauge.collectors.delivery.spool import Spool
@@ -24,6 +24,7 @@ from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.model.events import MAX_ROUND, NAME_RULE, WIRE_VERSION, is_name
+from fedgauge.model.phases import COMPUTE_PHASES, Phase
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import not_a_federation
@@ -33,12 +34,8 @@ from fedgauge.transports import open_transport
 from fedgauge.transports.transport import Record
 
 _BYTES_PER_SEND = 2_000_000
-
-
-class Phase(StrEnum):
-    training = "training"
-    aggregation = "aggregation"
-    evaluation = "evaluation"
+# Typer takes an option's choices from an enumeration.
+PhaseChoice = StrEnum("PhaseChoice", COMPUTE_PHASES)  # type: ignore[misc]
 
 
 def import_batches(
@@ -49,7 +46,9 @@ def import_batches(
     node: Annotated[
         str | None, typer.Option(help="CodeCarbon: the site that did the runs. Each site's rounds count from 1.")
     ] = None,
-    phase: Annotated[Phase | None, typer.Option(help="CodeCarbon: what the runs were. By default, training.")] = None,
+    phase: Annotated[
+        PhaseChoice | None, typer.Option(help="CodeCarbon: what the runs were. By default, training.")
+    ] = None,
     round: Annotated[
         int | None, typer.Option(min=1, max=MAX_ROUND, help="CodeCarbon: put every run in this round.")
     ] = None,
@@ -71,10 +70,10 @@ def import_batches(
     sources = recognise(paths, warnings.append)
     if (node or phase or round) and not sources.codecarbon:
         raise InputError("--node, --phase and --round are for CodeCarbon's files, and none was given.")
-    placement = placement_from(settings, node, (phase or Phase.training).value, round, time_zone)
+    options = run_options(settings, node, cast(Phase, phase.value if phase else "training"), round, time_zone)
 
     # Everything is checked before anything is sent, so that a bad file leaves nothing half imported.
-    converted = convert(sources, federation, placement, settings, warnings.append)
+    converted = convert(sources, federation, options, settings, warnings.append)
     names, valid, invalid = set(converted), sum(map(len, converted.values())), 0
     for record, is_valid in read_batches(sources.batches, federation, keep_invalid=keep_going):
         names |= {record.federation} if is_valid and record.federation else set()

@@ -9,9 +9,9 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from fedgauge.collectors.identity import Pseudonyms
-from fedgauge.collectors.importers.codecarbon import Placement, import_codecarbon
+from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
 from fedgauge.collectors.importers.federatedscope import import_federatedscope
-from fedgauge.collectors.importers.history import History, read_history
+from fedgauge.collectors.importers.log_summary import LogSummary, summarise_log
 from fedgauge.collectors.importers.recognition import Sources
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.infra.pipeline import open_pipeline
@@ -21,22 +21,23 @@ from fedgauge.settings import Settings
 from fedgauge.transports.transport import Record
 
 
-def placement_from(
+def run_options(
     settings: Settings, node: str | None, phase: Phase, round: int | None, time_zone: str | None
-) -> Placement:
-    return Placement(phase, round, partial(_site, settings, node) if node else None, _zone(time_zone))
+) -> RunOptions:
+    """The import command's flags, as the importers take them. Raises InputError for an unknown time zone."""
+    return RunOptions(phase, round, partial(_site, settings, node) if node else None, _zone(time_zone))
 
 
 def convert(
-    sources: Sources, federation: str | None, placement: Placement, settings: Settings, warn: Callable[[str], None]
+    sources: Sources, federation: str | None, options: RunOptions, settings: Settings, warn: Callable[[str], None]
 ) -> dict[str, list[Record]]:
-    """The batches that each federation does not have yet. Raises InputError."""
-    history_of = partial(_history, settings, warn)
+    """Convert other tools' files into the batches that each federation does not have yet. Raises InputError."""
+    summary_of = partial(_log_summary, settings, warn)
     converted = (
-        import_codecarbon(sources.codecarbon, federation, placement, history_of, warn) if sources.codecarbon else {}
+        import_codecarbon(sources.codecarbon, federation, options, summary_of, warn) if sources.codecarbon else {}
     )
     for folder in sources.folders:
-        name, records = import_federatedscope(folder, federation, placement.zone, _stated, history_of, warn)
+        name, records = import_federatedscope(folder, federation, options.zone, _stated, summary_of, warn)
         if name in converted:
             raise InputError(
                 f"{folder.path} would share the federation {name!r} with other files, and their rounds would be "
@@ -46,8 +47,8 @@ def convert(
     return converted
 
 
-def _history(settings: Settings, warn: Callable[[str], None], federation: str) -> History:
-    history = History()
+def _log_summary(settings: Settings, warn: Callable[[str], None], federation: str) -> LogSummary:
+    logged = LogSummary()
     if settings.destination != "http":
         try:
             pipeline = open_pipeline(settings)
@@ -60,13 +61,13 @@ def _history(settings: Settings, warn: Callable[[str], None], federation: str) -
                 pipeline.prepare()
                 pipeline.catch_up(scores=False)
                 totals = [row.batches for row in pipeline.series.federations() if row.federation == federation]
-                history = read_history(pipeline.payloads(federation), sum(totals))
-    if not history.complete:
+                logged = summarise_log(pipeline.payloads(federation), sum(totals))
+    if not logged.complete:
         warn(
             f"The whole log of {federation!r} cannot be read from here. Nothing is counted twice, but rounds are "
             "numbered from 1 again, and a run that was imported before it ended may keep its earlier total."
         )
-    return history
+    return logged
 
 
 def _stated(path: Path) -> dict[str, Any]:
@@ -74,7 +75,7 @@ def _stated(path: Path) -> dict[str, Any]:
 
 
 def _site(settings: Settings, node: str, federation: str) -> dict[str, Any]:
-    """As a collector on this machine would name it."""
+    """The site's id and name, as a collector on this machine would send them."""
     return {"node": Pseudonyms(federation, settings).node(node)} | ({"name": node} if settings.show_name else {})
 
 

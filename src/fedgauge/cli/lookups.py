@@ -30,6 +30,8 @@ _SERVICE_WAIT_SECONDS = 60
 
 
 class Kind(StrEnum):
+    """The choices of `--kind`."""
+
     cpu = "cpu"
     gpu = "gpu"
 
@@ -46,6 +48,7 @@ def hardware_lookup(
 
 
 def efficiency_text(name: str, found: Efficiency) -> str:
+    """A processor's efficiency and its source, on one line."""
     if found.mark_per_watt is None:
         return f"{name}: unknown" + (" (the name does not say which model it is)" if is_masked(name) else "")
     row = f", row {found.match!r}" if found.match else ""
@@ -112,6 +115,7 @@ def _seconds(at: str) -> float:
 
 
 def grid_document(site: SiteGrid, seconds: float) -> dict[str, Any]:
+    """A site's intensity at a Unix time, for JSON. Waits for a grid service's first answer."""
     site.refresh()
     site.settle(_SERVICE_WAIT_SECONDS)
     figure = site.over(seconds, seconds)
@@ -120,5 +124,6 @@ def grid_document(site: SiteGrid, seconds: float) -> dict[str, Any]:
 
 
 def grid_text(figure: dict[str, Any]) -> str:
+    """The result of `grid_document`, on one line."""
     origin = ", ".join(filter(None, (figure["source"], figure.get("basis"))))
     return f"{figure['region']}: {figure['g_per_kwh']:.6g} g/kWh ({origin}). {figure.get('note', '')}".strip()

@@ -12,10 +12,11 @@ IMPORTED = "import/"
 
 
 @dataclass(slots=True)
-class History:
-    """`complete` is false where the log is out of reach or has been pruned.
+class LogSummary:
+    """The imported batches in a federation's log, and each node's last round.
 
-    Nothing is counted twice even then, because streams are named after the data and the processor knows them all.
+    `complete` is false where the log is out of reach or has been pruned. Importing is idempotent even then, because
+    streams are named after the data and the processor deduplicates them.
     """
 
     complete: bool = False
@@ -23,24 +24,26 @@ class History:
     last_rounds: dict[str, int] = field(default_factory=dict)  # by node
 
     def has(self, batch: dict[str, Any]) -> bool:
+        """Whether the log holds an imported batch with this one's stream and sequence number."""
         return batch["seq"] in self.streams.get(batch["stream"], ())
 
     def latest(self, stream: str) -> dict[str, Any] | None:
+        """The last batch of an imported stream."""
         batches = self.streams.get(stream)
         return batches[max(batches)] if batches else None
 
 
-def read_history(payloads: Iterable[bytes], counted_batches: int) -> History:
-    """From a federation's records in the log, and the number of batches that the processor has counted."""
-    history, seen = History(), set()
+def summarise_log(payloads: Iterable[bytes], counted_batches: int) -> LogSummary:
+    """Summarise a federation's records. The summary is complete if they hold all the batches that were counted."""
+    logged, seen = LogSummary(), set()
     for payload in payloads:
         batch = parse_batch(payload)
         if not isinstance(batch, Batch) or (batch.stream, batch.seq) in seen:
             continue
         seen.add((batch.stream, batch.seq))
         rounds = [event.round for event in batch.events if not isinstance(event, UnknownEvent)]
-        history.last_rounds[batch.node] = max([history.last_rounds.get(batch.node, 0), *rounds])
+        logged.last_rounds[batch.node] = max([logged.last_rounds.get(batch.node, 0), *rounds])
         if batch.stream.startswith(IMPORTED):
-            history.streams.setdefault(batch.stream, {})[batch.seq] = json.loads(payload)
-    history.complete = len(seen) >= counted_batches
-    return history
+            logged.streams.setdefault(batch.stream, {})[batch.seq] = json.loads(payload)
+    logged.complete = len(seen) >= counted_batches
+    return logged
