@@ -7,11 +7,11 @@ from typing import Any
 
 from fedgauge.collectors.notices import warn_once
 from fedgauge.model.events import MAX_CLASSES
-from fedgauge.model.values import MAX_TEXT_CHARS
+from fedgauge.model.fields import QUANTITIES
+from fedgauge.model.quantities import EventType
+from fedgauge.model.values import LARGEST, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
 
 Fields = dict[str, Any]
-
-_LARGEST = 10**15
 
 
 def number(value: Any) -> int | float | None:
@@ -25,37 +25,27 @@ def number(value: Any) -> int | float | None:
     return int(plain) if plain.is_integer() else plain
 
 
+def quantities(event: EventType, **values: Any) -> Fields:
+    """Those of an event's `values` that are usable. The table of FactSheet fields gives the kind of each."""
+    kinds = {quantity.key: quantity.kind for quantity in QUANTITIES if quantity.event == event}
+    return _usable(values, kinds)
+
+
 def counts(**values: Any) -> Fields:
-    return _usable(values, _between(0, _LARGEST, whole=True), "a whole number, 0 or more")
+    """Those of `values` that are whole numbers, 0 or more."""
+    return _usable(values, dict.fromkeys(values, Count))
 
 
-def positive_counts(**values: Any) -> Fields:
-    return _usable(values, _between(1, _LARGEST, whole=True), "a whole number, 1 or more")
-
-
-def amounts(**values: Any) -> Fields:
-    return _usable(values, _between(0, _LARGEST), "a number, 0 or more")
-
-
-def numbers(**values: Any) -> Fields:
-    return _usable(values, _between(-_LARGEST, _LARGEST), "a finite number")
-
-
-def shares(**values: Any) -> Fields:
-    return _usable(values, _between(0, 1), "a share from 0 to 1")
-
-
-def flags(**values: Any) -> Fields:
-    return _usable(values, lambda value: {0: False, 1: True}.get(number(value)), "True or False")  # type: ignore[arg-type]
-
-
-def texts(**values: Any) -> Fields:
-    def text(value: Any) -> str | None:
-        return (
-            value.encode(errors="replace").decode().strip()[:MAX_TEXT_CHARS] or None if isinstance(value, str) else None
-        )
-
-    return _usable(values, text, "text")
+def _usable(values: Fields, kinds: Mapping[str, Any]) -> Fields:
+    """One bad optional value must not take the rest of its event down with it."""
+    usable = {}
+    for name, value in values.items():
+        convert, rule = _CONVERSIONS[kinds[name]]
+        if value is not None and (plain := convert(value)) is not None:
+            usable[name] = plain
+        elif value is not None:
+            warn_once(name, f"{name} must be {rule}, and was left out.")
+    return usable
 
 
 def _between(low: float, high: float, *, whole: bool = False) -> Callable[[Any], float | None]:
@@ -66,15 +56,24 @@ def _between(low: float, high: float, *, whole: bool = False) -> Callable[[Any],
     return convert
 
 
-def _usable(values: Fields, convert: Callable[[Any], object], rule: str) -> Fields:
-    """One bad optional value must not take the rest of its event down with it."""
-    usable = {}
-    for name, value in values.items():
-        if value is not None and (plain := convert(value)) is not None:
-            usable[name] = plain
-        elif value is not None:
-            warn_once(name, f"{name} must be {rule}, and was left out.")
-    return usable
+def _flag(value: Any) -> bool | None:
+    return bool(plain) if (plain := number(value)) in (0, 1) else None
+
+
+def _text(value: Any) -> str | None:
+    return value.encode(errors="replace").decode().strip()[:MAX_TEXT_CHARS] or None if isinstance(value, str) else None
+
+
+# For each kind of value: what makes it plain, giving None if it cannot, and the rule that a warning then states.
+_CONVERSIONS: dict[Any, tuple[Callable[[Any], object], str]] = {
+    Count: (_between(0, LARGEST, whole=True), "a whole number, 0 or more"),
+    Positive: (_between(1, LARGEST, whole=True), "a whole number, 1 or more"),
+    Amount: (_between(0, LARGEST), "a number, 0 or more"),
+    Number: (_between(-LARGEST, LARGEST), "a finite number"),
+    Share: (_between(0, 1), "a share from 0 to 1"),
+    bool: (_flag, "True or False"),
+    Text: (_text, "text"),
+}
 
 
 def class_counts(labels: Any) -> dict[str, int]:

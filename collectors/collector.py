@@ -129,13 +129,24 @@ class Collector:
         Giving `dp_epsilon` declares differential privacy. Of all declarations, the least private stands.
         """
         with contained("configure"):
-            plan = arguments.positive_counts(rounds=rounds, clients=clients, classes=classes)
-            plan |= arguments.counts(local_steps=local_steps, model_parameters=model_parameters)
-            plan |= arguments.shares(selection_rate=selection_rate)
-            plan |= arguments.amounts(learning_rate=learning_rate, dp_epsilon=dp_epsilon)
-            plan |= {"differential_privacy": True} if "dp_epsilon" in plan else {}
-            plan |= arguments.flags(personalization=personalization, differential_privacy=differential_privacy)
-            plan |= arguments.texts(selector=selector, algorithm=algorithm, model_type=model_type)
+            plan = arguments.quantities(
+                "config",
+                rounds=rounds,
+                clients=clients,
+                selection_rate=selection_rate,
+                selector=selector,
+                algorithm=algorithm,
+                local_steps=local_steps,
+                learning_rate=learning_rate,
+                personalization=personalization,
+                differential_privacy=differential_privacy,
+                dp_epsilon=dp_epsilon,
+                model_type=model_type,
+                model_parameters=model_parameters,
+                classes=classes,
+            )
+            if "dp_epsilon" in plan:
+                plan.setdefault("differential_privacy", True)
             self._publisher.publish(self._recorder.round_or_latest(round), {"type": "config"} | plan)
 
     def describe(
@@ -149,9 +160,15 @@ class Collector:
     ) -> None:
         """Describe the project and its data. The text is sent as it is, up to 2,000 characters of each."""
         with contained("describe"):
-            project = arguments.texts(overview=overview, purpose=purpose, background=background)
-            data = arguments.texts(provenance=provenance, preprocessing=preprocessing)
-            self._publisher.publish(self._recorder.round_or_latest(None), {"type": "config"} | project | data)
+            description = arguments.quantities(
+                "config",
+                overview=overview,
+                purpose=purpose,
+                background=background,
+                provenance=provenance,
+                preprocessing=preprocessing,
+            )
+            self._publisher.publish(self._recorder.round_or_latest(None), {"type": "config"} | description)
 
     def model(self, model: object, *, round: int | None = None) -> None:
         """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
@@ -173,7 +190,7 @@ class Collector:
     def evaluated(self, round: int, *, accuracy: float | None = None, loss: float | None = None) -> None:
         """Report how the model did on this node's test data. `accuracy` is from 0 to 1."""
         with contained("evaluated"):
-            result = arguments.shares(accuracy=accuracy) | arguments.numbers(loss=loss)
+            result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss)
             self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result)
 
     def probe(self, round: int, model: object, inputs: object) -> None:

@@ -93,7 +93,7 @@ class Coordinator:
             self.collector.configure(round=round, **changed)
 
     def state_noise(self, round: int, noise_multiplier: Any, clipping_norm: Any) -> None:
-        given = arguments.amounts(dp_noise_multiplier=noise_multiplier, dp_clipping_norm=clipping_norm)
+        given = arguments.quantities("config", dp_noise_multiplier=noise_multiplier, dp_clipping_norm=clipping_norm)
         if changed := self._news(given):
             self._server.publisher.publish(round, {"type": "config"} | changed)
 
