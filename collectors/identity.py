@@ -1,14 +1,13 @@
 """Keyed hashes, the only form in which class labels and node names leave a machine, unless a site shows its name."""
 
 import hmac
-import os
 import secrets
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.database import private_folder
+from fedgauge.files import atomic_write, private_folder
 from fedgauge.settings import Settings
 
 
@@ -48,13 +47,8 @@ def _local_key(data_dir: Path) -> str:
         with FileLock(private_folder(data_dir) / "key.lock", timeout=5, mode=0o600):
             if path.exists() and (theirs := path.read_text().strip()):
                 return theirs
-            draft = path.with_suffix(".new")
-            draft.touch(mode=0o600)
-            with draft.open("w") as file:
-                file.write(key + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            with atomic_write(path) as file:
+                file.write(f"{key}\n".encode())
     except (OSError, ValueError) as error:
         warn_once(
             "key",

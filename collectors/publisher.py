@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
@@ -20,8 +20,7 @@ from fedgauge.collectors.site_grid import SiteGrid, site_grid
 from fedgauge.collectors.spans import Slice
 from fedgauge.errors import FedgaugeError, SettingsError
 from fedgauge.hardware_refs.grid import GridFigure
-from fedgauge.hardware_refs.processors import Catalogue
-from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.hardware_refs.stored_table import has_local_figures, load_catalogue
 from fedgauge.model.events import (
     MAX_NODES_PER_EVENT,
     MAX_ROUND,
@@ -34,6 +33,9 @@ from fedgauge.model.events import (
     parse_batch,
 )
 from fedgauge.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from fedgauge.hardware_refs.processors import Catalogue
 
 
 class Publisher:
@@ -52,6 +54,9 @@ class Publisher:
         self.federation, self.settings = federation, settings
         self._header = {"v": WIRE_VERSION, "federation": federation, "node": node_id or self.pseudonyms.node(node)}
         self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
+        if has_local_figures(settings):
+            # Now, and not on the spans' thread: a fork during an import leaves the child unable to finish it.
+            import fedgauge.hardware_refs.processors  # noqa: F401
 
     @property
     def role(self) -> str:
@@ -150,15 +155,19 @@ class Publisher:
     def _rating(self, kind: ProcessorKind, name: str) -> Fields:
         """A figure that rests on this machine's table or overrides, which the server may not have."""
         if (kind, name) not in self._ratings:
-            try:
-                catalogue = load_catalogue(self.settings)
-            except (FedgaugeError, OSError) as error:
-                warn_once("table", f"the hardware table is not used: {error}")
-                catalogue = Catalogue((), self.settings.mark_per_watt)
-            found = catalogue.local(kind, name)
+            found = self._catalogue().local(kind, name) if has_local_figures(self.settings) else None
             rating = {"mark_per_watt": found.mark_per_watt, "mark_source": found.source} if found else {}
             self._ratings[kind, name] = rating
         return self._ratings[kind, name]
+
+    def _catalogue(self) -> "Catalogue":
+        from fedgauge.hardware_refs.processors import Catalogue
+
+        try:
+            return load_catalogue(self.settings)
+        except (FedgaugeError, OSError) as error:
+            warn_once("table", f"the hardware table is not used: {error}")
+            return Catalogue((), self.settings.mark_per_watt)
 
     def _hardware_event(self, draws: list[Draw]) -> Fields:
         declared = self.settings.cpu

@@ -1,24 +1,40 @@
-"""The imported benchmark rows, kept in the data folder."""
+"""The imported benchmark rows, kept in the data folder.
+
+Every collector asks `has_local_figures`, and few need more, so the modules that rate processors are imported late.
+"""
 
 import json
 import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedgauge.errors import FormatError, InputError
-from fedgauge.hardware_refs.passmark import Benchmark
-from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.files import atomic_write
 from fedgauge.settings import Settings
+
+if TYPE_CHECKING:
+    from fedgauge.hardware_refs.passmark import Benchmark
+    from fedgauge.hardware_refs.processors import Catalogue
 
 TABLE_VERSION = 1
 
 
 def table_path(data_dir: Path) -> Path:
+    """The file that holds the imported rows."""
     return data_dir / "hardware.json"
 
 
-def stored_rows(data_dir: Path) -> list[Benchmark]:
+def has_local_figures(settings: Settings) -> bool:
+    """Whether this machine has an imported table or `mark_per_watt` overrides."""
+    return bool(settings.mark_per_watt) or os.access(table_path(settings.data_dir), os.F_OK)
+
+
+def stored_rows(data_dir: Path) -> list["Benchmark"]:
+    """Read the imported rows; none if there is no table. A damaged table raises InputError."""
+    from fedgauge.hardware_refs.passmark import Benchmark
+
     path = table_path(data_dir)
     try:
         document = json.loads(path.read_bytes())
@@ -33,25 +49,20 @@ def stored_rows(data_dir: Path) -> list[Benchmark]:
         raise InputError(f"{path} is damaged. Delete it, and run `fedgauge hardware import` again.") from None
 
 
-def add_rows(data_dir: Path, rows: Sequence[Benchmark]) -> None:
-    """All or nothing. A row replaces a stored one of the same name, and the others stay."""
+def add_rows(data_dir: Path, rows: Sequence["Benchmark"]) -> None:
+    """Add rows to the stored table, all or none. A row replaces a stored one of the same name, and the others stay."""
     from filelock import FileLock
 
     path = table_path(data_dir)
     with FileLock(path.with_suffix(".lock"), mode=0o600):
         merged = {(row.kind, row.name): row for row in (*stored_rows(data_dir), *rows)}
         document = {"v": TABLE_VERSION, "rows": [[r.kind, r.name, r.mark, r.tdp_watts] for r in merged.values()]}
-        draft = path.with_suffix(".new")
-        draft.touch(mode=0o600)
-        with draft.open("w") as file:
-            json.dump(document, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with atomic_write(path) as file:
+            file.write(json.dumps(document).encode())
 
 
-def load_catalogue(settings: Settings) -> Catalogue:
-    """The stored rows and the user's own figures. The file is read again only once it has changed."""
+def load_catalogue(settings: Settings) -> "Catalogue":
+    """A catalogue of the stored rows and the user's own figures. The file is read again only once it has changed."""
     try:
         status = table_path(settings.data_dir).stat()
         stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
@@ -61,5 +72,7 @@ def load_catalogue(settings: Settings) -> Catalogue:
 
 
 @lru_cache(maxsize=4)
-def _catalogue(data_dir: Path, _stamp: object, overrides: tuple[tuple[str, float], ...]) -> Catalogue:
+def _catalogue(data_dir: Path, _stamp: object, overrides: tuple[tuple[str, float], ...]) -> "Catalogue":
+    from fedgauge.hardware_refs.processors import Catalogue
+
     return Catalogue(stored_rows(data_dir), dict(overrides))

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from fedgauge.collectors.delivery.backlog import Backlog
+from fedgauge.collectors.delivery.buffer import BatchBuffer
 from fedgauge.collectors.delivery.spool import Spool
-from fedgauge.collectors.delivery.spool_files import Tally
+from fedgauge.collectors.delivery.spool_files import UnsavedCount
 from fedgauge.collectors.notices import warn_once
 from fedgauge.settings import Settings
 from fedgauge.text import digest
@@ -30,11 +30,14 @@ class Outbox:
     """Only `flush` ever waits for the destination."""
 
     def __init__(self, federation: str, settings: Settings) -> None:
+        # Now, and not on the thread that sends: a fork during an import leaves the child unable to finish it.
+        import filelock  # noqa: F401
+
         self._settings = settings
         self._transport = open_transport(settings)
         spool = Spool.of(settings.data_dir, federation, settings.spool_max_mb * 1e6)
-        tally = Tally(spool.files) if spool.files else None
-        self._backlog = Backlog(federation, spool, local=settings.url is None, tally=tally)
+        unsaved_count = UnsavedCount(spool.files) if spool.files else None
+        self._buffer = BatchBuffer(federation, spool, local=settings.url is None, unsaved_count=unsaved_count)
         # A destination that was not sent a stream's first batches would report them missing.
         self._destination = digest(f"{settings.url} {settings.topic_prefix}")[:8]
         self._pid = os.getpid()
@@ -52,17 +55,17 @@ class Outbox:
 
     @property
     def unsaved(self) -> int:
-        return self._backlog.unsaved
+        return self._buffer.unsaved
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         """Spool the next batch of `owner`, and return it."""
-        payload = self._backlog.append(f"{owner}/{self._destination}", encode)
+        payload = self._buffer.append(f"{owner}/{self._destination}", encode)
         self.wake()
         return payload
 
     def forward(self, payloads: Sequence[bytes]) -> bool:
         """Spool batches that another node has numbered, and say whether there was room for them all."""
-        fitted = self._backlog.extend(payloads)
+        fitted = self._buffer.extend(payloads)
         self.wake()
         return fitted
 
@@ -81,7 +84,7 @@ class Outbox:
 
     def flush(self, seconds: float) -> bool:
         """Wait for one attempt at everything spooled so far, and say whether it was all delivered."""
-        self._backlog.save()
+        self._buffer.save()
         with self._changed:
             request = self._waited_for = self.wake(hurry=True)
             self._changed.wait_for(lambda: self._tried >= request, timeout=seconds)
@@ -90,7 +93,7 @@ class Outbox:
     def _at_exit(self) -> None:
         # A forked child inherits this handler, but not the thread.
         if os.getpid() == self._pid:
-            self._backlog.save()
+            self._buffer.save()
             if self._running and max(self._delivered, self._waited_for) < self._requests:
                 self.flush(self._settings.flush_seconds)
 
@@ -112,7 +115,7 @@ class Outbox:
                     self._changed.notify_all()
                 pause = _FIRST_RETRY_SECONDS
         self._transport.close()
-        self._backlog.disk.close()
+        self._buffer.disk.close()
 
     def _next_request(self) -> int | None:
         with self._changed:
@@ -123,14 +126,14 @@ class Outbox:
             return self._requests if self._running else None
 
     def _deliver(self) -> None:
-        self._backlog.save()
-        for spool in self._backlog.spools():
+        self._buffer.save()
+        for spool in self._buffer.spools():
             while spool.drain(self._send) is None:
                 time.sleep(_BUSY_RETRY_SECONDS)
-            self._backlog.recount()
+            self._buffer.recount()
 
     def _send(self, records: Sequence[Record]) -> None:
-        self._backlog.recount()
+        self._buffer.recount()
         self._transport.send(records)
 
 

@@ -10,9 +10,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedgauge.collectors.delivery.locks import try_lock
 from fedgauge.collectors.delivery.salvage import is_damage, readable_rows
-from fedgauge.collectors.delivery.spool_files import Label, SpoolFiles
+from fedgauge.collectors.delivery.spool_files import SpoolFiles, SpoolMetadata, try_lock
 from fedgauge.collectors.notices import warn_once
 from fedgauge.database import Database, Schema
 from fedgauge.errors import FedgaugeError
@@ -56,7 +55,7 @@ class Spool:
         self.files = SpoolFiles(path) if path else None
         self.dropped = 0
         self._max_bytes, self._federation, self._node = max_bytes, federation, node
-        self._origins: dict[Label, str] = {}
+        self._origins: dict[SpoolMetadata, str] = {}
         self._losses_reported = False
         self._open(self.files.latest_generation() if self.files else 1)
 
@@ -82,7 +81,7 @@ class Spool:
 
     def append(self, federation: str, owner: str, encode: Callable[[str, int], bytes], *, local: bool) -> bytes:
         """Store `encode(stream, seq)` as the owner's next batch. `local` marks it as bound for the data folder."""
-        owner = f"{owner}/{self._origin(Label(federation, local))}"
+        owner = f"{owner}/{self._origin(SpoolMetadata(federation, local))}"
 
         def store(sql: sqlite3.Connection) -> bytes:
             row = sql.execute("SELECT stream, seq + 1 FROM streams WHERE owner = ?", (owner,)).fetchone()
@@ -99,7 +98,7 @@ class Spool:
 
     def extend(self, federation: str, payloads: Sequence[bytes], *, local: bool) -> bool:
         """Store batches that already have their numbers, and say whether there was room for them all."""
-        self._origin(Label(federation, local))
+        self._origin(SpoolMetadata(federation, local))
 
         def store(sql: sqlite3.Connection) -> bool:
             fitted = [self._insert(sql, federation, local, payload) for payload in payloads]
@@ -159,10 +158,10 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def _origin(self, label: Label) -> str:
-        if label not in self._origins:
-            self._origins[label] = self.files.origin(label) if self.files else ""
-        return self._origins[label]
+    def _origin(self, metadata: SpoolMetadata) -> str:
+        if metadata not in self._origins:
+            self._origins[metadata] = self.files.origin(metadata) if self.files else ""
+        return self._origins[metadata]
 
     def _insert(self, sql: sqlite3.Connection, federation: str, local: bool, payload: bytes) -> bool:
         pages, free, size = (sql.execute(f"PRAGMA {name}").fetchone()[0] for name in _SIZE_PRAGMAS)
@@ -212,7 +211,7 @@ class Spool:
 
     def _replace(self, generation: int, damaged: Database) -> bool:
         """Go on in a new file. The old one is never moved, since other processes may have it open."""
-        if not self.files or not (label := self._label()) or generation >= _MOST_GENERATIONS:
+        if not self.files or not (metadata := self._metadata()) or generation >= _MOST_GENERATIONS:
             return False
         try:
             self.files.queue(generation + 1).touch(mode=0o600, exist_ok=False)
@@ -224,39 +223,41 @@ class Spool:
         self._open(generation + 1)
         warn_once("damage", f"{damaged.path} is damaged. What can be read of it is sent, and it may then be deleted.")
         # What is gone cannot be counted, so it is reported as one batch.
-        self._report_loss(label, secrets.token_hex(8), 1)
+        self._report_loss(metadata, secrets.token_hex(8), 1)
         with closing(damaged):
             for rows in readable_rows(damaged):
                 with self._database.transaction() as sql:
                     sql.executemany("INSERT OR IGNORE INTO batches VALUES (NULL, ?, ?, ?)", [row[1:] for row in rows])
         return True
 
-    def _label(self) -> Label | None:
-        return (self.files and self.files.label()) or (Label(self._federation, False) if self._federation else None)
+    def _metadata(self) -> SpoolMetadata | None:
+        return (self.files and self.files.metadata()) or (
+            SpoolMetadata(self._federation, False) if self._federation else None
+        )
 
     def _report_abandoned(self) -> None:
-        if self.files and not self._losses_reported and (label := self._label()):
+        if self.files and not self._losses_reported and (metadata := self._metadata()):
             with suppress(FedgaugeError, OSError):  # a disk that is still full can send what it holds
                 self._read("SELECT 1 FROM batches LIMIT 1")
                 for name, count in self.files.abandoned():
-                    self._report_loss(label, name, count)
+                    self._report_loss(metadata, name, count)
                 self._losses_reported = True
 
-    def _report_loss(self, label: Label, name: str, count: int) -> None:
+    def _report_loss(self, metadata: SpoolMetadata, name: str, count: int) -> None:
         """An empty batch that follows `count` others which never come, and so makes the processor miss them."""
-        batch = {"v": WIRE_VERSION, "federation": label.federation, "node": self._node, "role": "client"}
+        batch = {"v": WIRE_VERSION, "federation": metadata.federation, "node": self._node, "role": "client"}
         batch |= {"stream": f"{self._node}.lost-{name}", "seq": count + 1, "events": []}
         with self._database.transaction() as sql:
-            sql.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?)", (*label, json.dumps(batch).encode()))
+            sql.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?)", (*metadata, json.dumps(batch).encode()))
 
     @contextmanager
     def _sole_sender(self) -> Iterator[bool]:
-        release = try_lock(self.files.lock) if self.files else lambda: None
+        lock = try_lock(self.files.lock) if self.files else None
         try:
-            yield release is not None
+            yield lock is not None or self.files is None
         finally:
-            if release:
-                release()
+            if lock:
+                lock.release()
 
 
 def _stream_of(payload: bytes) -> str:

@@ -15,16 +15,33 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from fedgauge.collectors.delivery.locks import Release, try_lock
-from fedgauge.database import private_folder
+from fedgauge.files import private_folder
 from fedgauge.text import digest
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-class Label(NamedTuple):
+def try_lock(path: Path) -> "BaseFileLock | None":
+    """Take a lock between processes, or return None if it is held. Raises OSError if the file cannot be made.
+
+    The lock ends with its holder however that dies, and a forked child does not keep it alive.
+    """
+    from filelock import FileLock, Timeout  # a client that relays its events never needs it
+
+    lock = FileLock(path, timeout=0, mode=0o600, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        return None
+    return lock
+
+
+class SpoolMetadata(NamedTuple):
     """`local` is true of a spool whose batches are bound for the data folder."""
 
     federation: str
@@ -57,13 +74,13 @@ class SpoolFiles:
     def latest_generation(self) -> int:
         return max((int(found[1]) for found in self.matching(r"([0-9]+)\.db")), default=1)
 
-    def label(self) -> Label | None:
+    def metadata(self) -> SpoolMetadata | None:
         with suppress(OSError, ValueError, TypeError):
-            return Label(**json.loads(self.named("label").read_bytes()))
+            return SpoolMetadata(**json.loads(self.named("label").read_bytes()))
         return None
 
-    def origin(self, label: Label) -> str:
-        """Write the label, and return what tells this spool from every copy of it.
+    def origin(self, metadata: SpoolMetadata) -> str:
+        """Write the metadata, and return what tells this spool from every copy of it.
 
         Copies that went on with one stream would use the same numbers, and all but one would be dropped as
         repeats. A copied disk boots anew, a container has its own host name or mount, and no way of copying
@@ -73,10 +90,10 @@ class SpoolFiles:
         with suppress(OSError):
             boot = _BOOT_ID.read_text()
         try:
-            if self.label() != label:
+            if self.metadata() != metadata:
                 private_folder(self.folder)
                 path.touch(mode=0o600)
-                path.write_text(json.dumps(label._asdict()))
+                path.write_text(json.dumps(metadata._asdict()))
             status = path.stat()
         except OSError:
             return secrets.token_hex(8)
@@ -84,40 +101,40 @@ class SpoolFiles:
         return digest(repr(marks))
 
     def abandoned(self) -> Iterator[tuple[str, int]]:
-        """The id and count of each Tally whose process has ended. It is removed once the caller asks for the next."""
+        """Yield the id and number of each UnsavedCount whose process has ended, and then remove its files."""
         for found in self.matching(r"([0-9a-f]+)\.unsaved"):
-            path, lock = self.named(found[0]), self.named(f"{found[1]}.lock")
-            if release := try_lock(lock):
+            path, lock_path = self.named(found[0]), self.named(f"{found[1]}.lock")
+            if lock := try_lock(lock_path):
                 try:
                     with suppress(FileNotFoundError):
                         if count := path.stat().st_size:
                             yield found[1], count
                         path.unlink()
                 finally:
-                    release()
-                lock.unlink(missing_ok=True)
+                    lock.release()
+                lock_path.unlink(missing_ok=True)
 
 
-class Tally:
+class UnsavedCount:
     """How many batches would be lost with this process. It is a file's length, which even a full disk can change."""
 
     def __init__(self, files: SpoolFiles) -> None:
         self._files, self._id = files, ""
-        self._release: Release | None = None
+        self._lock: BaseFileLock | None = None
 
     def set(self, count: int) -> None:
         """Does nothing where not even an empty file can be made."""
         with suppress(OSError):
-            if count and not self._release:
+            if count and not self._lock:
                 private_folder(self._files.folder)
                 self._id = secrets.token_hex(8)
-                self._release = try_lock(self._files.named(f"{self._id}.lock"))
+                self._lock = try_lock(self._files.named(f"{self._id}.lock"))
             path = self._files.named(f"{self._id}.unsaved")
             if count:
                 path.touch(mode=0o600)
                 os.truncate(path, count)
-            elif self._release:
+            elif self._lock:
                 path.unlink(missing_ok=True)
-                release, self._release = self._release, None
-                release()
+                lock, self._lock = self._lock, None
+                lock.release()
                 self._files.named(f"{self._id}.lock").unlink()

@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING
 from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter
 from fedgauge.collectors.meters.host import HostCpu, host_cpu
 from fedgauge.collectors.meters.ledger import Ledger
-from fedgauge.collectors.meters.machine import MachineMeter, constant_draw
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
-from fedgauge.collectors.meters.nvml import NvmlMeter
 from fedgauge.collectors.meters.rapl import RaplMeter
-from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import warn_once
 from fedgauge.errors import SettingsError
 from fedgauge.settings import Settings
@@ -30,18 +28,18 @@ _ALLOW_RAPL = "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
 
 
 @dataclass(frozen=True, slots=True)
-class Metering:
+class MeterChoice:
     """`advice` holds what would make the figures better."""
 
     ledger: Ledger
     advice: list[str]
 
 
-class Backed:
-    """A meter with a spare, which stands in under its own name for the readings that the first one misses."""
+class FallbackMeter:
+    """A meter with a fallback, which stands in under its own name for the readings that the first one misses."""
 
-    def __init__(self, meter: Meter, spare: Meter) -> None:
-        self._meter, self._spare = meter, spare
+    def __init__(self, meter: Meter, fallback: Meter) -> None:
+        self._meter, self._fallback = meter, fallback
         self._failed = False
         self.poll_seconds = meter.poll_seconds
 
@@ -50,39 +48,41 @@ class Backed:
         return self._meter.devices
 
     def read(self) -> list[Draw]:
-        spare, failed_before, self._failed = self._spare.read(), self._failed, False
+        fallback, failed_before, self._failed = self._fallback.read(), self._failed, False
         try:
             draws = self._meter.read()
         except Exception as error:
             self._failed = True
             warn_once("meter", f"the {self.devices[0].method} meter failed ({error}), so CPU time stands in.")
-            return spare
-        # The first reading after a failure reaches back over time that the spare has already counted.
-        return spare if failed_before else draws
+            return fallback
+        # The first reading after a failure reaches back over time that the fallback has already counted.
+        return fallback if failed_before else draws
 
 
-def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = Path("/")) -> Metering:
+def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = Path("/")) -> MeterChoice:
     """Raises SettingsError if a meter that was asked for by name cannot be used."""
-    cpu, turns = host_cpu(settings.data_dir), Turns(settings.data_dir)
+    cpu, time_share = host_cpu(settings.data_dir), TimeShare(settings.data_dir)
     estimate = CpuTimeMeter(cpu, CpuClock())
     advice: list[str] = []
     if own or settings.watts is not None:
+        from fedgauge.collectors.meters.machine import MachineMeter, constant_draw
+
         device = Device("cpu", cpu.name, *(("own_meter", "measured") if own else ("watts", "declared")))
         try:
-            machine = MachineMeter(device, own or constant_draw(settings.watts or 0), turns, _nvidia(root, []))
+            machine = MachineMeter(device, own or constant_draw(settings.watts or 0), time_share, _nvidia(root, []))
         except Exception as error:
             raise SettingsError(f"meter: the function must return the joules used so far, but: {error}") from error
-        return Metering(Ledger([Backed(machine, estimate)], turns), advice)
+        return MeterChoice(Ledger([FallbackMeter(machine, estimate)], time_share), advice)
 
     sensor = _cpu_sensor(settings.meter, cpu, root, advice)
-    meters: list[Meter] = [Backed(sensor, estimate) if sensor else estimate]
+    meters: list[Meter] = [FallbackMeter(sensor, estimate) if sensor else estimate]
     missing: list[str] = []
     nvidia = _nvidia(root, missing)
-    amd = None if nvidia else _amd(root, turns, missing)
+    amd = None if nvidia else _amd(root, time_share, missing)
     for problem in missing:
         warn_once("gpu", problem)
     meters += filter(None, (nvidia, amd))
-    return Metering(Ledger(meters, turns if amd else None), advice + missing)
+    return MeterChoice(Ledger(meters, time_share if amd else None), advice + missing)
 
 
 def _cpu_sensor(choice: str, cpu: HostCpu, root: Path, advice: list[str]) -> Meter | None:
@@ -118,6 +118,8 @@ def _nvidia(root: Path, missing: list[str]) -> Meter | None:
     try:
         import pynvml
 
+        from fedgauge.collectors.meters.nvml import NvmlMeter
+
         pynvml.nvmlInit()
         return NvmlMeter(pynvml)
     except Exception as error:
@@ -126,14 +128,14 @@ def _nvidia(root: Path, missing: list[str]) -> Meter | None:
         return None
 
 
-def _amd(root: Path, turns: Turns, missing: list[str]) -> Meter | None:
+def _amd(root: Path, time_share: TimeShare, missing: list[str]) -> Meter | None:
     # Built-in Radeon graphics have /dev/kfd too, so it alone does not mean that anyone computes on them.
     if not (root / "dev/kfd").exists() or not ((root / "opt/rocm").exists() or find_spec("amdsmi")):
         return None
     try:
         from fedgauge.collectors.meters.tracker import TrackerGpuMeter
 
-        return TrackerGpuMeter(_tracker(os.getpid()), turns)
+        return TrackerGpuMeter(_tracker(os.getpid()), time_share)
     except Exception as error:
         missing.append(f"AMD GPU energy is missing ({error}). Run `pip install amdsmi`, or set FEDGAUGE_WATTS.")
         return None

@@ -9,9 +9,8 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
-from fedgauge.database import private_folder
+from fedgauge.files import private_folder
 from fedgauge.hardware_refs import codecarbon_data
-from fedgauge.hardware_refs.specs import cpu_cores, tdp_watts
 from fedgauge.text import digest
 
 _CACHE_VERSION = 1
@@ -26,6 +25,8 @@ class HostCpu:
 
 def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> float:
     """One busy thread's share of the thermal design power."""
+    from fedgauge.hardware_refs.specs import cpu_cores, tdp_watts  # only when the cache has no answer
+
     tdp = tdp_watts("cpu", name)
     if virtual:
         # A guest sees a few threads of a large part, and only the part's name can say how large.

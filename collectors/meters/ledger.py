@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
-from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import warn_once
 
 
@@ -18,10 +18,10 @@ class Account:
 
 
 class Ledger:
-    """`turns` is told whether any span is open, for the meters that share by it."""
+    """`time_share` is told whether any span is open, for the meters that share by it."""
 
-    def __init__(self, meters: Sequence[Meter], turns: Turns | None = None) -> None:
-        self.meters, self._turns = meters, turns
+    def __init__(self, meters: Sequence[Meter], time_share: TimeShare | None = None) -> None:
+        self.meters, self._time_share = meters, time_share
         self._accounts: list[Account] = []
         self._read_at = [0.0] * len(meters)
         self._lock = threading.RLock()
@@ -30,8 +30,8 @@ class Ledger:
     def open(self) -> Account:
         with self._lock:
             self.poll()
-            if self._turns and not self._accounts:
-                self._turns.set_working(True)
+            if self._time_share and not self._accounts:
+                self._time_share.set_working(True)
             self._accounts.append(Account())
             return self._accounts[-1]
 
@@ -56,8 +56,8 @@ class Ledger:
             finally:
                 if close:
                     self._accounts.remove(account)
-                    if self._turns and not self._accounts:
-                        self._turns.set_working(False)
+                    if self._time_share and not self._accounts:
+                        self._time_share.set_working(False)
             draws, account.draws = account.draws, {}
             return list(draws.values())
 

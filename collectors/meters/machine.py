@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
-from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.model.units import JOULES_PER_KWH
 
 
@@ -17,8 +17,10 @@ def constant_draw(watts: float) -> Callable[[], float]:
 class MachineMeter:
     """`joules` gives a running total. `gpus` only says which GPUs worked, since the total includes them."""
 
-    def __init__(self, device: Device, joules: Callable[[], float], turns: Turns, gpus: Meter | None = None) -> None:
-        self._device, self._joules, self._turns, self._gpus = device, joules, turns, gpus
+    def __init__(
+        self, device: Device, joules: Callable[[], float], time_share: TimeShare, gpus: Meter | None = None
+    ) -> None:
+        self._device, self._joules, self._time_share, self._gpus = device, joules, time_share, gpus
         self._last = self._total()
         self.poll_seconds = 10.0
 
@@ -27,7 +29,7 @@ class MachineMeter:
         return [self._device, *map(self._relabelled, self._gpus.devices if self._gpus else [])]
 
     def read(self) -> list[Draw]:
-        share = self._turns.lap()
+        share = self._time_share.lap()
         before, self._last = self._last, self._total()
         if self._last < before:
             raise ValueError(f"its total fell from {before:g} to {self._last:g} joules")

@@ -12,7 +12,7 @@ from codecarbon.output_methods.base_output import BaseOutput
 from fedgauge.collectors.meters.cpu_time import CpuClock, host_share
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import has_open, tree_pids
-from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.hardware_refs.codecarbon_data import reads_cpu_sensor, stop_sampling
 
 
@@ -99,15 +99,15 @@ class TrackerGpuMeter:
 
     poll_seconds = 10.0
 
-    def __init__(self, tracker: Tracker, turns: Turns, in_use: Callable[[], bool] = _uses_rocm) -> None:
+    def __init__(self, tracker: Tracker, time_share: TimeShare, in_use: Callable[[], bool] = _uses_rocm) -> None:
         totals = tracker.totals()
         model = re.match(r"\d+ x (.+?)(?=\d x |$)", totals.gpu_model or "")
         if not model:
             raise OSError("CodeCarbon finds no GPU")
         self.devices = [Device("gpu", model[1], "codecarbon", "measured")]
-        self._tracker, self._turns, self._in_use, self._last_kwh = tracker, turns, in_use, totals.gpu_energy
+        self._tracker, self._time_share, self._in_use, self._last_kwh = tracker, time_share, in_use, totals.gpu_energy
 
     def read(self) -> list[Draw]:
         before, self._last_kwh = self._last_kwh, self._tracker.totals().gpu_energy
-        share = self._turns.lap()
+        share = self._time_share.lap()
         return [Draw(self.devices[0], max(0.0, self._last_kwh - before) * share)] if self._in_use() else []

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from fedgauge.collectors.delivery.backlog import Backlog
+from fedgauge.collectors.delivery.buffer import BatchBuffer
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel
@@ -18,19 +18,19 @@ class RelayOutbox:
     def __init__(self, settings: Settings, federation: str, node: str) -> None:
         self._node = node
         spool = Spool.for_relay(settings.data_dir, federation, node, settings.spool_max_mb * 1e6)
-        self._backlog = Backlog(federation, spool, local=False)
+        self._buffer = BatchBuffer(federation, spool, local=False)
 
     @property
     def unsaved(self) -> int:
-        return self._backlog.unsaved
+        return self._buffer.unsaved
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         # The prefix lets the server check that no client uses up the numbers of another's stream.
-        return self._backlog.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))
+        return self._buffer.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))
 
     def parcel(self) -> str:
         batches: list[str] = []
-        for spool in self._backlog.spools():
+        for spool in self._buffer.spools():
             try:
                 batches += [payload.decode(errors="replace") for _, _, payload in spool.oldest()]
             except (FedgaugeError, OSError) as error:  # what waits in memory can still go
@@ -38,7 +38,7 @@ class RelayOutbox:
         return Parcel(batches=batches).model_dump_json()
 
     def acknowledge(self, received: Mapping[str, int]) -> None:
-        for spool in self._backlog.spools():
+        for spool in self._buffer.spools():
             if received and spool.opens():
                 spool.forget([row for row, _, payload in spool.oldest() if _is_settled(payload, received)])
 
@@ -46,7 +46,7 @@ class RelayOutbox:
         """Nothing can leave before the next reply."""
 
     def flush(self, seconds: float) -> bool:
-        return not any(spool.waiting() for spool in self._backlog.spools())
+        return not any(spool.waiting() for spool in self._buffer.spools())
 
 
 def _is_settled(payload: bytes, received: Mapping[str, int]) -> bool:

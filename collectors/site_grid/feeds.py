@@ -1,7 +1,6 @@
 """A service's latest answer: fetched by a background thread, and shared with other processes through a file."""
 
 import json
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.database import private_folder
+from fedgauge.files import atomic_write, private_folder
 from fedgauge.text import digest
 
 _CACHE_VERSION = 1
@@ -79,9 +78,9 @@ class Feed:
         self.answer, self.trouble, self._asked_at = answer, trouble, self._clock()
         stored = {"v": _CACHE_VERSION, "asked_at": self._asked_at, "answer": self.answer, "trouble": self.trouble}
         with suppress(OSError):
-            draft = private_folder(self._path.parent) / f"{self._path.stem}.{os.getpid()}.new"
-            draft.write_text(json.dumps(stored))
-            draft.replace(self._path)
+            private_folder(self._path.parent)
+            with atomic_write(self._path) as file:
+                file.write(json.dumps(stored).encode())
 
 
 # A forked child keeps its parent's feeds. Their threads read as ended there, so it starts its own.

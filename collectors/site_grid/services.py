@@ -11,12 +11,14 @@ from fedgauge.errors import UnavailableError
 from fedgauge.hardware_refs.intensity import Period
 from fedgauge.model.events import MAX_G_PER_KWH
 from fedgauge.text import brief
-from fedgauge.transports.web import get
+from fedgauge.transports.web import download_client
 
 SERVICE_URLS = {"electricitymaps": "https://api.electricitymaps.com/v3", "gb": "https://api.carbonintensity.org.uk"}
 
 # The latest hour is published late, so its figure stands in for the next hour too.
 _ELECTRICITY_MAPS_HOLD_SECONDS = 2 * 3600
+
+_CLIENT = download_client()
 
 
 def electricity_maps(url: str, zone: str, token: str) -> list[Period]:
@@ -84,7 +86,7 @@ def country_by_ip(url: str) -> str:
 @contextmanager
 def _reply(url: str, headers: Mapping[str, str] | None = None) -> Iterator[Any]:
     host = urlsplit(url).netloc
-    status, body = get(url, {"Accept": "application/json", **(headers or {})})
+    status, body = _CLIENT.request(url, headers={"Accept": "application/json", **(headers or {})})
     if status != 200:
         hint = " The token is wrong, does not cover this zone, or is over its limit." if status == 401 else ""
         raise UnavailableError(f"{host} answered {status}{_complaint(body)}.{hint}")

@@ -11,6 +11,8 @@ from fedgauge.transports.http import Service
 
 
 class RemoteScoreboard:
+    """A scoreboard with the methods of the local one, which asks the service at `url` for each answer."""
+
     def __init__(self, settings: Settings) -> None:
         self._service = Service(settings)
 
@@ -34,7 +36,8 @@ class RemoteScoreboard:
         return list(self._get(f"/v1/rejected?limit={limit}"))
 
     def _get(self, route: str, federation: str | None = None) -> Any:
-        prefix = "" if federation is None else f"/v1/federations/{quote(federation, safe='')}"
+        # Dots are escaped too, or the client would read a federation named ".." as a step up the path.
+        prefix = "" if federation is None else "/v1/federations/" + quote(federation, safe="").replace(".", "%2E")
         status, document = self._service.request(prefix + route)
         if status == 200:
             return document

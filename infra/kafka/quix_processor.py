@@ -16,8 +16,8 @@ from quixstreams.exceptions import QuixException
 from quixstreams.models.topics.exceptions import TopicConfigurationMismatch
 from quixstreams.state.rocksdb import RocksDBOptions
 
-from fedgauge.database import private_folder
 from fedgauge.errors import FedgaugeError, UnavailableError
+from fedgauge.files import private_folder
 from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.infra.kafka import rewrites
 from fedgauge.infra.kafka import topics as kafka_topics

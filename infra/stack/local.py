@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
-from fedgauge.database import private_folder
 from fedgauge.errors import UnavailableError
+from fedgauge.files import private_folder
 from fedgauge.infra.services import DEFAULT_PORT, wait_until
 from fedgauge.infra.stack.observers import OBSERVERS
 from fedgauge.infra.stack.servers import KAFKA, STORES, Launch, Progress, Server, kafka_cluster_ids

@@ -1,9 +1,10 @@
 """The settings for alerts, budgets and Grafana. They are part of Settings."""
 
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+
+from fedgauge.addresses import web_address
 
 # The processor remembers this many selections that a site has not answered.
 MOST_MISSED_ROUNDS = 15
@@ -33,18 +34,9 @@ class AlertSettings(BaseModel):
     def _web_address(cls, address: SecretStr | str | None) -> SecretStr | str | None:
         if address is not None:
             url = address.get_secret_value() if isinstance(address, SecretStr) else address
-            if not _is_web_address(url):
+            if not (url.isascii() and web_address(url)):
                 raise ValueError("write it as http(s)://host/path, without a user name or spaces")
         return address
 
     def budget_of(self, federation: str) -> float | None:
         return self.budgets_g.get(federation, self.budget_g)
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        plain = url.isascii() and url.isprintable() and " " not in url and "@" not in parts.netloc
-        return plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:  # its text would quote part of the address, which may be a secret
-        return False

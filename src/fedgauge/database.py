@@ -11,14 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgauge.errors import FormatError, UnavailableError
-
-
-def private_folder(path: Path) -> Path:
-    """Create a folder, and any missing parents, for the owner alone."""
-    if not path.is_dir():
-        private_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
-    return path
+from fedgauge.files import private_folder
 
 
 class Schema:

@@ -1,7 +1,6 @@
 """Errors whose message is written for the user, and the wording they share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class FedgaugeError(Exception):
@@ -40,6 +39,8 @@ class UnavailableError(FedgaugeError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choice; empty if none is near."""
+    from difflib import get_close_matches  # a collector with correct settings never needs it
+
     by_fold = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold(), by_fold, n=1)
     return f" Did you mean {by_fold[near[0]]!r}?" if near else ""

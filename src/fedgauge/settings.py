@@ -6,11 +6,11 @@ import re
 from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
-from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import ConfigDict, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
+from fedgauge.addresses import http_url
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.model.events import MAX_G_PER_KWH
@@ -174,17 +174,6 @@ class Settings(AlertSettings):
 
     def topic(self, name: Topic) -> str:
         return f"{self.topic_prefix}.{name}"
-
-
-def http_url(url: str, form: str) -> str:
-    # Before parsing, whose errors quote a password that has a slash in it.
-    if "@" in url:
-        raise ValueError("leave credentials out of the address: they have settings of their own")
-    parts = urlsplit(url)
-    well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    if not well_formed or parts.query or parts.fragment or re.search(r"\s", url):
-        raise ValueError(f"write it as {form}")
-    return url.rstrip("/")
 
 
 def _variables() -> dict[str, Any]:

@@ -15,7 +15,7 @@ import pytest
 
 from fedgauge import Collector
 from fedgauge.collectors import publisher
-from fedgauge.collectors.delivery import backlog, spool_files
+from fedgauge.collectors.delivery import buffer, spool_files
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.transports.folder import FolderLog
 from support.environment import eventually, free_port, http, python, run_json, service
@@ -178,7 +178,7 @@ with Collector("mnist") as client:
 
 
 def test_the_queue_in_memory_has_a_cap_too(data_dir, down, monkeypatch):
-    monkeypatch.setattr(backlog, "_MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(buffer, "_MEMORY_BYTES", 20_000)
     (data_dir / "spool").touch()
     with Collector("mnist", url=down) as client:
         for _ in range(200):

@@ -14,7 +14,7 @@ from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.nvml import NvmlMeter, visible_indices
 from fedgauge.collectors.meters.rapl import RaplMeter
-from fedgauge.collectors.meters.turns import Turns
+from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.settings import load_settings
 
 
@@ -341,7 +341,7 @@ def test_cpu_time_stands_in_while_a_meter_fails_and_nothing_counts_twice(tmp_pat
 
 
 def test_a_whole_machine_figure_includes_the_gpu_and_still_names_it(tmp_path, with_gpu, monkeypatch):
-    monkeypatch.setattr(choice, "NvmlMeter", lambda nvml: NvmlMeter(nvml, lambda: {7}))
+    monkeypatch.setattr("fedgauge.collectors.meters.nvml.NvmlMeter", lambda nvml: NvmlMeter(nvml, lambda: {7}))
     total = Dial()
     ledger = choose_meters(load_settings(), total, tmp_path).ledger
     account = ledger.open()
@@ -352,7 +352,7 @@ def test_a_whole_machine_figure_includes_the_gpu_and_still_names_it(tmp_path, wi
 
 def test_processes_share_a_machine_for_as_long_as_they_overlap(data_dir):
     now = Dial()
-    first, second = Turns(data_dir, now), Turns(data_dir, now)
+    first, second = TimeShare(data_dir, now), TimeShare(data_dir, now)
     first.set_working(True)
     now.value = 6
     second.set_working(True)
@@ -364,9 +364,9 @@ def test_processes_share_a_machine_for_as_long_as_they_overlap(data_dir):
 
 
 def test_a_killed_process_gives_up_its_share(data_dir):
-    code = f"from fedgauge.collectors.meters.turns import *; Turns(Path({str(data_dir)!r})).set_working(True)"
+    code = f"from fedgauge.collectors.meters.time_share import *; TimeShare(Path({str(data_dir)!r})).set_working(True)"
     subprocess.run([sys.executable, "-P", "-c", code], check=True)
-    survivor = Turns(data_dir)
+    survivor = TimeShare(data_dir)
     survivor.set_working(True)
     assert survivor.lap() == pytest.approx(1)
 
@@ -384,9 +384,13 @@ def test_a_sensor_that_codecarbon_reads_is_shared_by_cpu_time():
 def test_amd_gpus_count_only_once_rocm_is_in_use(data_dir):
     from fedgauge.collectors.meters.tracker import TrackerGpuMeter
 
-    totals, in_use, turns = SimpleNamespace(gpu_energy=1.0, gpu_model="2 x AMD Instinct MI210"), Dial(), Turns(data_dir)
-    meter = TrackerGpuMeter(SimpleNamespace(totals=lambda: totals), turns, in_use)
-    turns.set_working(True)
+    totals, in_use, time_share = (
+        SimpleNamespace(gpu_energy=1.0, gpu_model="2 x AMD Instinct MI210"),
+        Dial(),
+        TimeShare(data_dir),
+    )
+    meter = TrackerGpuMeter(SimpleNamespace(totals=lambda: totals), time_share, in_use)
+    time_share.set_working(True)
     totals.gpu_energy = 2.0
     assert meter.read() == []
     totals.gpu_energy, in_use.value = 5.0, True

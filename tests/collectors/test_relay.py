@@ -118,7 +118,7 @@ def test_what_a_full_server_drops_stays_with_the_client_and_comes_again(data_dir
     assert server.collector.flush(60)
     assert report(data_dir)["telemetry"]["missing_batches"] > 0
 
-    monkeypatch.setattr(recorder_of(server.collector).publisher.outbox._backlog.disk, "_max_bytes", 1e9)
+    monkeypatch.setattr(recorder_of(server.collector).publisher.outbox._buffer.disk, "_max_bytes", 1e9)
     reply(server, "a", 21, work(server, "a", 21))
     assert server.collector.flush(60)
     assert report(data_dir)["bytes"]["uplink"] == 2100

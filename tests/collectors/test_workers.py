@@ -47,8 +47,9 @@ def test_a_child_that_outlives_a_killed_sender_does_not_keep_its_lock():
     code = """
 import os, sys
 from pathlib import Path
-from fedgauge.collectors.delivery.locks import try_lock
-assert try_lock(Path("lock")) and not try_lock(Path("lock"))
+from fedgauge.collectors.delivery.spool_files import try_lock
+held = try_lock(Path("lock"))
+assert held and not try_lock(Path("lock"))
 if os.fork():
     os.kill(os.getpid(), 9)
 sys.stdin.readline()

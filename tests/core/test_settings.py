@@ -58,3 +58,29 @@ def test_a_secret_never_shows_in_an_error(setting):
     with pytest.raises(SettingsError) as caught:
         load_settings(**setting)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["url", "influx_url", "grid_url", "grafana_url"])
+@pytest.mark.parametrize(
+    "url",
+    ["http://Host", "HTTPS://host:443/a/../b", "http://my_host.1:8750", "http://[::1]:80", "http://[fe80::1%25eth0]"],
+)
+def test_an_address_is_stored_as_it_was_written(name, url):
+    assert getattr(load_settings(**{name: url}), name) == url
+
+
+@pytest.mark.parametrize("name", ["url", "alert_webhook"])
+@pytest.mark.parametrize(
+    "url",
+    ["http:/x", "http:///x", "http://:80", "http://x:0", "http://x:65536", "http://[x]", "http://x\t", "http://@x"],
+)
+def test_an_address_that_a_browser_might_repair_is_refused(name, url):
+    with pytest.raises(SettingsError, match=f"^{name}: (write it as|leave credentials)"):
+        load_settings(**{name: url})
+
+
+def test_only_a_webhook_may_have_a_query():
+    address = "https://host/hook?key=hunter2&from=me@host"
+    assert load_settings(alert_webhook=address).alert_webhook.get_secret_value() == address
+    with pytest.raises(SettingsError, match=r"^url: write it as [^?]*$"):
+        load_settings(url="https://host/?key=hunter2")

@@ -3,7 +3,6 @@
 import json
 import secrets
 import sys
-import tempfile
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -21,6 +20,7 @@ from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.importers.batch_files import distinct_lines, read_batches
 from fedgauge.collectors.importers.recognition import recognise
 from fedgauge.errors import InputError, UnavailableError
+from fedgauge.files import atomic_write
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
 from fedgauge.model.events import MAX_ROUND, NAME_RULE, WIRE_VERSION, is_name
@@ -117,18 +117,14 @@ def export(
             if not output.parent.is_dir() or output.is_dir():
                 raise InputError(f"{output}: not a place where a file can be written.")
             # An earlier export is replaced only by a complete one.
-            draft = Path(files.enter_context(tempfile.TemporaryDirectory(dir=output.parent))) / "export"
-            draft.touch(mode=0o600)
-            file = files.enter_context(draft.open("wb"))
+            file = files.enter_context(atomic_write(output))
         written = 0
         for line in distinct_lines(pipeline.payloads(federation)):
             file.write(line + b"\n")
             written += 1
         file.flush()
-        if output is not None:
-            file.close()
-            draft.replace(output)
-            say(f"Wrote {counted(written, 'batch', 'batches')} to {output}.")
+    if output is not None:
+        say(f"Wrote {counted(written, 'batch', 'batches')} to {output}.")
     if written < totals.batches:
         say(f"The log holds only {written:,} of the {totals.batches:,} batches that were counted.")
 

@@ -10,18 +10,19 @@ from typing import Annotated, Any
 
 import typer
 
+from fedgauge.addresses import http_url
 from fedgauge.cli.console import AsJson, show
 from fedgauge.collectors.site_grid import SiteGrid, site_grid
-from fedgauge.database import private_folder
 from fedgauge.errors import InputError, UnavailableError
+from fedgauge.files import private_folder
 from fedgauge.hardware_refs import passmark
 from fedgauge.hardware_refs.names import is_masked
 from fedgauge.hardware_refs.processors import Efficiency
 from fedgauge.hardware_refs.stored_table import add_rows, load_catalogue, table_path
 from fedgauge.hardware_refs.timestamps import possible_times
-from fedgauge.settings import http_url, load_settings
+from fedgauge.settings import load_settings
 from fedgauge.text import counted
-from fedgauge.transports.web import get
+from fedgauge.transports.web import download_client
 
 hardware = typer.Typer(no_args_is_help=True, help="Processor efficiency, in PassMark marks per watt.")
 grid = typer.Typer(no_args_is_help=True, help="Grid intensity, in grams of CO2-equivalent per kWh.")
@@ -76,7 +77,7 @@ def hardware_fetch(
         raise InputError(f"--url: {error}.") from None
     rows = []
     for name, pinned in passmark.PINNED_SHA256.items():
-        status, body = get(f"{folder}/{name}")
+        status, body = download_client().request(f"{folder}/{name}")
         if status != 200:
             raise UnavailableError(f"{folder}/{name} answered {status}. Nothing was loaded.")
         if (digest := hashlib.sha256(body).hexdigest()) != pinned:

@@ -22,7 +22,7 @@ def client_options(settings: Settings, timeout_seconds: int) -> dict[str, Any]:
         "security_protocol": settings.kafka_protocol,
     }
     if settings.kafka_protocol.endswith("SSL"):
-        options["ssl_context"] = trust(settings)
+        options["ssl_context"] = trust(settings.ca_file)
     if settings.kafka_password:
         for name in _TELLTALES:
             logging.getLogger(name).addFilter(_above_debug)
@@ -43,7 +43,7 @@ def diagnosis(settings: Settings) -> str:
         with socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS) as plain:
             try:
                 if settings.kafka_protocol.endswith("SSL"):
-                    trust(settings).wrap_socket(plain, server_hostname=host.strip("[]")).close()
+                    trust(settings.ca_file).wrap_socket(plain, server_hostname=host.strip("[]")).close()
             except OSError as error:
                 return f"TLS with {first} failed: {explained(error)}."
     except (OSError, ValueError, OverflowError):

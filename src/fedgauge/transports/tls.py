@@ -1,13 +1,12 @@
 """Which servers to trust."""
 
 import ssl
+from pathlib import Path
 
-from fedgauge.settings import Settings
 
-
-def trust(settings: Settings) -> ssl.SSLContext:
-    """The authorities in `ca_file`, or else the system's. A server's name is always checked."""
-    return ssl.create_default_context(cafile=settings.ca_file)
+def trust(ca_file: Path | None) -> ssl.SSLContext:
+    """A TLS context that trusts the authorities in `ca_file`, or else the system's, and checks the server's name."""
+    return ssl.create_default_context(cafile=ca_file)
 
 
 def explained(error: object) -> str:

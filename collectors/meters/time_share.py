@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.database import private_folder
+from fedgauge.files import private_folder
 from fedgauge.text import digest
 
 _FILE_VERSION = 1
@@ -18,7 +18,7 @@ _LOCK_SECONDS = 1
 _SILENT_SECONDS = 60
 
 
-class Turns:
+class TimeShare:
     """A file holds who is working, and a clock that runs at one over their number. A share is read off that clock."""
 
     def __init__(self, data_dir: Path, clock: Callable[[], float] = time.monotonic) -> None:
@@ -39,7 +39,9 @@ class Turns:
         try:
             now, shared = self._advance()
         except OSError as error:
-            warn_once("turns", f"cannot share this machine's energy with other clients ({error}), so all of it counts.")
+            warn_once(
+                "time share", f"cannot share this machine's energy with other clients ({error}), so all of it counts."
+            )
             return 1.0
         (before, shared_before), self._last = self._last, (now, shared)
         return min((shared - shared_before) / (now - before), 1.0) if now > before and shared > shared_before else 1.0

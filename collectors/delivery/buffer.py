@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from fedgauge.collectors.delivery.spool import Spool
-from fedgauge.collectors.delivery.spool_files import Tally
+from fedgauge.collectors.delivery.spool_files import UnsavedCount
 from fedgauge.collectors.notices import warn_once
 from fedgauge.errors import FedgaugeError
 from fedgauge.transports.transport import Record
@@ -19,11 +19,14 @@ _SLOW_SECONDS, _REST_FACTOR = 1.0, 20
 _Result = TypeVar("_Result")
 
 
-class Backlog:
-    """`local` marks the batches as bound for the data folder. `tally` is kept at the number that only memory has."""
+class BatchBuffer:
+    """One federation's undelivered batches: in the spool on disk, or in memory while the disk refuses them.
 
-    def __init__(self, federation: str, disk: Spool, *, local: bool, tally: Tally | None = None) -> None:
-        self._federation, self.disk, self._local, self._tally = federation, disk, local, tally
+    `local` marks them as bound for the data folder. `unsaved_count` is kept at the number that only memory has.
+    """
+
+    def __init__(self, federation: str, disk: Spool, *, local: bool, unsaved_count: UnsavedCount | None = None) -> None:
+        self._federation, self.disk, self._local, self._unsaved_count = federation, disk, local, unsaved_count
         self._memory: Spool | None = None
         self.unsaved = 0  # batches that would be lost with this process
         self._resting_until = 0.0
@@ -58,8 +61,8 @@ class Backlog:
                 if not (waiting := self._memory.waiting()):
                     self._memory.dropped = 0  # the batches that show their gaps have left
                 self.unsaved = waiting + self._memory.dropped
-                if self._tally:
-                    self._tally.set(self.unsaved)
+                if self._unsaved_count:
+                    self._unsaved_count.set(self.unsaved)
 
     def _store(self, write: Callable[[Spool], _Result]) -> _Result:
         if time.monotonic() >= self._resting_until:
