@@ -34,6 +34,12 @@ def share(weight: float, siblings: dict) -> str:
     return f"{weight / sum(one.weight for one in siblings.values()):.0%}"
 
 
+def in_thesis(ours: Metric, theirs: Metric | None) -> str:
+    if theirs is None:
+        return "absent"
+    return f"weight {number(theirs.weight)}" + (f"; {rule(theirs)}" if rule(theirs) != rule(ours) else "")
+
+
 def pillar_section(name: str, default: Profile, thesis: Profile) -> list[str]:
     pillar = default.pillars[name]
     lines = ["", f"### {name.title()}", "", "| Notion | Metric | Meaning | Fields | Normaliser | In `thesis` |"]
@@ -42,11 +48,9 @@ def pillar_section(name: str, default: Profile, thesis: Profile) -> list[str]:
         heading = f"{notion_name} ({share(notion.weight, pillar.notions)})"
         for metric_name, metric in notion.metrics.items():
             key: MetricKey = (name, notion_name, metric_name)
-            theirs = thesis.metrics[key]
-            differs = f"; {rule(theirs)}" if rule(theirs) != rule(metric) else ""
             fields = ", ".join(f"`{path.partition('/')[2]}`" for path in metric.inputs)
             cells = (heading, f"{metric_name} ({share(metric.weight, notion.metrics)})", metric.description, fields)
-            lines.append(f"| {' | '.join(cells)} | {rule(metric)} | weight {number(theirs.weight)}{differs} |")
+            lines.append(f"| {' | '.join(cells)} | {rule(metric)} | {in_thesis(metric, thesis.metrics.get(key))} |")
             heading = ""
     return lines
 
