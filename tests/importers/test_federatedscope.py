@@ -75,8 +75,9 @@ def test_every_file_gives_its_evidence_and_no_path_or_id_is_kept(folder):
     assert sheet["configuration"]["optimization_algorithm"] == "FedProx"
     assert (sheet["configuration"]["learning_rate"], sheet["configuration"]["trainable_param_num"]) == (0.001, 2.5e6)
     assert sheet["sustainability"]["gpu_share_clients"] == 0.25
-    (plan,) = [event for batch in logged() for event in batch["events"] if event["type"] == "config"]
-    assert (plan["avg_entropy"], plan["class_imbalance"]) == (0.75, 0.5)
+    assert (sheet["data"]["avg_entropy"], sheet["fairness"]["class_imbalance"]) == (0.75, 0.5)
+    scored = [metrics(found)[name] for name in ("entropy", "class_imbalance")]
+    assert [(metric["value"], metric["score"]) for metric in scored] == [(0.75, 0.75), (0.5, 0.5)]
     assert [text for text in ("alice", '"aB"', '"eF"') if text in json.dumps(logged())] == []
 
 
