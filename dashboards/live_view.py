@@ -14,10 +14,10 @@ from fedgauge.dashboards.report_view import spaced
 ROUNDS_CHARTED = 32
 _ROUNDS_LISTED = 5
 
-Round = dict[str, Any]
+RoundDocument = dict[str, Any]
 
 
-def live_view(federation: str, rounds: Sequence[Round], note: str = "") -> RenderableType:
+def live_view(federation: str, rounds: Sequence[RoundDocument], note: str = "") -> RenderableType:
     """The screen of a running federation. `rounds` are the latest documents of the rounds route, oldest first."""
     if not rounds:
         return Text.assemble(plain(federation, "bold"), "  ", plain(note or "waiting for the first score…", "dim"))
@@ -30,7 +30,7 @@ def live_view(federation: str, rounds: Sequence[Round], note: str = "") -> Rende
     return spaced([_progress(federation, last), _scores(rounds), _recent(rounds), footer])
 
 
-def round_line(row: Round) -> str:
+def round_line(row: RoundDocument) -> str:
     """One round's scores and emissions as a line, for output that is not a terminal."""
     planned = f"/{row['planned_rounds']}" if row["planned_rounds"] else ""
     trust, cumulative, window = (
@@ -45,7 +45,7 @@ def round_line(row: Round) -> str:
     return f"round {row['round']}{planned}  trust {trust}  sustainability {cumulative}, window {window}  {emitted}"
 
 
-def _progress(federation: str, last: Round) -> RenderableType:
+def _progress(federation: str, last: RoundDocument) -> RenderableType:
     planned = last["planned_rounds"]
     state = "finished" if last["finished"] else "running" if last["open"] else "closed"
     line = Table.grid(padding=(0, 2))
@@ -57,7 +57,7 @@ def _progress(federation: str, last: Round) -> RenderableType:
     return line
 
 
-def _scores(rounds: Sequence[Round]) -> RenderableType:
+def _scores(rounds: Sequence[RoundDocument]) -> RenderableType:
     whole, window = rounds[-1]["cumulative"], rounds[-1]["window"]
     grid = table("", "Cumulative>", f"Last {rounds[-1]['window_rounds']} rounds", "Window over time")
     chart = sparkline([row["window"]["trust_score"] for row in rounds])
@@ -68,7 +68,7 @@ def _scores(rounds: Sequence[Round]) -> RenderableType:
     return grid
 
 
-def _recent(rounds: Sequence[Round]) -> RenderableType:
+def _recent(rounds: Sequence[RoundDocument]) -> RenderableType:
     grid = table("Round>", "Trained>", "Dropouts>", "Energy>", "CO2e>", "g/kWh>")
     for row in rounds[-_ROUNDS_LISTED:]:
         energy, emitted = row["energy_kwh"]["total"], row["emissions_g"]["total"]

@@ -40,8 +40,8 @@ _Sample = tuple[str, tuple[str, ...], float | None]
 
 
 class _FederationMetrics(Collector):
-    def __init__(self, federations: Sequence[Health], backlog: int | None) -> None:
-        self._federations, self._backlog = federations, backlog
+    def __init__(self, federations: Sequence[Health], consumer_lag: int | None) -> None:
+        self._federations, self._consumer_lag = federations, consumer_lag
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
@@ -59,14 +59,14 @@ class _FederationMetrics(Collector):
                     families[name].add_metric((totals.federation, *labels), value)
         yield from families.values()
         yield GaugeMetricFamily(
-            "fedgauge_backlog_records", "Records that the processor has yet to count.", self._backlog
+            "fedgauge_backlog_records", "Records that the processor has yet to count.", self._consumer_lag
         )
 
 
-def exposition(federations: Sequence[Health], backlog: int | None) -> bytes:
-    """The body of /metrics, in Prometheus's text format. `backlog` is the consumer lag, if it is known."""
+def exposition(federations: Sequence[Health], consumer_lag: int | None) -> bytes:
+    """The body of /metrics, in Prometheus's text format. `consumer_lag` is None if it is unknown."""
     registry = CollectorRegistry()
-    registry.register(_FederationMetrics(federations, backlog))
+    registry.register(_FederationMetrics(federations, consumer_lag))
     return generate_latest(registry)
 
 

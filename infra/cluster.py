@@ -72,15 +72,15 @@ class Cluster:
 
     def settled(self, *, scores: bool) -> bool:
         settings = self._settings
-        if self.backlog():
+        if self.consumer_lag():
             return False
-        return not (scores and kafka_topics.backlog(settings, self._scorer_group, settings.topic("changes")))
+        return not (scores and kafka_topics.consumer_lag(settings, self._scorer_group, settings.topic("changes")))
 
-    def backlog(self) -> int:
-        return kafka_topics.backlog(self._settings, kafka_topics.PROCESSOR_GROUP, self._settings.topic("events"))
+    def consumer_lag(self) -> int:
+        return kafka_topics.consumer_lag(self._settings, kafka_topics.PROCESSOR_GROUP, self._settings.topic("events"))
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
-        self._influx.write(status_points(federations, rules, backlog))
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
+        self._influx.write(status_points(federations, rules, consumer_lag))
 
     def close(self) -> None:
         self.log.close()

@@ -53,10 +53,10 @@ class Pipeline(Protocol):
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
-    def backlog(self) -> int:
+    def consumer_lag(self) -> int:
         """The consumer lag: records in the log that the processor has yet to count."""
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         """Store the present state where Grafana can read it, if this pipeline has such a store."""
 
     def close(self) -> None: ...

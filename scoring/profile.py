@@ -15,7 +15,7 @@ from fedgauge.scoring.normalisers import name_key
 
 PROFILE_VERSION = 1
 
-Number = Annotated[float, Field(strict=True)]
+StrictNumber = Annotated[float, Field(strict=True)]
 Weight = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
 FieldPath = Annotated[str, AfterValidator(field_path)]
@@ -43,13 +43,13 @@ class Metric(_Node):
     operation: Literal["value", "privacy_risk", "gpu_equivalent"] = "value"
     type: Literal["true_score", "scaled_score", "ranges", "score_mapping", "score_ranking", "property_check"]
     direction: Literal["asc", "desc"] = "asc"
-    scale: tuple[Number, Number] | None = None
-    gpu_scale: tuple[Number, Number] | None = None
-    edges: list[Number] | None = None
-    table: dict[str, Number] | None = None
+    scale: tuple[StrictNumber, StrictNumber] | None = None
+    gpu_scale: tuple[StrictNumber, StrictNumber] | None = None
+    edges: list[StrictNumber] | None = None
+    table: dict[str, StrictNumber] | None = None
     aliases: dict[str, str] = {}
     containing: dict[str, str] = {}
-    otherwise: Number | None = None
+    otherwise: StrictNumber | None = None
     waived: dict[FieldPath, FieldPath] = {}
 
     @model_validator(mode="after")

@@ -14,7 +14,7 @@ class _Stream:
 
 
 @dataclass(slots=True)
-class _Block:
+class _Bitmap:
     """Arrivals beyond a gap, one bit each. A stream that arrives in order has no blocks."""
 
     bits: int = 0
@@ -29,7 +29,7 @@ def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
         stream.complete = stream.highest = seq
         return 0
 
-    block = state.edit(f"seen/{seq // _BLOCK}/{stream_id}", _Block, _Block)
+    block = state.edit(f"seen/{seq // _BLOCK}/{stream_id}", _Bitmap, _Bitmap)
     if block.bits >> seq % _BLOCK & 1:
         return None
     block.bits |= 1 << seq % _BLOCK
@@ -39,7 +39,7 @@ def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
     while True:
         index, bit = divmod(stream.complete + 1, _BLOCK)
         key = f"seen/{index}/{stream_id}"
-        following = state.read(key, _Block)
+        following = state.read(key, _Bitmap)
         if following is None or not following.bits >> bit & 1:
             return missing
         stream.complete += 1

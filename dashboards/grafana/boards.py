@@ -10,7 +10,7 @@ from fedgauge.alert_settings import AlertSettings
 from fedgauge.dashboards.grafana.panels import (
     DATASOURCE,
     NEUTRAL,
-    Spec,
+    PanelSpec,
     Steps,
     bars_panel,
     document,
@@ -59,7 +59,7 @@ def _both_scopes(field: str) -> dict[str, str]:
 
 def _sustainability_lines(steps: Steps, width: int) -> Any:
     queries = _both_scopes("pillar_sustainability")
-    return lines_panel(Spec("Sustainability", "The lowest score in each interval.", "none", queries, steps, width))
+    return lines_panel(PanelSpec("Sustainability", "The lowest score in each interval.", "none", queries, steps, width))
 
 
 def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
@@ -94,10 +94,13 @@ def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
     ]
     pillars = {name: _latest(f"window_pillar_{name}") for name in profile.pillars}
     return [
-        *(stat_panel(Spec(title, text, unit, {title: query}, steps, 4)) for title, text, unit, query, steps in stats),
-        bars_panel(Spec("Pillars", "Each pillar's score over the last few rounds.", "none", pillars, trust, 8)),
+        *(
+            stat_panel(PanelSpec(title, text, unit, {title: query}, steps, 4))
+            for title, text, unit, query, steps in stats
+        ),
+        bars_panel(PanelSpec("Pillars", "Each pillar's score over the last few rounds.", "none", pillars, trust, 8)),
         lines_panel(
-            Spec(
+            PanelSpec(
                 "Trust",
                 "The lowest score in each interval. The window shows what the mean hides.",
                 "none",
@@ -121,7 +124,7 @@ def _sustainability(settings: AlertSettings) -> list[Any]:
     green = _score_steps(settings.alert_sustainability_below)
     return [
         lines_panel(
-            Spec(
+            PanelSpec(
                 "Emissions per round",
                 "CO2-equivalent by phase. A transfer is priced at its sender's grid.",
                 "massg",
@@ -131,7 +134,7 @@ def _sustainability(settings: AlertSettings) -> list[Any]:
         ),
         _sustainability_lines(green, 12),
         lines_panel(
-            Spec(
+            PanelSpec(
                 "Grid intensity by region",
                 "Emissions over energy, in each region.",
                 "suffix: g/kWh",
@@ -140,7 +143,7 @@ def _sustainability(settings: AlertSettings) -> list[Any]:
             )
         ),
         lines_panel(
-            Spec(
+            PanelSpec(
                 "Hardware efficiency",
                 "PassMark mark per watt of the processors in use. Higher is better.",
                 "suffix: mark/W",
@@ -149,7 +152,7 @@ def _sustainability(settings: AlertSettings) -> list[Any]:
             )
         ),
         table_panel(
-            Spec(
+            PanelSpec(
                 "Heaviest sites",
                 "Emissions over the whole run. A site is named only if it chose to be.",
                 "massg",
@@ -174,7 +177,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
     over_time = {kind: f'SELECT max("{kind}_batches") {_STATUS} {_OVER_TIME} fill(none)' for kind in counters}
     return [
         stat_panel(
-            Spec(
+            PanelSpec(
                 "Silent for",
                 "Time since the last batch; 0 once training has ended.",
                 "s",
@@ -185,7 +188,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
         ),
         *(
             stat_panel(
-                Spec(
+                PanelSpec(
                     kind.title(),
                     text,
                     "short",
@@ -197,7 +200,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
             for kind, (text, steps) in counters.items()
         ),
         lines_panel(
-            Spec(
+            PanelSpec(
                 "Lag",
                 "Records in the log that the processor has yet to count, of all federations.",
                 "short",
@@ -205,7 +208,7 @@ def _pipeline(settings: AlertSettings) -> list[Any]:
                 [(None, "green"), (10_000, "red")],
             )
         ),
-        lines_panel(Spec("Telemetry faults", "The three counts above, over time.", "short", over_time)),
+        lines_panel(PanelSpec("Telemetry faults", "The three counts above, over time.", "short", over_time)),
     ]
 
 
@@ -220,12 +223,14 @@ def _variants(settings: AlertSettings) -> list[Any]:
     totals, lines = [], []
     for title, what, unit, field, steps in figures:
         latest = {"$tag_profile": f'{_latest(f"cumulative_{field}", _WITH_VARIANTS)} GROUP BY "profile"'}
-        totals.append(stat_panel(Spec(title, f"{what} over all rounds. {sides}", unit, latest, steps, 8)))
+        totals.append(stat_panel(PanelSpec(title, f"{what} over all rounds. {sides}", unit, latest, steps, 8)))
         pick, name, period = (
             ("max", "cumulative_g", "so far") if field == "g" else ("min", f"window_{field}", "of late")
         )
         query = f'SELECT {pick}("{name}") {_WITH_VARIANTS} AND "{name}" >= 0 {_OVER_TIME}, "profile" fill(none)'
-        lines.append(lines_panel(Spec(title, f"{what} {period}. {sides}", unit, {"$tag_profile": query}, steps, 8)))
+        lines.append(
+            lines_panel(PanelSpec(title, f"{what} {period}. {sides}", unit, {"$tag_profile": query}, steps, 8))
+        )
     return [*totals, *lines]
 
 

@@ -44,7 +44,7 @@ def document(builder: Builder[Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class Spec:
+class PanelSpec:
     """What a panel shows, whatever its kind. `queries` maps each series' name to its InfluxQL."""
 
     title: str
@@ -55,19 +55,19 @@ class Spec:
     width: int = 12
 
 
-def stat_panel(spec: Spec) -> Any:
+def stat_panel(spec: PanelSpec) -> Any:
     """A panel with each query's latest value as a large number."""
     return _common(stat.Panel(), spec).height(4).reduce_options(_last()).graph_mode(options.BigValueGraphMode.NONE)
 
 
-def bars_panel(spec: Spec) -> Any:
+def bars_panel(spec: PanelSpec) -> Any:
     """A panel with each query's latest value as a horizontal bar."""
     return (
         _common(bargauge.Panel(), spec).height(9).reduce_options(_last()).orientation(options.VizOrientation.HORIZONTAL)
     )
 
 
-def lines_panel(spec: Spec, *, stacked: bool = False) -> Any:
+def lines_panel(spec: PanelSpec, *, stacked: bool = False) -> Any:
     """A time series panel, with any thresholds as dashed lines."""
     panel = (
         _common(timeseries.Panel(), spec)
@@ -83,7 +83,7 @@ def lines_panel(spec: Spec, *, stacked: bool = False) -> Any:
     return panel
 
 
-def table_panel(spec: Spec) -> Any:
+def table_panel(spec: PanelSpec) -> Any:
     """A table panel, sorted by its first query's column, largest first."""
     no_time = model.DataTransformerConfig(id_val="organize", options={"excludeByName": {"Time": True}})
     largest_first = common.TableSortByFieldState().display_name(next(iter(spec.queries))).desc(True)
@@ -94,7 +94,7 @@ def _last() -> common.ReduceDataOptions:
     return common.ReduceDataOptions().calcs(["lastNotNull"])
 
 
-def _common(panel: Any, spec: Spec, form: str = "time_series") -> Any:
+def _common(panel: Any, spec: PanelSpec, form: str = "time_series") -> Any:
     steps = [model.Threshold(value=value, color=colour) for value, colour in spec.steps]
     panel.title(spec.title).description(spec.description).datasource(DATASOURCE).span(spec.width)
     panel.unit(spec.unit).min(0).no_value("no evidence")

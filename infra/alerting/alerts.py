@@ -37,7 +37,7 @@ class _Alert(NamedTuple):
     summary: str | None = None
 
 
-class _Change(NamedTuple):
+class _Transition(NamedTuple):
     before: _Alert
     after: _Alert
 
@@ -54,7 +54,7 @@ class AlertEvaluator:
         # A connection of its own, so that reading never waits for a write.
         self._reader = Database(data_dir / "alerts.db", ALERTS_SCHEMA)
         self._profile, self._rules, self._notify = profile, {rule.name: rule for rule in rules}, notify
-        self._unsaved: list[_Change] = []
+        self._unsaved: list[_Transition] = []
         self._lock = threading.Lock()
 
     def evaluate(self, federations: Sequence[Health], now: float) -> None:
@@ -70,7 +70,7 @@ class AlertEvaluator:
             for key in sorted(signals.keys() | alerts.keys()):
                 before = alerts.get(key) or _Alert(*key)
                 if (after := _next_state(before, self._rules.get(before.name), signals.get(key), now)) != before:
-                    self._unsaved.append(_Change(before, after))
+                    self._unsaved.append(_Transition(before, after))
 
     def save(self) -> None:
         """Store the changes so far, with a webhook notice for each firing and resolution. Call it from one thread."""

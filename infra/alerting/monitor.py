@@ -27,7 +27,7 @@ class Monitor:
         self._check = HealthCheck(pipeline.series, profile, settings)
         self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
         self._lock = threading.Lock()
-        self.backlog: int | None = None
+        self.consumer_lag: int | None = None
         # The first use creates or migrates the file, and that must not fall to a request. `run` reports a failure.
         with suppress(UnavailableError):
             self._evaluator.alerts()
@@ -53,10 +53,10 @@ class Monitor:
             federations = self._evaluate()
             self._evaluator.save()
             if beat := not stopping and time.monotonic() >= heartbeat_at:
-                self.backlog = None
+                self.consumer_lag = None
                 # With Kafka down every federation falls silent, and that must still be published.
                 with suppress(UnavailableError):
-                    self.backlog = self._pipeline.backlog()
+                    self.consumer_lag = self._pipeline.consumer_lag()
                 heartbeat_at = time.monotonic() + _STATUS_SECONDS
             # A finished federation has no signals, and is written only when it changes.
             versions = {
@@ -67,7 +67,7 @@ class Monitor:
                 for one in federations
                 if (beat and one.signals) or published.get(one.totals.federation) != versions[one.totals.federation]
             ]
-            self._pipeline.publish_status(due, self._rules, self.backlog if beat else None)
+            self._pipeline.publish_status(due, self._rules, self.consumer_lag if beat else None)
             published = dict(versions)
             stop.wait(_CHECK_SECONDS)
 

@@ -75,16 +75,16 @@ class Embedded:
             self._score()
 
     def settled(self, *, scores: bool) -> bool:
-        if self.backlog():
+        if self.consumer_lag():
             return False
         # This process's own scorer, if it runs one, has the latest snapshots to bring up to date as well.
         scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
         return not scores or scored == self.series.revision()
 
-    def backlog(self) -> int:
+    def consumer_lag(self) -> int:
         return max(0, self.log.end() - self.series.cursor(self._log_cursor()))
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> None:
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         """Grafana does not read the data folder."""
 
     def close(self) -> None:

@@ -173,6 +173,8 @@ def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        return Response(prometheus.exposition(monitor.health(), monitor.backlog), media_type=prometheus.CONTENT_TYPE)
+        return Response(
+            prometheus.exposition(monitor.health(), monitor.consumer_lag), media_type=prometheus.CONTENT_TYPE
+        )
 
     return routes

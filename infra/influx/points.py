@@ -40,7 +40,7 @@ _PAYLOAD_BYTES = 16_000
 _TAG_ESCAPES = str.maketrans({character: f"\\{character}" for character in ", ="})
 _TOTALS = [[f"{phase}_{unit}" for phase in PHASES] for unit in ("kwh", "g")]
 
-Fields = dict[str, float | bool | str | None]
+PointFields = dict[str, float | bool | str | None]
 
 
 def aggregate_lines(rows: Iterable[AggregateRow]) -> Iterator[Point | bytes]:
@@ -110,11 +110,11 @@ def variant_point(row: VariantRow) -> Point:
     return _point("variant", row, {"variant": row.name}, {})
 
 
-def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog: int | None) -> Iterator[Point]:
+def status_points(federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> Iterator[Point]:
     """The points that Grafana's rules watch. They are stamped with the present, however old a run's events are."""
     now = time.time_ns()
-    if backlog is not None:
-        yield _plain("pipeline", now, {}, {"backlog": backlog})
+    if consumer_lag is not None:
+        yield _plain("pipeline", now, {}, {"backlog": consumer_lag})
     for health in federations:
         tags, ahead, signals = {"federation": health.totals.federation}, health.forecast, health.signals
         fields = _counters(health.totals)
@@ -124,7 +124,7 @@ def status_points(federations: Sequence[Health], rules: Sequence[Rule], backlog:
             fields["budget_forecast"] = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
         yield _plain("status", now, tags, fields)
         if rules:
-            values: Fields = {r.name: signals[r.name].value if r.name in signals else r.quiet_value for r in rules}
+            values: PointFields = {r.name: signals[r.name].value if r.name in signals else r.quiet_value for r in rules}
             yield _plain("alert_signal", now, tags, values)
 
 
@@ -133,16 +133,16 @@ def block(round: int) -> str:
     return str(round // ROUNDS_PER_BLOCK)
 
 
-def _counters(row: FederationRow) -> Fields:
+def _counters(row: FederationRow) -> PointFields:
     return {name: getattr(row, name) for name in ("batches", "missing_batches", "repeated_batches", "rejected_batches")}
 
 
-def _amounts(sums: Sums) -> Fields:
+def _amounts(sums: Sums) -> PointFields:
     return {f"{phase}_{unit}": value for unit in ("kwh", "g") for phase, value in by_phase(sums, unit).items()}
 
 
-def _score_fields(row: ScoreRow) -> Fields:
-    fields: Fields = {"round": row.round, "open": row.open, "finished": row.finished}
+def _score_fields(row: ScoreRow) -> PointFields:
+    fields: PointFields = {"round": row.round, "open": row.open, "finished": row.finished}
     point = trend_point(row)
     fields |= {"profile_version": row.profile_version, "compute_g": point.compute_g}
     fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
@@ -156,14 +156,14 @@ def _score_fields(row: ScoreRow) -> Fields:
 
 
 def _point(
-    measurement: str, row: AggregateRow | ScoreRow | VariantRow, tags: Mapping[str, str], fields: Fields
+    measurement: str, row: AggregateRow | ScoreRow | VariantRow, tags: Mapping[str, str], fields: PointFields
 ) -> Point:
     point = _plain(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
     point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
     return point
 
 
-def _plain(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: Fields) -> Point:
+def _plain(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: PointFields) -> Point:
     point: Point = Point(measurement).time(stamp_ns)
     for name, tag in tags.items():
         point.tag(name, tag)

@@ -51,7 +51,7 @@ class _QuixStore:
         self._state.delete(key.replace("|", "\\").encode())
 
 
-class _Processor:
+class _RecordHandler:
     """Runs the processor's routine on Kafka's records, and sends its rows to InfluxDB.
 
     The state is committed with the offsets. What is sent elsewhere is sent again on a replay.
@@ -158,7 +158,7 @@ def run_processor(
             }
             app = BulkApplication(
                 settings.topic("events"),
-                lambda app: _Processor(app, settings, series, topics, uncommitted),
+                lambda app: _RecordHandler(app, settings, series, topics, uncommitted),
                 **_options(settings),
             )
 

@@ -120,7 +120,7 @@ def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
     return [TopicPartition(topic, number) for number in sorted(found.partitions)]
 
 
-def backlog(settings: Settings, group: str, topic: str) -> int:
+def consumer_lag(settings: Settings, group: str, topic: str) -> int:
     """The consumer lag: the number of records that the group has not committed yet."""
     with consumer(settings, group) as client:
         waiting = 0

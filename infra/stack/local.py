@@ -17,7 +17,7 @@ from fedgauge.errors import UnavailableError
 from fedgauge.files import private_folder
 from fedgauge.infra.services import DEFAULT_PORT, wait_until
 from fedgauge.infra.stack.observers import OBSERVERS
-from fedgauge.infra.stack.servers import KAFKA, STORES, Launch, Progress, Server, kafka_cluster_ids
+from fedgauge.infra.stack.servers import KAFKA, STORES, Announce, Launch, Server, kafka_cluster_ids
 from fedgauge.settings import Settings
 
 SERVERS = (*STORES, *OBSERVERS)
@@ -56,7 +56,7 @@ class LocalStack:
     def up(
         self,
         settings: Settings,
-        progress: Progress,
+        progress: Announce,
         servers: Sequence[Server] = STORES,
         service_port: int = DEFAULT_PORT,
     ) -> list[Server]:
@@ -92,7 +92,7 @@ class LocalStack:
                     shutil.rmtree(self.folder.with_name("state") / cluster_id, ignore_errors=True)
                 shutil.rmtree(self.folder)
 
-    def _start(self, server: Server, settings: Settings, service_port: int, progress: Progress) -> None:
+    def _start(self, server: Server, settings: Settings, service_port: int, progress: Announce) -> None:
         folder = private_folder(self.folder / server.name)
         before = self._record(server)
         port, second_port = _free_ports(before.get("port", server.default_port), before.get("second_port", 0))

@@ -22,7 +22,7 @@ _HERE = Path(__file__).parent
 _OLDEST_JAVA = 17
 _MAVEN_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
-Progress = Callable[[str], None]
+Announce = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Launch:
     second_port: int
     settings: Settings
     service_port: int
-    progress: Progress
+    progress: Announce
 
     def write_template(self, name: str, **values: object) -> None:
         """Write the configuration file of that name into the server's folder, with the ports and `values` filled in."""
@@ -95,7 +95,7 @@ def _java() -> str:
     return java
 
 
-def _kafka_jars(progress: Progress) -> Path:
+def _kafka_jars(progress: Announce) -> Path:
     jars = _jars_folder()
     if not jars.is_dir():
         progress(f"Fetching Apache Kafka through Maven into {jars}. This happens once.")

@@ -9,17 +9,17 @@ from fedgauge.addresses import web_address
 # The processor remembers this many selections that a site has not answered.
 MOST_MISSED_ROUNDS = 15
 
-_Score = Annotated[float, Field(ge=0, le=1)]
+_Threshold = Annotated[float, Field(ge=0, le=1)]
 _Grams = Annotated[float, Field(gt=0)]
 
 
 class AlertSettings(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    alert_sustainability_below: _Score = 0.5
-    alert_sustainability_drop: _Score = 0.1
-    alert_trust_below: _Score = 0.4
-    alert_coverage_drop: _Score = 0.01
+    alert_sustainability_below: _Threshold = 0.5
+    alert_sustainability_drop: _Threshold = 0.1
+    alert_trust_below: _Threshold = 0.4
+    alert_coverage_drop: _Threshold = 0.01
     alert_silent_seconds: Annotated[float, Field(gt=0)] = 900.0
     alert_missed_rounds: Annotated[int, Field(ge=1, le=MOST_MISSED_ROUNDS)] = 3
     alerts_off: list[str] = []

@@ -123,9 +123,9 @@ def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
     with stores(env) as deployment:
         scores = list(deployment.series.scores(name, "default"))
     for scope in ("window", "cumulative"):
-        spans = [getattr(row, scope) for row in scores]
-        expected["timeseries", "Trust", scope] = min(span.trust_score for span in spans)
-        expected["timeseries", "Sustainability", scope] = min(span.pillars["sustainability"] for span in spans)
+        scopes = [getattr(row, scope) for row in scores]
+        expected["timeseries", "Trust", scope] = min(one.trust_score for one in scopes)
+        expected["timeseries", "Sustainability", scope] = min(one.pillars["sustainability"] for one in scopes)
     for label, one, prefix in (("default", report, "before_"), ("@coal", moved, "")):
         expected["stat", "Trust", label] = one["trust_score"]
         expected["stat", "Sustainability", label] = one["pillars"]["sustainability"]["score"]

@@ -131,7 +131,7 @@ def test_a_newer_state_is_refused_and_the_batch_waits(sample, data_dir):
     with stores({}) as deployment:
         deployment.send(sample.held_back)
         assert_refused("report", "mnist")
-        assert deployment.pipeline.backlog() == len(sample.held_back)
+        assert deployment.pipeline.consumer_lag() == len(sample.held_back)
 
 
 def test_a_newer_table_or_profile_is_refused(sample, data_dir):

@@ -38,8 +38,8 @@ def test_disordered_delivery_stores_exactly_the_rows_of_an_orderly_one(deploymen
     assert list(series.scores(federation, "default")) == list(expected.scores(federation))
     for dimension in ("site", "region"):
         assert series.parts(federation, dimension) == expected.parts(federation, dimension)
-        for span in ((1, 99), (3, 7)):
-            stored, wanted = (list(one.round_parts(federation, dimension, *span)) for one in (series, expected))
+        for bounds in ((1, 99), (3, 7)):
+            stored, wanted = (list(one.round_parts(federation, dimension, *bounds)) for one in (series, expected))
             assert stored == wanted
     report = deployment.get(federation, "report")
     assert report == expected.report(federation)

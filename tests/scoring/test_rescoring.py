@@ -328,14 +328,14 @@ def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch
 
 @given(seeds, st.integers(1, 6), st.integers(1, 6), st.sampled_from([1, 3, 10]), st.integers(1, 5))
 @settings(max_examples=40)
-def test_no_digit_depends_on_where_the_pieces_end(random, block, stretch, window, first):
+def test_no_digit_depends_on_where_the_pieces_end(random, block, most_rows, window, first):
     memory = Memory(DEFAULT, window).feed(rich_run(random))
     rounds = (min(first, max(row.round for row in memory.rounds())), 99)
     whole = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
     expected = score_rows(whole)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fedgauge.scoring.rescoring.vectorised.sum_table._ROWS_PER_BLOCK", block)
-        patch.setattr("fedgauge.scoring.rescoring.vectorised.columns._MOST_ROWS", stretch)
+        patch.setattr("fedgauge.scoring.rescoring.vectorised.columns._MOST_ROWS", most_rows)
         pieced = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
         assert score_rows(pieced) == expected
     assert pieced.report == whole.report

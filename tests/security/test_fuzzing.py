@@ -59,8 +59,8 @@ AWKWARD = [
 
 def damaged(random, data):
     for _ in range(random.choice([1, 1, 1, 2, 4])):
-        spans = [found.span() for found in TOKEN.finditer(data)] or [(0, 0)]
-        (start, end), (other, other_end) = random.choice(spans), random.choice(spans)
+        tokens = [found.span() for found in TOKEN.finditer(data)] or [(0, 0)]
+        (start, end), (other, other_end) = random.choice(tokens), random.choice(tokens)
         at, how = random.randrange(len(data) + 1), random.random()
         if how < 0.6:
             data = data[:start] + random.choice(AWKWARD) + data[end:]

@@ -41,7 +41,7 @@ class _Block(NamedTuple):
         return _Sum(self.values[line], self.present[line])
 
 
-class _Layout:
+class _SameKeys:
     """The sums of the rounds that have the same keys, as most have. They are copied without a look at each."""
 
     def __init__(self, size: int) -> None:
@@ -58,14 +58,14 @@ class SumTable:
         self._first_rows: list[int] = []
         self._blocks: list[_Block] = []
         self._totals: Floats = np.zeros(0)
-        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._same_keys: dict[tuple[str, ...], _SameKeys] = {}
         self._waiting = 0
 
     def add(self, sums: Sums) -> None:
         keys = tuple(sums)
-        layout = self._layouts.get(keys) or self._layouts.setdefault(keys, _Layout(len(keys)))
-        layout.rows.append(self._waiting)
-        layout.packed.append(layout.pack(*sums.values()))
+        group = self._same_keys.get(keys) or self._same_keys.setdefault(keys, _SameKeys(len(keys)))
+        group.rows.append(self._waiting)
+        group.packed.append(group.pack(*sums.values()))
         self._waiting += 1
         if self._waiting == _ROWS_PER_BLOCK:
             self._close_block()
@@ -75,13 +75,13 @@ class SumTable:
             self._close_block()
 
     def _close_block(self) -> None:
-        for key in chain.from_iterable(self._layouts):
+        for key in chain.from_iterable(self._same_keys):
             self.lines.setdefault(key, len(self.lines))
         values, present = (np.zeros((len(self.lines), self._waiting), kind) for kind in (float, bool))
-        for keys, layout in self._layouts.items():
+        for keys, group in self._same_keys.items():
             lines = np.array([self.lines[key] for key in keys], int)
-            cells = lines if len(self._layouts) == 1 else np.ix_(lines, np.array(layout.rows))
-            values[cells] = np.frombuffer(b"".join(layout.packed)).reshape(len(layout.rows), len(keys)).T
+            cells = lines if len(self._same_keys) == 1 else np.ix_(lines, np.array(group.rows))
+            values[cells] = np.frombuffer(b"".join(group.packed)).reshape(len(group.rows), len(keys)).T
             present[cells] = True
         known = len(self._totals)
         self._first_rows += (len(self._blocks) * _ROWS_PER_BLOCK + present[known:].argmax(axis=1)).tolist()
@@ -89,7 +89,7 @@ class SumTable:
         # Unlike `sum`, `cumsum` adds in order, as the timeline does.
         self._totals = np.cumsum(np.column_stack((before, values)), axis=1)[:, -1].copy()
         self._blocks.append(_Block(values, present, before))
-        self._layouts, self._waiting = {}, 0
+        self._same_keys, self._waiting = {}, 0
 
     def totals(self) -> dict[str, float]:
         """The sums over all rounds."""

@@ -17,7 +17,7 @@ from fedgauge.hardware_refs.stored_table import load_catalogue, table_path
 from fedgauge.settings import Settings, load_settings
 from fedgauge.transports.http import Service
 
-Finding = dict[str, Any]
+Diagnosis = dict[str, Any]
 
 _KAFKA_TIMEOUT_SECONDS = 5
 
@@ -36,7 +36,7 @@ def doctor(as_json: AsJson = False) -> None:
     show(findings, _view, as_json)
 
 
-def _hardware(settings: Settings, devices: list[Device]) -> Finding:
+def _hardware(settings: Settings, devices: list[Device]) -> Diagnosis:
     catalogue, has_table = load_catalogue(settings), table_path(settings.data_dir).exists()
     processors, improve = [], []
     for kind, name in dict.fromkeys((d.kind, (d.kind == "cpu" and settings.cpu) or d.name) for d in devices):
@@ -53,7 +53,7 @@ def _hardware(settings: Settings, devices: list[Device]) -> Finding:
     return {"processors": processors, "improve": list(dict.fromkeys(improve))}
 
 
-def _grid(settings: Settings) -> Finding:
+def _grid(settings: Settings) -> Diagnosis:
     site = site_grid(settings)
     figure = grid_document(site, time.time())
     improve = list(site.troubles)
@@ -67,7 +67,7 @@ def _grid(settings: Settings) -> Finding:
     return figure | {"improve": improve}
 
 
-def _destination(settings: Settings) -> Finding:
+def _destination(settings: Settings) -> Diagnosis:
     check = {"folder": _check_folder, "http": _check_service, "kafka": _check_kafka}[settings.destination]
     problem = check(settings)
     address = settings.url or str(settings.data_dir)
@@ -117,7 +117,7 @@ def _check_kafka(settings: Settings) -> str | None:
     )
 
 
-def _view(findings: dict[str, Finding]) -> str:
+def _view(findings: dict[str, Diagnosis]) -> str:
     meter, destination = findings["meter"], findings["destination"]
     facts = {
         "meter": [f"{d['name']}: {d['method']} ({d['source']})" for d in meter["devices"]] + [f"PUE {meter['pue']:g}"],

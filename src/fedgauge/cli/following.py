@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.console import Console
 from rich.live import Live
 
-from fedgauge.dashboards.live_view import ROUNDS_CHARTED, Round, live_view, round_line
+from fedgauge.dashboards.live_view import ROUNDS_CHARTED, RoundDocument, live_view, round_line
 from fedgauge.errors import UnavailableError, UnknownFederationError
 from fedgauge.infra.http.remote import RemoteScoreboard
 from fedgauge.scoring.scoreboard import Scoreboard
@@ -17,12 +17,12 @@ _REFRESH_SECONDS = 0.25
 _ROUNDS_PER_READ = 1000
 
 
-def follow(board: Board, federation: str, console: Console, done: Callable[[Round | None], bool]) -> None:
+def follow(board: Board, federation: str, console: Console, done: Callable[[RoundDocument | None], bool]) -> None:
     """Show a federation's rounds as they are scored, until `done`, which is given the latest round.
 
     Where the output is not a terminal, it prints a line as each round closes.
     """
-    rounds: list[Round] = []
+    rounds: list[RoundDocument] = []
     printed, last_note = 0, ""
     with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
         while True:
@@ -49,7 +49,7 @@ def follow(board: Board, federation: str, console: Console, done: Callable[[Roun
     console.print()
 
 
-def _latest_rounds(board: Board, federation: str, before: list[Round]) -> list[Round]:
+def _latest_rounds(board: Board, federation: str, before: list[RoundDocument]) -> list[RoundDocument]:
     """The rounds to chart. All are read again each time, since a late event may have revised them."""
     if before:
         newest = before[-1]["round"]

@@ -30,7 +30,7 @@ grid = typer.Typer(no_args_is_help=True, help="Grid intensity, in grams of CO2-e
 _SERVICE_WAIT_SECONDS = 60
 
 
-class Kind(StrEnum):
+class KindChoice(StrEnum):
     """The choices of `--kind`."""
 
     cpu = "cpu"
@@ -40,11 +40,11 @@ class Kind(StrEnum):
 @hardware.command("lookup")
 def hardware_lookup(
     name: Annotated[str, typer.Argument(help="The processor's name, as the machine reports it.")],
-    kind: Annotated[Kind, typer.Option(case_sensitive=False)] = Kind.cpu,
+    kind: Annotated[KindChoice, typer.Option(case_sensitive=False)] = KindChoice.cpu,
     as_json: AsJson = False,
 ) -> None:
     """Show a processor's figure, and where it comes from."""
-    found = load_catalogue(load_settings()).efficiency("gpu" if kind is Kind.gpu else "cpu", name)
+    found = load_catalogue(load_settings()).efficiency("gpu" if kind is KindChoice.gpu else "cpu", name)
     show(asdict(found), lambda _: efficiency_text(name, found), as_json)
 
 

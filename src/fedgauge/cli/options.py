@@ -13,7 +13,7 @@ from fedgauge.scoring.federatedtrust import results_document
 from fedgauge.scoring.report import Report
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     """The forms in which a report can be printed."""
 
     text = "text"
@@ -34,7 +34,8 @@ FactSheetOption = Annotated[
     Path | None, typer.Option("--factsheet", help="A partly filled FactSheet, whose values replace the observed ones.")
 ]
 FormatOption = Annotated[
-    Format, typer.Option("--format", help="factsheet and federatedtrust are FederatedTrust's FactSheet and results.")
+    ReportFormat,
+    typer.Option("--format", help="factsheet and federatedtrust are FederatedTrust's FactSheet and results."),
 ]
 
 
@@ -46,12 +47,12 @@ def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> Fac
     return sheet | parse_assignments(assignments or [])
 
 
-def show_report(report: Report, form: Format, as_json: bool) -> None:
+def show_report(report: Report, form: ReportFormat, as_json: bool) -> None:
     """Print a report in the chosen format."""
-    if form in (Format.text, Format.json):
-        show(report, report_view, as_json or form == Format.json)
+    if form in (ReportFormat.text, ReportFormat.json):
+        show(report, report_view, as_json or form == ReportFormat.json)
         return
     # These formats have no room for warnings.
     for warning in report["warnings"]:
         say(warning)
-    show(report["factsheet"] if form == Format.factsheet else results_document(report), str, as_json=True)
+    show(report["factsheet"] if form == ReportFormat.factsheet else results_document(report), str, as_json=True)

@@ -16,9 +16,9 @@ from fedgauge.cli.options import (
     Assignments,
     FactSheetOption,
     Federation,
-    Format,
     FormatOption,
     ProfileOption,
+    ReportFormat,
     overrides_from,
     show_report,
 )
@@ -72,7 +72,7 @@ def report(
     between: Annotated[
         tuple[int, int] | None, typer.Option(metavar="ROUND ROUND", help="Explain what moved the score between them.")
     ] = None,
-    form: FormatOption = Format.text,
+    form: FormatOption = ReportFormat.text,
     as_json: AsJson = False,
 ) -> None:
     """Print a federation's scores, energy and emissions, and what explains them."""
@@ -140,7 +140,7 @@ def score(
     file: Annotated[Path, typer.Argument(help="A FactSheet in FederatedTrust's JSON format.")],
     profile: ProfileOption = None,
     assignments: Assignments = None,
-    form: FormatOption = Format.text,
+    form: FormatOption = ReportFormat.text,
     as_json: AsJson = False,
 ) -> None:
     """Score a FactSheet."""

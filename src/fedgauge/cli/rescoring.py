@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from fedgauge.infra import rescoring
 
 
-class Format(StrEnum):
+class RescoringFormat(StrEnum):
     """The forms in which a rescoring can be printed."""
 
     text = "text"
@@ -62,7 +62,9 @@ def rescore(
         bool, typer.Option("--scale-energy", help="With --hardware, estimate the energy from the two ratings.")
     ] = False,
     save: Annotated[str | None, typer.Option(metavar="NAME", help="Keep the result as FEDERATION@NAME.")] = None,
-    form: Annotated[Format, typer.Option("--format", help="csv has a row for each round.")] = Format.text,
+    form: Annotated[
+        RescoringFormat, typer.Option("--format", help="csv has a row for each round.")
+    ] = RescoringFormat.text,
     as_json: AsJson = False,
 ) -> None:
     """Score stored rounds again, with another profile, other values, places or hardware. The original stays."""
@@ -82,10 +84,10 @@ def rescore(
     with _progress() as progress:
         results = rescored(settings, federation, what_if, check_rounds(*_range(rounds)), save, progress)
 
-    if as_json or form == Format.json:
+    if as_json or form == RescoringFormat.json:
         documents = [document(result) for result in results]
         print(json.dumps(documents if everything else documents[0]))
-    elif form == Format.csv:
+    elif form == RescoringFormat.csv:
         for result in results:
             for warning in result.report["warnings"]:
                 err.print(plain(f"{result.report['federation']}: {warning}"), soft_wrap=True)

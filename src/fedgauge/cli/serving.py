@@ -16,8 +16,8 @@ from fedgauge.settings import Settings, load_settings
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs tokens.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
-Certificate = Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")]
-Key = Annotated[Path | None, typer.Option(help="The certificate's PEM key, unless that file holds it too.")]
+TlsCertificate = Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")]
+TlsKey = Annotated[Path | None, typer.Option(help="The certificate's PEM key, unless that file holds it too.")]
 
 
 def up(
@@ -26,8 +26,8 @@ def up(
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
-    tls_cert: Certificate = None,
-    tls_key: Key = None,
+    tls_cert: TlsCertificate = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Run ingest, the processor, the scoring service, alerts and the page in one process."""
     _serve(profile, overrides_from(factsheet, assignments), host, port, (tls_cert, tls_key), with_processor=True)
@@ -39,8 +39,8 @@ def serve(
     profile: ProfileOption = None,
     factsheet: FactSheetOption = None,
     assignments: Assignments = None,
-    tls_cert: Certificate = None,
-    tls_key: Key = None,
+    tls_cert: TlsCertificate = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Run ingest, the scoring service, alerts and the page, without the processor."""
     _serve(profile, overrides_from(factsheet, assignments), host, port, (tls_cert, tls_key), with_processor=False)

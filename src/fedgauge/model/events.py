@@ -49,11 +49,11 @@ Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
 Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
 
 
-class _Model(BaseModel):
+class _WireObject(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=())
 
 
-class _Event(_Model):
+class _Event(_WireObject):
     at: Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
     round: Round
 
@@ -71,7 +71,7 @@ def _with_quantities(event: type[_E]) -> type[_E]:
     return create_model(event.__name__, __base__=event, __doc__=event.__doc__, __module__=__name__, **fields)
 
 
-class Processor(_Model):
+class Processor(_WireObject):
     """One processor model.
 
     `mark_per_watt` is the site's own figure: an override, unless `mark_source` says `table` or `estimated`.
@@ -196,7 +196,7 @@ Event = (
 _KNOWN_TYPES = frozenset(map(_type_name, get_args(Event)))
 
 
-class UnknownEvent(_Model):
+class UnknownEvent(_WireObject):
     """An event from a newer collector. It is counted and skipped, so that the rest of its batch counts."""
 
     type: Annotated[str, Field(json_schema_extra={"not": {"enum": [*sorted(_KNOWN_TYPES)]}})]
@@ -212,7 +212,7 @@ class UnknownEvent(_Model):
 _AnyEvent = Annotated[Annotated[Event, Field(discriminator="type")] | UnknownEvent, Field(union_mode="left_to_right")]
 
 
-class Batch(_Model):
+class Batch(_WireObject):
     """Events from one node. `(federation, stream, seq)` identifies the batch, and `seq` counts from 1."""
 
     v: Literal[1]

@@ -17,7 +17,7 @@ from fedgauge.cli.console import AsJson, err, out, say, show
 from fedgauge.cli.demo import plan
 from fedgauge.cli.following import Board, follow
 from fedgauge.cli.stack import stack_settings
-from fedgauge.dashboards.live_view import Round
+from fedgauge.dashboards.live_view import RoundDocument
 from fedgauge.dashboards.report_view import report_view
 from fedgauge.errors import FedgaugeError, InputError
 from fedgauge.extras import require_extra
@@ -89,10 +89,10 @@ def demo(
                     time.sleep(3600)
 
 
-def _ends(trainer: subprocess.Popen[bytes], settled: Callable[[], bool]) -> Callable[[Round | None], bool]:
+def _ends(trainer: subprocess.Popen[bytes], settled: Callable[[], bool]) -> Callable[[RoundDocument | None], bool]:
     deadline = None
 
-    def done(last: Round | None) -> bool:
+    def done(last: RoundDocument | None) -> bool:
         nonlocal deadline
         if trainer.poll() is None:
             return False

@@ -28,7 +28,7 @@ _SITES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class PlannedSite:
     """One client of the demo: its name, country and processor, and the country that it moves to, if any."""
 
     name: str
@@ -37,9 +37,9 @@ class Site:
     moves_to: str | None
 
 
-def sites(count: int) -> list[Site]:
+def sites(count: int) -> list[PlannedSite]:
     """The demo's clients. Beyond eight, the countries and processors repeat."""
-    return [Site(f"site-{number + 1}", *_SITES[number % len(_SITES)]) for number in range(count)]
+    return [PlannedSite(f"site-{number + 1}", *_SITES[number % len(_SITES)]) for number in range(count)]
 
 
 def moving_round(rounds: int) -> int:

@@ -31,7 +31,7 @@ _FEWEST_SAMPLES = 5
 class Client:
     """One site of the demo, with its collector and its training and held-out data."""
 
-    site: plan.Site
+    site: plan.PlannedSite
     collector: Collector
     x: Array
     y: Array
