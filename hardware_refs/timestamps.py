@@ -16,12 +16,15 @@ _SPREADSHEET_DAYS = re.compile(r"[3-7]\d{4}([.,]\d+)?")
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 # Only this shape reaches dateutil, which would take 25-03-13 for 2013, ignore `CET`, and give `UTC+1` the wrong sign.
 _DATE_AND_CLOCK = re.compile(
-    r"(?!\d\d?[- ]\d\d?[- ]\d\d(?!\d))(?P<date>[12]\d{3}[-/.]\d\d?[-/.]\d\d?|[a-z]+ \d\d?, [12]\d{3}"
-    r"|(?P<first>\d\d?)(?P<mark>[-/. ])(\d\d?|(?P<name>[a-z]+))(?P=mark)([12]\d)?\d\d)"
-    r",?([ T](?P<clock>\d\d?(:\d\d?){1,2}( [AP]M| ?Z| ?[+-]([01]\d|2[0-3]):?[0-5]\d)?))?",
-    re.IGNORECASE,
+    r"""(?P<date> [12]\d{3} [-/.] \d\d? [-/.] \d\d?                   # 2025/03/13
+                | \d\d? [-/.] \s? \d\d? [-/.] [12]\d{3}               # 13.03.2025
+                | \d\d? [/.] \s? \d\d? [/.] \d\d                      # 13/03/25
+                | \d\d? [-/\s] [a-z]+ [-/\s] ([12]\d)? \d\d           # 13-Mar-25
+                | [a-z]+ \s \d\d?, \s [12]\d{3} )                     # March 13, 2025
+    ,? ([\sT] (?P<clock> \d\d? (:\d\d?){1,2} (\s[AP]M | \s?Z | \s?[+-] ([01]\d|2[0-3]) :? [0-5]\d)? ))?""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_EITHER_ORDER = re.compile(r"\d\d?[-/\s]+\d")
+_EITHER_ORDER = re.compile(r"\d\d?[-/]\s*\d")
 # dateutil fills in what a date lacks from a default. A complete date comes out the same with either of these.
 _DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-03")
 
@@ -61,13 +64,21 @@ def _time(day_first: bool, cell: str) -> datetime:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
     with suppress(ValueError):
         return datetime.fromisoformat(cell)
-    if found := _DATE_AND_CLOCK.fullmatch(cell):
-        day_first = bool(found["first"] and (day_first or found["name"] or found["mark"] == "."))
-        date, clock = _parse(found["date"], day_first), _parse(f"2000-01-01 {found['clock'] or ''}", False)
-        # To dateutil the order is only a hint: it swaps a day and a month that do not fit.
-        if not found["first"] or int(found["first"]) == (date.day if day_first else date.month):
-            return datetime.combine(date, clock.timetz())
-    raise ValueError(cell)
+    if not (found := _DATE_AND_CLOCK.fullmatch(cell)):
+        raise ValueError(cell)
+    clock = _parse(f"2000-01-01 {found['clock'] or ''}", False)
+    return datetime.combine(_date(found["date"], day_first), clock.timetz())
+
+
+def _date(text: str, day_first: bool) -> datetime:
+    leading = re.match(r"\d\d?\b", text)
+    day_first = bool(leading) and (day_first or not _EITHER_ORDER.match(text))
+    date = _parse(text, day_first)
+    # To dateutil the order is only a hint: it swaps a day and a month that do not fit.
+    if leading and int(leading[0]) != (date.day if day_first else date.month):
+        raise ValueError(text)
+    # It also picks a short year's century by today's date. POSIX's rule gives the same result in any year.
+    return date if str(date.year) in text else date.replace(year=1969 + (date.year - 1969) % 100)
 
 
 @lru_cache(maxsize=2048)  # dateutil is slow, and a column repeats its dates and its times of day
