@@ -138,7 +138,10 @@ def _records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[tuple
 
 
 def _headers(path: Path, lines: Iterable[tuple[int, str]], is_header: HeaderTest) -> Iterator[Sheet]:
-    """The delimiter is the one that gives the expected headings. Titles and decimal commas mislead csv.Sniffer."""
+    """Find header lines, by the delimiter that gives the expected headings.
+
+    csv.Sniffer would be misled by titles and decimal commas.
+    """
     for number, line in lines:
         line = line.removeprefix("\ufeff")
         for delimiter in sorted(",;\t|", key=line.count, reverse=True):

@@ -54,12 +54,13 @@ class Pipeline(Protocol):
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
     def consumer_lag(self) -> int:
-        """The consumer lag: records in the log that the processor has yet to count."""
+        """The number of records in the log that the processor has yet to count."""
 
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         """Store the present state where Grafana can read it, if this pipeline has such a store."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connections to the log and the series store."""
 
 
 def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pipeline:

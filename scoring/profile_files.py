@@ -83,7 +83,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_names(base: dict[str, Any], changes: dict[str, Any], path: Path, depth: int = 0) -> None:
-    """A misspelt override would otherwise be reported as a new entry that lacks most of its keys."""
+    """Refuse a misspelt override, which would otherwise be reported as a new entry that lacks most of its keys."""
     level = _LEVELS[depth]
     children, known = changes.get(level), base.get(level, {})
     for name, child in children.items() if isinstance(children, dict) else ():

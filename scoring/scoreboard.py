@@ -17,7 +17,10 @@ from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 
 
 class Scoreboard:
-    """Answers as JSON documents. Wherever a method takes a federation, `F@name` names a saved variant."""
+    """The reports, scores and lists of a series store, as JSON documents.
+
+    Wherever a method takes a federation, `F@name` names a saved variant.
+    """
 
     def __init__(self, series: Series, scorer: Scorer) -> None:
         self._series, self._scorer, self._profile = series, scorer, scorer.profile

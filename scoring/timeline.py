@@ -24,7 +24,7 @@ class ClassCounts(ClassTotals):
     counts: dict[str, int]
 
     def after(self, change: dict[str, int] | None) -> "ClassCounts | None":
-        """With a round's change. None if that makes too many classes, or the round alone had too many."""
+        """The counts after a round's change. None if there are too many classes, in all or in that round alone."""
         if not change:
             return None if change is None else self
         counts = {name: self.counts.get(name, 0) + change.get(name, 0) for name in self.counts | change}

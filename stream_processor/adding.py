@@ -42,7 +42,7 @@ def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None
 
 
 def _add_events(federation: OpenFederation, batch: Batch) -> None:
-    """Nearly every event passes through here, so it asks for types directly: `match` takes five times as long."""
+    """Add a batch's events. It tests their types directly, since `match` takes five times as long."""
     number, work = 0, None
     event: Any  # mypy cannot rule a type out by `is`
     for position, event in enumerate(batch.events):

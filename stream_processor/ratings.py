@@ -6,7 +6,7 @@ from fedgauge.model.layouts import Rated
 
 
 class Ratings:
-    """Remembers a catalogue's answers, for the length of one commit."""
+    """A cache of a catalogue's answers, for the length of one commit."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue

@@ -32,6 +32,7 @@ class FederationState:
     round_parts: int = 0
 
     def row(self, federation: str) -> FederationRow:
+        """The federation's counts as a row of the series."""
         return FederationRow(
             federation,
             batches=self.batches,
@@ -93,6 +94,7 @@ class RoundState:
                 self.classes = None
 
     def row(self, federation: str) -> RoundRow:
+        """The round as a row of the series."""
         sums = dict(self.sums)
         add(sums, "rounds", self.active * ONE)
         # By count and not by name, which stays right where the nodes do not share a hashing key.
@@ -129,5 +131,6 @@ class RegionState:
     sums: StoredSums = field(default_factory=dict)
 
     def row(self, federation: str) -> PartRow:
+        """The region's sums as a row of the series."""
         sums = rounded(self.sums)
         return PartRow(federation, "region", self.region, self.round, sums, None, None, self.number, self.stamp_ns)

@@ -80,6 +80,7 @@ class SiteState:
                 break
 
     def row(self, federation: str) -> PartRow:
+        """The site's totals as a row of the series."""
         region, place_source = self.place[2:] if self.place else (None, None)
         _, hardware_source, processors = self.hardware or (0, None, ())
         name, attendance = self.name[1] if self.name else None, None

@@ -14,11 +14,14 @@ T = TypeVar("T")
 class Store(Protocol):
     """A key-value store for one federation's state. Its writes must commit together with the position in the log."""
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> bytes | None:
+        """The value under `key`, if any."""
 
-    def set(self, key: str, value: bytes) -> None: ...
+    def set(self, key: str, value: bytes) -> None:
+        """Store a value under `key`, in place of any other."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Remove `key`, if it is there."""
 
 
 class State:
@@ -58,6 +61,7 @@ class State:
         return value
 
     def delete(self, key: str) -> None:
+        """Remove the value under `key` at the next `save`."""
         self._values[key] = None
         self._edited[key] = None
 

@@ -49,7 +49,7 @@ class Machine:
 
 
 def _gpu_models(text: str) -> list[tuple[int, str]]:
-    """Models are joined with nothing between them, as in `1 x Tesla T42 x NVIDIA A10`. Apple's has no count."""
+    """Split a list of GPUs, which has no separator, as in `1 x Tesla T42 x NVIDIA A10`. Apple's has no count."""
     if not (first := re.match(r"([1-9]\d{0,3}) x ", text)):
         return [(1, text)] if text else []
     pieces = [first[1], *re.split(r"([1-9]) x ", text[first.end() :])]

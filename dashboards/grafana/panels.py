@@ -29,6 +29,7 @@ class Query(Builder[Dataquery]):
         self._fields = fields
 
     def build(self) -> Dataquery:
+        """The query, as the SDK's panels take it."""
         return UnknownDataquery(self._fields)
 
 

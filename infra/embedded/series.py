@@ -171,6 +171,7 @@ class SqliteSeries:
         return int(rows[0][0]) if rows else 0
 
     def set_cursor(self, name: str, position: int) -> None:
+        """Store a position under a name."""
         with self.database.transaction() as sql:
             sql.execute("REPLACE INTO cursors VALUES (?, ?)", (name, position))
 

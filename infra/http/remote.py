@@ -17,22 +17,27 @@ class RemoteScoreboard:
         self._service = Service(settings)
 
     def federations(self) -> list[dict[str, Any]]:
+        """Every federation's headline figures."""
         return list(self._get("/v1/federations"))
 
     def report(
         self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
     ) -> Report:
+        """A federation's report, with the service's profile."""
         assignments = [("set", f"{path}={evidence.value}") for path, evidence in (overrides or {}).items()]
         assignments += [("between", f"{between[0]},{between[1]}")] if between else []
         return dict(self._get(f"/report?{urlencode(assignments)}", federation))
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
+        """The stored scores of up to `limit` rounds, from round `first` on."""
         return list(self._get(f"/rounds?first={first}&limit={limit}", federation))
 
     def trend(self, federation: str) -> dict[str, Any]:
+        """The points of a federation's charts."""
         return dict(self._get("/trend", federation))
 
     def rejected(self, limit: int) -> list[dict[str, Any]]:
+        """The newest dead letters."""
         return list(self._get(f"/v1/rejected?limit={limit}"))
 
     def _get(self, route: str, federation: str | None = None) -> Any:

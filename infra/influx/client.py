@@ -42,6 +42,7 @@ class Influx:
         self._quoted = settings.quoted
 
     def create_database(self) -> None:
+        """Create the database if it is missing."""
         # Version 2 lists its buckets here, and has no CREATE DATABASE.
         if [self._database] not in self.query("SHOW DATABASES"):
             self.query(f'CREATE DATABASE "{self._database}"')
@@ -72,6 +73,7 @@ class Influx:
         return [row for one in series for row in one.get("values", [])]
 
     def close(self) -> None:
+        """Close the connection."""
         self._client.close()
 
     def _post(self, route: str, query: dict[str, str], content_type: str, **content: Any) -> bytes:

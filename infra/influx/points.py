@@ -74,7 +74,7 @@ def aggregate_lines(rows: Iterable[AggregateRow]) -> Iterator[Point | bytes]:
 
 @lru_cache(maxsize=20 * TAGGED_PARTS)
 def _series(measurement: str, federation: str, key: str | None) -> bytes:
-    """No name holds a backslash or a line break."""
+    """A series key in line protocol. No name holds a backslash or a line break, so neither is escaped."""
     tags = {"federation": federation} | ({measurement.removesuffix("_total"): key} if key else {})
     return ",".join([measurement, *(f"{name}={tag.translate(_TAG_ESCAPES)}" for name, tag in tags.items())]).encode()
 

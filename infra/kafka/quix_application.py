@@ -75,7 +75,7 @@ class BulkApplication(Application):
 
     @override
     def _run_dataframe(self, sink: Any = None) -> None:
-        """What a rebalance raises comes out of the consumer wrapped, or not at all."""
+        """Run the loop, and name an open transaction: the consumer wraps or swallows what a rebalance raises."""
         try:
             super()._run_dataframe(sink)
         except Exception as error:
@@ -119,7 +119,7 @@ class BulkApplication(Application):
 
     @override
     def _revoke_state_partitions(self, topic_partitions: list[TopicPartition]) -> None:
-        """Every rebalance takes all partitions away, and whoever gets them starts from the committed offsets."""
+        """Abandon the commit in progress. A rebalance takes all partitions, and the next owner reads them again."""
         self._revoked = True
         super()._revoke_state_partitions(topic_partitions)
         if not self._failed:
@@ -128,9 +128,10 @@ class BulkApplication(Application):
 
     @override
     def _assign_partitions(self, topic_partitions: list[TopicPartition]) -> None:
-        """Quix recovers up to the first open transaction, and would miss all that was committed behind one.
+        """Wait until the changelog has no open transaction, and then recover the partitions' state.
 
-        A killed instance leaves one open until it times out, while its successor goes on committing.
+        Quix recovers up to the first open one, and would miss all that was committed behind it. A killed instance
+        leaves one open until it times out, while its successor goes on committing.
         """
         admin = self._topic_manager._admin.admin_client
         changelogs = [TopicPartition(one.topic, one.partition) for one in topic_partitions if one.topic != self._topic]
@@ -149,4 +150,4 @@ class BulkApplication(Application):
 
     @override
     def _setup_signal_handlers(self) -> None:
-        """Ours stay. Quix's lose a signal that comes while it starts, and outlive an application that has failed."""
+        """Keep our own handlers. Quix's lose a signal during its start, and outlive an application that has failed."""

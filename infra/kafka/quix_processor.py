@@ -36,7 +36,7 @@ _MB = 1024 * 1024
 
 
 class _QuixStore:
-    """Quix joins the record's key and ours with a bar, so ours must not hold one. No name holds a backslash."""
+    """A Store in Quix's state. Quix joins keys with a bar, so ours get a backslash, which no name holds, instead."""
 
     def __init__(self, state: State[Any, Any]) -> None:
         self._state = state

@@ -121,7 +121,7 @@ def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
 
 
 def consumer_lag(settings: Settings, group: str, topic: str) -> int:
-    """The consumer lag: the number of records that the group has not committed yet."""
+    """The number of a topic's records that the consumer group has not committed yet."""
     with consumer(settings, group) as client:
         waiting = 0
         for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):

@@ -35,7 +35,7 @@ class Revision:
         return rounded(self.work.sums())
 
     def with_uses(self, uses: list[GridUse], *, estimated: bool = False) -> "Revision":
-        """With a successor for each of `uses`. The site is shown wherever its last region has moved to."""
+        """A copy with a successor for each of `uses`. The site is shown wherever its last region has moved to."""
         work, home = self.work.with_uses(uses, estimated=estimated), self.work.region or WORLD_REGION
         for old, new in zip(self.uses, uses, strict=True):
             if old.price.region == home != new.price.region:
@@ -43,5 +43,5 @@ class Revision:
         return Revision(work, uses, self.origins)
 
     def with_processors(self, processors: Iterable[UsedProcessor], source: str | None = None) -> "Revision":
-        """With other processors, and with `source` as their origin if it is given."""
+        """A copy with other processors, and with `source` as their origin if it is given."""
         return replace(self, work=self.work.with_processors(processors, source))

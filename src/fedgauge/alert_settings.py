@@ -14,6 +14,8 @@ _Grams = Annotated[float, Field(gt=0)]
 
 
 class AlertSettings(BaseModel):
+    """The alerts' thresholds and webhook, the carbon budgets, and Grafana's address."""
+
     model_config = ConfigDict(defer_build=True)
 
     alert_sustainability_below: _Threshold = 0.5
@@ -39,4 +41,5 @@ class AlertSettings(BaseModel):
         return address
 
     def budget_of(self, federation: str) -> float | None:
+        """A federation's carbon budget in grams, if it has one."""
         return self.budgets_g.get(federation, self.budget_g)

@@ -54,6 +54,7 @@ class Database:
                 yield connection
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
+        """Run one statement, and return all its rows."""
         with self._connected() as connection:
             return connection.execute(sql, parameters).fetchall()
 
@@ -65,6 +66,7 @@ class Database:
                 os.fsync(log.fileno())
 
     def close(self) -> None:
+        """Close the connection. The next use opens it again."""
         with self._lock:
             if self._connection is not None and self.path is not None:
                 self._connection.close()
@@ -108,7 +110,7 @@ class Database:
             self._migrate(connection)
 
     def _stored_version(self, connection: sqlite3.Connection) -> int:
-        """0 for a new file."""
+        """The file's schema version, which is 0 for a new file."""
         found: int = connection.execute("PRAGMA user_version").fetchone()[0]
         if found > self._schema.version:
             raise FormatError(str(self.path), found, self._schema.version)

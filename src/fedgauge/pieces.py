@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def in_pieces(items: Iterable[T], size_of: Callable[[T], float], size: float) -> Iterator[list[T]]:
-    """Each piece ends with the item that takes it past `size`."""
+    """Cut items into lists. Each ends with the item that takes it past `size`."""
     piece: list[T] = []
     filled = 0.0
     for item in items:

@@ -28,7 +28,7 @@ Topic = Literal["events", "changes", "scores", "rejected"]
 
 
 class Settings(AlertSettings):
-    """docs/settings.md describes each field."""
+    """Every setting of the collectors, services and commands. docs/settings.md describes each field."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, hide_input_in_errors=True
@@ -164,20 +164,23 @@ class Settings(AlertSettings):
 
     @property
     def destination(self) -> Literal["folder", "http", "kafka"]:
+        """The kind of destination that `url` names."""
         if self.url is None:
             return "folder"
         return "kafka" if self.url.startswith("kafka://") else "http"
 
     @property
     def brokers(self) -> str:
+        """The Kafka brokers' addresses, separated by commas."""
         return (self.url or "").removeprefix("kafka://")
 
     def topic(self, name: Topic) -> str:
+        """A Kafka topic's full name, with this deployment's prefix."""
         return f"{self.topic_prefix}.{name}"
 
 
 def _variables() -> dict[str, Any]:
-    """pydantic-settings would do this too, and add a fifth to the start-up of every training process."""
+    """The FEDGAUGE_* variables. pydantic-settings would add a fifth to the start-up of every training process."""
     variables = {name.upper(): text for name, text in os.environ.items() if text}
     found: dict[str, Any] = {}
     for name, field in Settings.model_fields.items():

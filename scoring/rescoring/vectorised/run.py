@@ -43,6 +43,7 @@ class RunRecorder:
         self.sums = SumTable()
 
     def add(self, row: RoundRow) -> None:
+        """Record the next round."""
         index, self.last = self.count, row
         self.count += 1
         for name, value in row.facts.items():

@@ -62,6 +62,7 @@ class SumTable:
         self._waiting = 0
 
     def add(self, sums: Sums) -> None:
+        """Append the next round's sums."""
         keys = tuple(sums)
         group = self._same_keys.get(keys) or self._same_keys.setdefault(keys, _SameKeys(len(keys)))
         group.rows.append(self._waiting)
@@ -71,6 +72,7 @@ class SumTable:
             self._close_block()
 
     def finish(self) -> None:
+        """Store the last rounds, so that the table can be read."""
         if self._waiting:
             self._close_block()
 
@@ -133,12 +135,15 @@ class RowRange:
         self._known: dict[tuple[Callable[..., _Sum], str], _Sum] = {}
 
     def own(self, rows: Indices) -> Sums:
+        """The sums of each of these rows alone."""
         return self._at(rows, self._table.own)
 
     def cumulative(self, rows: Indices) -> Sums:
+        """The sums from the first round up to each of these rows."""
         return self._at(rows, self._table.cumulative)
 
     def window(self, rows: Indices) -> Sums:
+        """The sums over the window of each of these rows."""
         return self._at(rows, self._table.window, self._in_window)
 
     def _at(self, rows: Indices, work_out: Callable[..., _Sum], *more: Indices) -> Sums:

@@ -30,7 +30,7 @@ class GridUse(NamedTuple):
         return {phase: self.amounts[key] / SCALE for phase in phases if (key := PHASE_KEYS[phase].kwh) in self.amounts}
 
     def with_energy(self, kwh: Mapping[str, float]) -> "GridUse":
-        """With another energy for some phases, at the same price."""
+        """A copy with another energy for some phases, at the same price."""
         amounts = dict(self.amounts)
         for phase, energy in kwh.items():
             keys = PHASE_KEYS[phase]

@@ -57,4 +57,4 @@ class Series(Protocol):
         """The saved rescorings, by name."""
 
     def write_variant(self, row: VariantRow) -> None:
-        """Store one, after its scores."""
+        """Store a saved rescoring. Call it once its scores are stored."""

@@ -146,7 +146,7 @@ class SiteRound:
         return Site(self.role, self.node, None, region, place_source, self.hardware and self.hardware[1], processors)
 
     def row(self, federation: str) -> PartRow:
-        """As readers get it."""
+        """The site's round as the row that readers get."""
         consumption, by_region = self.consumption, None
         if consumption.region != self.region or consumption.by_region:
             by_region = {name: rounded(sums) for name, sums in sorted(consumption.regions().items())} or None
@@ -156,7 +156,7 @@ class SiteRound:
         )
 
     def packed_row(self, federation: str, key: str) -> PackedRow:
-        """As stores get it. Its `doc` is one line of JSON, which is the processor's state too."""
+        """The row that stores keep. Its `doc` is one line of JSON, which is the processor's state too."""
         doc = to_json(
             (
                 *(self.node, self.number, self.role, self.round, self.stamp_ns, self.flags),
@@ -169,7 +169,7 @@ class SiteRound:
 
     @classmethod
     def unpack(cls, doc: bytes | str) -> "SiteRound":
-        """From the `doc` of its packed row."""
+        """Rebuild a site's round from the `doc` of its packed row."""
         node, number, role, round, stamp_ns, flags, *consumption, processors, place, hardware, samples, steps, size = (
             from_json(doc)
         )
