@@ -18,8 +18,6 @@ SERVICE_URLS = {"electricitymaps": "https://api.electricitymaps.com/v3", "gb": "
 # The latest hour is published late, so its figure stands in for the next hour too.
 _ELECTRICITY_MAPS_HOLD_SECONDS = 2 * 3600
 
-_CLIENT = download_client()
-
 
 def electricity_maps(url: str, zone: str, token: str) -> list[Period]:
     # Without the last option, a zone that the service does not know is answered for the caller's IP address.
@@ -86,7 +84,7 @@ def country_by_ip(url: str) -> str:
 @contextmanager
 def _reply(url: str, headers: Mapping[str, str] | None = None) -> Iterator[Any]:
     host = urlsplit(url).netloc
-    status, body = _CLIENT.request(url, headers={"Accept": "application/json", **(headers or {})})
+    status, body = download_client().request(url, headers={"Accept": "application/json", **(headers or {})})
     if status != 200:
         hint = " The token is wrong, does not cover this zone, or is over its limit." if status == 401 else ""
         raise UnavailableError(f"{host} answered {status}{_complaint(body)}.{hint}")

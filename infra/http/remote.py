@@ -41,7 +41,7 @@ class RemoteScoreboard:
         return list(self._get(f"/v1/rejected?limit={limit}"))
 
     def _get(self, route: str, federation: str | None = None) -> Any:
-        # Dots are escaped too, or the client would read a federation named ".." as a step up the path.
+        # Dots are escaped too, or a proxy would read a federation named ".." as a step up the path.
         prefix = "" if federation is None else "/v1/federations/" + quote(federation, safe="").replace(".", "%2E")
         status, document = self._service.request(prefix + route)
         if status == 200:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 import trustme
-import urllib3
 
 from fedgauge.infra.http.remote import RemoteScoreboard
 from fedgauge.settings import load_settings
@@ -144,11 +143,10 @@ def test_a_failure_quotes_neither_the_path_nor_the_proxys_password(monkeypatch, 
     assert "hunter2" not in f"{caught.value} {caught.value.reason!r} {caplog.text}"
 
 
-def test_debug_logs_show_the_training_codes_requests_and_not_ours(caplog):
+def test_debug_logs_show_no_path_since_a_webhooks_is_a_secret(caplog):
     with caplog.at_level(logging.DEBUG), answering(200, headers=[("Not a header", "at all")]) as (url, _):
         client().request(f"{url}/hunter2")
-        urllib3.PoolManager().request("GET", f"{url}/theirs")
-    assert ("hunter2" in caplog.text, "/theirs" in caplog.text) == (False, True)
+    assert "hunter2" not in caplog.text
 
 
 def test_a_federation_named_with_dots_stays_in_the_path():
@@ -169,6 +167,6 @@ from fedgauge import Collector
 with Collector("mnist", url="http://{down}", location="CH") as client:
     client.sent(1, 1)
     assert not client.flush(60)
-assert {{"filelock", "urllib3"}} <= set(sys.modules)
+assert {{"filelock", "urllib.request"}} <= set(sys.modules)
 """
-    assert not {"fedgauge", "filelock", "urllib", "urllib3"} & set(python(code).stdout.split())
+    assert not {"fedgauge", "filelock", "urllib"} & set(python(code).stdout.split())
