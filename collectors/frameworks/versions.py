@@ -1,7 +1,8 @@
 """Which releases of each framework the adapters work with."""
 
-import re
 from importlib import import_module
+
+from packaging.version import InvalidVersion, Version
 
 from fedgauge.errors import SettingsError
 
@@ -13,7 +14,7 @@ _SUPPORTED = {
 
 
 def require(module: str) -> None:
-    """Raises SettingsError, before a missing hook could fail in the middle of a run."""
+    """Check that a supported release of a framework is installed, or raise SettingsError before a run can fail."""
     name, extra, oldest, limit = _SUPPORTED[module]
     fix = f"Run `pip install '.[{extra}]'` in the fedgauge checkout."
     try:
@@ -22,6 +23,11 @@ def require(module: str) -> None:
         if error.name != module:
             raise
         raise SettingsError(f"{name} is not installed. {fix}") from None
-    if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < limit:
+    try:
+        # Only the release's numbers count, so that a candidate for 2.0 is 2.0.
+        release = Version(version).release[:2]
+    except InvalidVersion:
+        release = ()
+    if not oldest <= release < limit:
         supported = f"from {oldest[0]}.{oldest[1]} and below {limit[0]}.{limit[1]}"
         raise SettingsError(f"{name} {version} is installed, and fedgauge works with releases {supported}. {fix}")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import digits
 from loopback import PLACES, Machine, free_port, site_variables
+from packaging.version import Version
 
 
 def deploy(machine: Machine) -> None:
-    if tuple(map(int, version("flwr").split(".")[:2])) < (1, 42):
+    if Version(version("flwr")).release < (1, 42):
         raise SystemExit(f"This example needs a later Flower than {version('flwr')}. Run `pip install 'flwr>=1.42'`.")
     port, home = free_port(), machine.folder / "flower"
     home.mkdir()

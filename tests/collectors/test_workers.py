@@ -1,6 +1,7 @@
 """A collector that is forked, pickled or copied."""
 
 import copy
+import fcntl
 import json
 import pickle
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from fedgauge import Collector
+from fedgauge.collectors.delivery.spool_files import try_lock
+from support.environment import python
 from support.logged import events, report
 
 
@@ -58,6 +61,30 @@ print(bool(try_lock(Path("lock"))))
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         assert parent.wait(120) == -9
         assert parent.communicate(b"\n")[0] == b"True\n"
+
+
+def test_a_child_that_ends_leaves_its_parents_lock_held():
+    python("""
+import os, sys
+from pathlib import Path
+from fedgauge.collectors.delivery.spool_files import try_lock
+held = try_lock(Path("lock"))
+if not os.fork():
+    sys.exit(bool(try_lock(Path("lock"))))
+assert os.wait()[1] == 0 and not try_lock(Path("lock"))
+""")
+
+
+def test_the_senders_lock_excludes_that_of_the_first_release_which_is_a_plain_flock():
+    path = Path("lock")
+    with path.open("w") as theirs:
+        ours = try_lock(path)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        ours.release()
+        # They opened the file before we let go, so it must still be the one that we look at.
+        fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert try_lock(path) is None
 
 
 def test_a_pickle_holds_no_token_and_a_copy_is_the_collector_itself(monkeypatch):

@@ -17,6 +17,7 @@ ENTRIES = {
     [
         ("flwr", "1.9.0", r"Flower 1\.9\.0 is installed.*from 1\.\d+ and below 2\.0.*\.\[flower\]"),
         ("flwr", "2.0.0rc1", "Flower 2.0.0rc1 is installed"),
+        ("flwr", "unknown", "Flower unknown is installed"),
         ("flwr", None, "Flower is not installed"),
         ("nvflare", "2.4.1", r"FLARE 2\.4\.1 is installed.*from 2\.9 and below 3\.0.*\.\[flare\]"),
         ("nvflare", None, "FLARE is not installed"),
