@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from random import Random
 
-from fedgauge.model.events import MAX_NODES_PER_EVENT
+from fedgauge.model.values import MAX_NODES_PER_EVENT
 
 _START = 1_780_000_000
 _PLACES = [("CH", 32.87), ("DE", 380.95), ("FR", 56.04), ("US", 369.47), ("ZA", 707.69), ("IN", 713.44)]

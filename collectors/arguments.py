@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.model.events import MAX_CLASSES
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.quantities import EventType
-from fedgauge.model.values import LARGEST, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
+from fedgauge.model.values import LARGEST, MAX_CLASSES, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
 
 Fields = dict[str, Any]
 

@@ -16,7 +16,7 @@ from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.recorder import Recorder
 from fedgauge.errors import SettingsError
 from fedgauge.hardware_refs.grid import WORLD, grid_figure
-from fedgauge.model.events import MAX_G_PER_KWH, NAME_RULE, Role, is_name
+from fedgauge.model.values import MAX_G_PER_KWH, NAME_RULE, Role, is_name
 from fedgauge.settings import load_settings
 
 

@@ -21,16 +21,15 @@ from fedgauge.collectors.spans import Slice
 from fedgauge.errors import FedgaugeError, SettingsError
 from fedgauge.hardware_refs.grid import GridFigure
 from fedgauge.hardware_refs.stored_table import has_local_figures, load_catalogue
-from fedgauge.model.events import (
+from fedgauge.model.values import (
+    LARGEST,
     MAX_NODES_PER_EVENT,
     MAX_ROUND,
     NAME_RULE,
     WIRE_VERSION,
-    Invalid,
     ProcessorKind,
     Role,
     is_name,
-    parse_batch,
 )
 from fedgauge.settings import Settings, load_settings
 
@@ -54,9 +53,7 @@ class Publisher:
         self.federation, self.settings = federation, settings
         self._header = {"v": WIRE_VERSION, "federation": federation, "node": node_id or self.pseudonyms.node(node)}
         self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
-        if has_local_figures(settings):
-            # Now, and not on the spans' thread: a fork during an import leaves the child unable to finish it.
-            import fedgauge.hardware_refs.processors  # noqa: F401
+        _import_ratings(settings)
 
     @property
     def role(self) -> str:
@@ -88,6 +85,7 @@ class Publisher:
         with suppress(SettingsError):
             own = load_settings()
             self.settings = self.settings.model_copy(update={name: getattr(own, name) for name in withheld})
+        _import_ratings(self.settings)
         if not self._moved:
             try:
                 self.grid = site_grid(self.settings)
@@ -105,9 +103,8 @@ class Publisher:
             return json.dumps(batch, separators=(",", ":")).encode()
 
         payload = self.outbox.put(f"{self.role}/{self.node_id}", encode)
-        if not _is_routine(body[-1], now) and isinstance(parsed := parse_batch(payload), Invalid):
-            hint = " Rounds count from 1." if shared["round"] == 0 else ""
-            warn_once(f"invalid {events[-1]['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
+        if not _is_surely_valid(body[-1], now):
+            _warn_if_invalid(payload, body[-1])
 
     def energy(self, round: Any, phase: str, piece: Slice, once: Fields) -> None:
         """`once` holds the fields that belong to the span, and not to each slice."""
@@ -187,16 +184,38 @@ class Publisher:
         }
 
 
-def _is_routine(event: Fields, now: datetime) -> bool:
-    """Whether a batch is a span's or a transfer's, with nothing in doubt.
+def _import_ratings(settings: Settings) -> None:
+    # Now, and not on the spans' thread: a fork during an import leaves the child unable to finish it.
+    if has_local_figures(settings):
+        import fedgauge.hardware_refs.processors  # noqa: F401
 
-    Validating here only words a warning, and building the validator is a twentieth of a new process's start.
+
+def _is_surely_valid(event: Fields, now: datetime) -> bool:
+    """Whether the batch that ends with this event has nothing in it that the processor could reject.
+
+    Validating here only words a warning, and loading the validator would add a tenth to a new process's start.
     """
+    if not (isinstance(event["round"], int) and 1 <= event["round"] <= MAX_ROUND and 2000 <= now.year < 2100):
+        return False
     match event:
-        case {"round": int(round), "kwh": amount} | {"round": int(round), "bytes": int(amount)}:
-            usual = 1e3 if "kwh" in event else 1e12
-            return 1 <= round <= MAX_ROUND and 0 <= amount <= usual and 2000 <= now.year < 2100
-    return False
+        case {"type": "energy", "kwh": kwh}:
+            return bool(0 <= kwh <= 1e3)
+        case {"type": "transfer", "bytes": int(size)}:
+            return 0 <= size <= LARGEST
+        case {"type": "dataset", "counts": counts}:
+            return bool(max(counts.values()) <= LARGEST)
+        case {"type": "model", "parameters": int(size)}:
+            return 0 <= size <= LARGEST
+    # These hold only hashes, and values that `arguments` has checked.
+    return event["type"] in ("config", "evaluation", "round_start", "round_end", "finish")
+
+
+def _warn_if_invalid(payload: bytes, event: Fields) -> None:
+    from fedgauge.model.events import Invalid, parse_batch
+
+    if isinstance(parsed := parse_batch(payload), Invalid):
+        hint = " Rounds count from 1." if event["round"] == 0 else ""
+        warn_once(f"invalid {event['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
 
 
 def _is_secret(value: object) -> bool:

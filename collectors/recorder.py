@@ -14,7 +14,7 @@ from fedgauge.collectors.notices import contained, warn_failed, warn_once
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.spans import Span
 from fedgauge.errors import SettingsError
-from fedgauge.model.events import MAX_ROUND
+from fedgauge.model.values import MAX_ROUND
 from fedgauge.text import counted
 
 

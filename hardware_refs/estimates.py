@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from fedgauge.hardware_refs.specs import CpuSpec, GpuSpec, cpu_spec, gpu_spec
-from fedgauge.model.events import ProcessorKind
+from fedgauge.model.values import ProcessorKind
 
 COEFFICIENTS_FILE = Path(__file__).with_name("coefficients.json")
 _STRAIGHT_FROM_TFLOPS = 20

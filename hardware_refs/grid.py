@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from fedgauge.errors import SettingsError, suggestion
 from fedgauge.hardware_refs.places import find_place, spellings
 from fedgauge.hardware_refs.time_zones import system_zone, zone_country
-from fedgauge.model.events import NAME_RULE, is_name
 from fedgauge.model.units import WORLD_G_PER_KWH, WORLD_REGION
+from fedgauge.model.values import NAME_RULE, is_name
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
 from fedgauge.hardware_refs.timestamps import column_times, possible_times
-from fedgauge.model.events import MAX_G_PER_KWH
+from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.text import read_text
 
 _TIME = re.compile(r"datetime|timestamp|time|pointtime|date|start|from")

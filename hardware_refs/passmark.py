@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.tabular import heading, parse_sheet
-from fedgauge.model.events import ProcessorKind
+from fedgauge.model.values import ProcessorKind
 from fedgauge.text import read_text
 
 _MARK_COLUMNS: dict[str, ProcessorKind] = {"cpumark": "cpu", "g3dmark": "gpu", "passmarkg3dmark": "gpu"}

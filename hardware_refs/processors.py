@@ -8,7 +8,8 @@ from fedgauge.hardware_refs.estimates import estimate
 from fedgauge.hardware_refs.names import part_key, same_part
 from fedgauge.hardware_refs.passmark import Benchmark
 from fedgauge.hardware_refs.specs import tdp_watts
-from fedgauge.model.events import Processor, ProcessorKind
+from fedgauge.model.events import Processor
+from fedgauge.model.values import ProcessorKind
 
 # The figures printed in the FederatedTrust thesis (Zumtaugwald 2023, chapter 6), which has them from PassMark.
 _THESIS_CPUS = {

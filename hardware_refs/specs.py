@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from fedgauge.hardware_refs import codecarbon_data, parts
 from fedgauge.hardware_refs.names import is_masked, part_key, part_words, same_part, stated_cores
-from fedgauge.model.events import ProcessorKind
+from fedgauge.model.values import ProcessorKind
 
 T = TypeVar("T")
 

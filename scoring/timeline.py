@@ -5,13 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fedgauge.model.events import MAX_CLASSES
 from fedgauge.model.facts import standing
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.series import Series
 from fedgauge.model.sums import added
-from fedgauge.model.values import Scalar
+from fedgauge.model.values import MAX_CLASSES, Scalar
 
 # A late event this many rounds back is handled from memory. An older one reads the series from its start.
 _REVISABLE_ROUNDS = 64

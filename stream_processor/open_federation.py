@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from fedgauge.errors import FormatError
 from fedgauge.hardware_refs.processors import Catalogue
-from fedgauge.model.events import Role
 from fedgauge.model.layouts import FiguresByLayout
 from fedgauge.model.rows import RejectedRow, site_key
 from fedgauge.model.site_round import SiteRound
+from fedgauge.model.values import Role
 from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.ratings import Ratings
 from fedgauge.stream_processor.records import FederationState, RegionState, RoundState, stamp

@@ -6,11 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedgauge.model.events import MAX_CLASSES
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
 from fedgauge.model.rows import FederationRow, PartRow, RoundRow
-from fedgauge.model.values import Scalar
+from fedgauge.model.values import MAX_CLASSES, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
 

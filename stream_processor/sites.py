@@ -4,11 +4,11 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from fedgauge.alert_settings import MOST_MISSED_ROUNDS
-from fedgauge.model.events import Role
 from fedgauge.model.exact import StoredSums, rounded
 from fedgauge.model.layouts import REPORTED, Rated
 from fedgauge.model.rows import Attendance, PartRow, Site, UsedProcessor, site_key
 from fedgauge.model.site_round import SiteRound
+from fedgauge.model.values import Role
 from fedgauge.stream_processor.state import State
 
 # One more than an alert can ask for, since the newest may be an open round.

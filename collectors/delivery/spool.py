@@ -15,7 +15,7 @@ from fedgauge.collectors.delivery.spool_files import SpoolFiles, SpoolMetadata, 
 from fedgauge.collectors.notices import warn_once
 from fedgauge.database import Database, Schema
 from fedgauge.errors import FedgaugeError
-from fedgauge.model.events import WIRE_VERSION
+from fedgauge.model.values import WIRE_VERSION
 from fedgauge.pieces import in_pieces
 from fedgauge.text import digest
 from fedgauge.transports.transport import Record

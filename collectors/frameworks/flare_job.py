@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedgauge.errors import SettingsError
-from fedgauge.model.events import NAME_RULE, is_name
+from fedgauge.model.values import NAME_RULE, is_name
 
 
 def flare_job(job: Any, federation: str, *, relay: bool = True) -> None:

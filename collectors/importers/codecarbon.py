@@ -20,8 +20,8 @@ from fedgauge.collectors.importers.parts import (
     intensity,
 )
 from fedgauge.errors import InputError
-from fedgauge.model.events import is_name
 from fedgauge.model.phases import Phase
+from fedgauge.model.values import is_name
 from fedgauge.text import brief
 from fedgauge.transports.transport import Record
 

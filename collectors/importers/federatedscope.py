@@ -27,7 +27,7 @@ from fedgauge.collectors.importers.parts import (
     grid_events,
 )
 from fedgauge.errors import InputError
-from fedgauge.model.events import MAX_NODES_PER_EVENT, is_name
+from fedgauge.model.values import MAX_NODES_PER_EVENT, is_name
 from fedgauge.transports.transport import Record
 
 _STREAM = f"{IMPORTED}federatedscope"

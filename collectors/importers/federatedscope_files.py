@@ -16,7 +16,7 @@ import yaml
 from fedgauge.collectors.importers.parts import Document, Machine, Warn, amounts, intensity, numbers
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
-from fedgauge.model.events import MAX_G_PER_KWH, MAX_ROUND
+from fedgauge.model.values import MAX_G_PER_KWH, MAX_ROUND
 from fedgauge.text import brief, counted, open_text, read_json, read_text
 
 CONFIG, EMISSIONS, FACTSHEET, STATISTICS = "config.yaml", "emissions.csv", "factsheet.json", "statistics.json"

@@ -9,8 +9,9 @@ from typing import Any
 
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.tabular import Sheet
-from fedgauge.model.events import MAX_G_PER_KWH, WIRE_VERSION, Invalid, parse_batch
+from fedgauge.model.events import Invalid, parse_batch
 from fedgauge.model.units import WORLD_G_PER_KWH
+from fedgauge.model.values import MAX_G_PER_KWH, WIRE_VERSION
 from fedgauge.transports.transport import Record
 
 Warn = Callable[[str], None]

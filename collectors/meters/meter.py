@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from fedgauge.model.events import ProcessorKind
+from fedgauge.model.values import ProcessorKind
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgauge.errors import InputError
-from fedgauge.model.events import Name, Round
-from fedgauge.model.values import Count, Positive
+from fedgauge.model.values import Count, Name, Positive, Round
 
 RELAY_VERSION = 1
 # The name under which a note or a parcel is carried.

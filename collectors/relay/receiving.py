@@ -7,16 +7,8 @@ from typing import Any
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel, unpack
 from fedgauge.errors import InputError
-from fedgauge.model.events import (
-    WIRE_VERSION,
-    Finish,
-    Invalid,
-    RoundEnd,
-    RoundStart,
-    UnknownEvent,
-    is_name,
-    parse_batch,
-)
+from fedgauge.model.events import Finish, Invalid, RoundEnd, RoundStart, UnknownEvent, parse_batch
+from fedgauge.model.values import WIRE_VERSION, is_name
 from fedgauge.text import digest
 
 # An honest client has one stream on disk and one in memory.

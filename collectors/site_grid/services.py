@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 from fedgauge.errors import UnavailableError
 from fedgauge.hardware_refs.intensity import Period
-from fedgauge.model.events import MAX_G_PER_KWH
+from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.text import brief
 from fedgauge.transports.web import download_client
 

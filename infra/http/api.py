@@ -15,7 +15,8 @@ from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
-from fedgauge.model.events import MAX_BATCH_BYTES, MAX_ROUND, Invalid, parse_batch
+from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
+from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.scoreboard import Scoreboard

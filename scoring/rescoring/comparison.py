@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fedgauge.model.events import MAX_ROUND
 from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import VariantRow
 from fedgauge.model.series import Series
 from fedgauge.model.sums import by_phase
+from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.evidence import finding
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate

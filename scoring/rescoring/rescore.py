@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from fedgauge.errors import InputError
-from fedgauge.model.events import MAX_ROUND
 from fedgauge.model.rows import FederationRow
 from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, by_phase
+from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.factsheet import FactSheet, overridden

@@ -12,9 +12,9 @@ from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.hardware_refs.passmark import read_table
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
 from fedgauge.hardware_refs.stored_table import stored_rows
-from fedgauge.model.events import MAX_G_PER_KWH
 from fedgauge.model.rows import PartRow, UsedProcessor
 from fedgauge.model.units import KWH_PER_BYTE
+from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.rescoring.changes import Change, Exchange, Move, PerByte, Reprice, Rerate, Swap, exchange

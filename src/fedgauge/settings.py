@@ -13,8 +13,8 @@ from pydantic import ConfigDict, Field, SecretStr, ValidationError, ValidationIn
 from fedgauge.addresses import http_url
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
-from fedgauge.model.events import MAX_G_PER_KWH
 from fedgauge.model.units import KWH_PER_BYTE
+from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.text import brief, printable, read_toml
 
 SETTINGS_FILE = Path("fedgauge.toml")

@@ -52,7 +52,7 @@ def test_adapters_use_no_private_name_of_the_collector(of_the_collector):
 @pytest.mark.parametrize(
     ("source", "name"),
     [
-        ("from fedgauge.collectors.publisher import _is_routine", "_is_routine"),
+        ("from fedgauge.collectors.publisher import _is_secret", "_is_secret"),
         ("collector._recorder.close(finished=True)", "_recorder"),
         ("getattr(collector, '_publisher')", "_publisher"),
         ("publisher.outbox._transport", "_transport"),

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from fedgauge import Collector, SettingsError
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.meters.ledger import Ledger
+from fedgauge.model.events import Invalid, parse_batch
 from support.environment import eventually, free_port, python, run_json
 from support.logged import events, logged, report
 from support.memory import metrics
@@ -315,8 +317,28 @@ with Collector("mnist", node="a") as client:
 def test_a_training_process_imports_nothing_heavy():
     loaded = python(
         "import sys; from fedgauge import Collector\n"
-        f"with Collector('mnist', location='CH', key={KEY!r}) as c, c.training(round=1): pass\n"
+        f"with Collector('mnist', location='CH', key={KEY!r}) as c, c.training(round=1):\n"
+        "    c.configure(rounds=1); c.dataset([0, 1]); c.sent(1, 5); c.evaluated(1, loss=2); c.end_round(1)\n"
         "print(*sys.modules)"
     ).stdout.split()
     assert "fedgauge.collectors.delivery.spool" in loaded
     assert not {"pandas", "numpy", "fastapi", "kafka", "codecarbon", "rich", "sklearn", "asyncio"} & set(loaded)
+    assert not {"fedgauge.model.events", "urllib.request"} & set(loaded)
+
+
+@pytest.mark.parametrize("size", [-1, 0, 0.5, 10**15, 10**15 + 1, None])
+@pytest.mark.parametrize("round", [0, 1, 1.5, 50_000_001])
+def test_the_log_warns_of_exactly_the_batches_that_the_processor_rejects(data_dir, caplog, round, size):
+    """The collector validates only a batch that it has doubts about."""
+    with Collector("mnist", location="CH") as client:
+        client.sent(round, size)
+        client.dataset({"a": size}, round=round)
+        client.model([SimpleNamespace(shape=[size])], round=round)
+        client.configure(round=round, rounds=size, selection_rate=size, dp_epsilon=size, selector=size)
+        client.evaluated(round, accuracy=size, loss=size)
+        client.start_round(round, selected=[size])
+        client.end_round(round, failed=[size])
+        assert client.flush(60)
+    rejected = [payload for payload in logged(data_dir) if isinstance(parse_batch(payload), Invalid)]
+    assert caplog.text.count("a batch will not be counted") == len(rejected)
+    assert bool(rejected) == (round != 1 or size not in (0, 10**15))

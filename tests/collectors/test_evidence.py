@@ -144,6 +144,7 @@ assert "torch" not in sys.modules
 """)
 
 
+@pytest.mark.full
 def test_a_pytorch_models_scalars_are_counted_once_and_without_buffers():
     module("torch", TORCH_HOW)
     python("""

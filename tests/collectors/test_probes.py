@@ -57,6 +57,7 @@ def test_a_scikit_learn_model_gives_the_closed_form_and_the_job_is_untouched(dat
     assert report(data_dir)["energy_kwh"]["evaluation"] > 0
 
 
+@pytest.mark.full
 def test_a_pytorch_model_from_the_main_script_gives_the_closed_form(data_dir):
     module("torch", TORCH_HOW)
     python(f"""

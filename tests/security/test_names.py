@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from random import Random
 
-from fedgauge.model.events import is_name
+from fedgauge.model.values import is_name
 from support.batches import Run, energy, grid
 from support.deployment import deployed, settings_from
 from support.environment import eventually

@@ -25,8 +25,8 @@ from fedgauge.infra.alerting.alerts import ALERTS_SCHEMA
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.stack.local import LocalStack
-from fedgauge.model.events import WIRE_VERSION
 from fedgauge.model.rows import SERIES_VERSION
+from fedgauge.model.values import WIRE_VERSION
 from fedgauge.scoring.profile import PROFILE_VERSION
 from fedgauge.settings import load_settings
 from fedgauge.stream_processor.state import STATE_VERSION

@@ -23,8 +23,8 @@ from fedgauge.errors import InputError, UnavailableError
 from fedgauge.files import atomic_write
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.infra.services import wait_until
-from fedgauge.model.events import MAX_ROUND, NAME_RULE, WIRE_VERSION, is_name
 from fedgauge.model.phases import COMPUTE_PHASES, Phase
+from fedgauge.model.values import MAX_ROUND, NAME_RULE, WIRE_VERSION, is_name
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import not_a_federation

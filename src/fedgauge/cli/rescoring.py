@@ -18,7 +18,7 @@ from fedgauge.dashboards.cells import plain
 from fedgauge.dashboards.report_view import spaced
 from fedgauge.dashboards.rescoring_view import comparison_view, rescoring_view
 from fedgauge.errors import InputError
-from fedgauge.model.events import MAX_ROUND
+from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.factsheet import parse_value
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    TypeAdapter,
     ValidationError,
     create_model,
     field_validator,
@@ -18,33 +17,35 @@ from pydantic_core import ErrorDetails, from_json
 
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.phases import Direction, Phase
-from fedgauge.model.values import Amount, Count, Positive, ShortText, Text
+from fedgauge.model.values import (
+    MAX_CLASSES,
+    MAX_G_PER_KWH,
+    MAX_NODES_PER_EVENT,
+    NAME_RULE,
+    WIRE_VERSION,
+    Amount,
+    Count,
+    Name,
+    Positive,
+    ProcessorKind,
+    Role,
+    Round,
+    ShortText,
+    Text,
+    is_name,
+)
 from fedgauge.text import describe, printable
 
-WIRE_VERSION = 1
 MAX_BATCH_BYTES = 900_000  # under Kafka's default record limit
-MAX_ROUND = 50_000_000
-MAX_NODES_PER_EVENT = 5_000
 MAX_NODES_PER_BATCH = 50_000
 MAX_NODES_PER_FEDERATION = 1_000_000
 MAX_EVENTS = 10_000
-MAX_CLASSES = 10_000
-MAX_G_PER_KWH = 5_000
 
 # A reason travels beside its record, in a Kafka header, and may quote any part of it.
 _REASON_CHARS = 600
 _MAX_PROBLEMS = 1_000
 
-Role = Literal["client", "server", "peer"]
-ProcessorKind = Literal["cpu", "gpu"]
-
-# Line protocol cannot carry a backslash or a control character in a tag without altering it.
-_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
-NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
-
-Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
 Hash = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,32}$")]
-Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
 Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
 Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
 
@@ -232,18 +233,6 @@ class Invalid:
     payload: bytes
     reason: str
     federation: str | None
-
-
-_NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
-
-
-def is_name(value: object) -> bool:
-    """Whether a value can name a federation, a node, a stream or a region."""
-    try:
-        _NAME.validate_python(value, strict=True)
-    except ValidationError:
-        return False
-    return True
 
 
 def parse_batch(payload: bytes) -> Batch | Invalid:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from fedgauge.model.events import ProcessorKind, Role
 from fedgauge.model.exact import ONE, ExactSums, add, add_all, exact
+from fedgauge.model.values import ProcessorKind, Role
 
 # The bits of `SiteRound.flags`.
 REPORTED, SELECTED, TRAINED, FAILED, FINISHED = 1, 2, 4, 8, 16

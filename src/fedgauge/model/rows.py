@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, with_config
 
-from fedgauge.model.events import ProcessorKind, Role
-from fedgauge.model.values import Scalar
+from fedgauge.model.values import ProcessorKind, Role, Scalar
 
 SERIES_VERSION = 1
 

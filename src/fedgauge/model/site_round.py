@@ -9,13 +9,14 @@ from copy import copy
 from pydantic_core import from_json, to_json
 
 from fedgauge.model.consumption import Consumption, GridUse
-from fedgauge.model.events import Energy, Grid, Hardware, Role, Transfer
+from fedgauge.model.events import Energy, Grid, Hardware, Transfer
 from fedgauge.model.exact import ONE, SCALE, ExactSums, rounded
 from fedgauge.model.layouts import FAILED, TRAINED, Layout, Rated, layout_of
 from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
 from fedgauge.model.pricing import Price, price_of
 from fedgauge.model.rows import PackedRow, PartRow, Site, UsedProcessor, site_key
 from fedgauge.model.sums import SOURCES
+from fedgauge.model.values import Role
 
 # Keeps a state value small whatever a node sends.
 _MAX_PROCESSORS = 32

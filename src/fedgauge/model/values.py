@@ -1,10 +1,19 @@
-"""The kinds of value that events carry, with their limits."""
+"""The kinds of value that events carry, with their limits.
 
-from typing import Annotated
+A collector imports this and not `events`, whose classes would add a twentieth to the start of every training process.
+"""
 
-from pydantic import Field
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+WIRE_VERSION = 1
 
 LARGEST = 10**15
+MAX_ROUND = 50_000_000
+MAX_NODES_PER_EVENT = 5_000
+MAX_CLASSES = 10_000
+MAX_G_PER_KWH = 5_000
 MAX_TEXT_CHARS = 2_000
 
 Scalar = bool | int | float | str
@@ -16,3 +25,23 @@ Amount = Annotated[float, Field(ge=0, le=float(LARGEST), strict=True)]
 Number = Annotated[float, Field(ge=-float(LARGEST), le=float(LARGEST), strict=True)]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
 ShortText = Annotated[str, Field(min_length=1, max_length=32)]
+Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
+
+Role = Literal["client", "server", "peer"]
+ProcessorKind = Literal["cpu", "gpu"]
+
+# Line protocol cannot carry a backslash or a control character in a tag without altering it.
+_NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
+NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
+
+Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
+_NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
+
+
+def is_name(value: object) -> bool:
+    """Whether a value can name a federation, a node, a stream or a region."""
+    try:
+        _NAME.validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True

@@ -26,7 +26,7 @@ from fedgauge.infra.http.remote import RemoteScoreboard
 from fedgauge.infra.pipeline import Worker, open_pipeline
 from fedgauge.infra.services import DEFAULT_PORT, in_background, listen, with_server
 from fedgauge.infra.stack.local import LocalStack
-from fedgauge.model.events import NAME_RULE, is_name
+from fedgauge.model.values import NAME_RULE, is_name
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
 from fedgauge.text import counted
