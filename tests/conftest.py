@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedgauge.collectors import notices
+from fedgauge.collectors.delivery import outbox
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.settings import load_settings
 from support.environment import ROOT
@@ -41,7 +42,17 @@ def data_dir(tmp_path, monkeypatch, detected_host):
     monkeypatch.setenv("FEDGAUGE_DATA_DIR", str(folder))
     monkeypatch.chdir(tmp_path)
     notices._last.clear()
-    return folder
+    yield folder
+    _retire_outboxes()
+
+
+def _retire_outboxes():
+    """A sender whose destination is down retries for good, and its warnings would take the place of a later test's."""
+    while outbox._OUTBOXES:
+        _, left = outbox._OUTBOXES.popitem()
+        left._deliver = lambda: None
+        if left._running:
+            left.flush(5)  # until an attempt that is under way has ended
 
 
 @pytest.fixture

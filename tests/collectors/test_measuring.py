@@ -97,11 +97,12 @@ def shared_host(**env):
     return json.loads(subprocess.run(command, env=os.environ | env, capture_output=True, check=True).stdout)
 
 
-@pytest.mark.parametrize("meter", ["cpu_time", "codecarbon"])
+@pytest.mark.parametrize("meter", ["cpu_time", pytest.param("codecarbon", marks=pytest.mark.full)])
 def test_four_busy_clients_on_one_host_sum_to_one_that_does_all_their_work(meter):
     assert shared_host(FEDGAUGE_METER=meter)["ratio"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.full
 def test_four_clients_do_not_each_report_the_whole_machines_wattage():
     four = shared_host(FEDGAUGE_WATTS="100")["four"]
     assert 90 < four["joules"] / four["seconds_per_client"] < 200
@@ -145,6 +146,7 @@ def test_hardware_is_scored_without_a_table_and_an_estimate_is_pointed_out(data_
     assert any("hardware has an estimated" in warning for warning in result["warnings"]) == (source == "estimated")
 
 
+@pytest.mark.full
 def test_a_first_run_on_a_host_imports_nothing_heavy(tmp_path):
     if "siblings" not in (Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""):
         pytest.skip("Only Linux on x86 names its CPU without CodeCarbon's help.")

@@ -1,7 +1,6 @@
 from random import Random
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgauge.errors import InputError
@@ -10,6 +9,7 @@ from fedgauge.scoring.movement import movement
 from support import recompute
 from support.batches import Run, energy, event, grid
 from support.memory import DEFAULT, Memory
+from support.properties import for_all
 from support.random_runs import random_run
 
 
@@ -23,7 +23,7 @@ def test_missing_evidence_names_its_call_until_it_arrives():
     assert gaps.keys() - {gap["field"] for gap in memory.report()["missing"]} == {"fairness/selection_cv"}
 
 
-@given(st.integers(0, 2**32).map(Random))
+@for_all(st.integers(0, 2**32).map(Random))
 def test_each_improvement_gives_the_score_that_it_promises(random):
     memory = Memory().feed(random_run(random, most_rounds=4))
     report = memory.report()
@@ -59,7 +59,7 @@ def test_a_fall_is_traced_to_its_metric_and_its_site():
         assert fall < 0
 
 
-@given(st.integers(0, 2**32).map(Random))
+@for_all(st.integers(0, 2**32).map(Random))
 def test_the_metrics_effects_add_up_to_the_change_in_the_stored_scores(random):
     batches = random_run(random)
     memory = Memory().feed(batches)

@@ -9,7 +9,6 @@ from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedgauge.errors import InputError, UnavailableError
@@ -25,6 +24,7 @@ from fedgauge.scoring.timeline import Timeline
 from fedgauge.settings import load_settings
 from support.batches import LAPTOP, Run, energy, event, grid, hardware, transfer
 from support.memory import DEFAULT, Memory, metrics
+from support.properties import for_all
 from support.random_runs import disordered
 from support.rescoring import assert_close, assert_same_scores, rescore, rich_run, score_rows
 
@@ -60,8 +60,7 @@ def assert_as_if(result, memory):
     assert_close(*amounts)
 
 
-@given(seeds, st.sampled_from(list(PROFILES)), st.sampled_from([1, 3, 10]))
-@settings(max_examples=40)
+@for_all(seeds, st.sampled_from(list(PROFILES)), st.sampled_from([1, 3, 10]), examples=40)
 def test_rescoring_gives_the_live_score_of_every_round(random, name, window):
     profile = PROFILES[name]
     memory = Memory(profile, window).feed_in_pieces(random, disordered(random, rich_run(random)))
@@ -73,8 +72,7 @@ def test_rescoring_gives_the_live_score_of_every_round(random, name, window):
     assert {key: result.report[key] for key in live} == live
 
 
-@given(seeds)
-@settings(max_examples=15)
+@for_all(seeds, examples=15)
 def test_a_range_gives_the_live_scores_of_its_rounds_and_the_report_of_its_last(random):
     batches = rich_run(random)
     memory = Memory().feed(batches)
@@ -89,8 +87,7 @@ def test_a_range_gives_the_live_scores_of_its_rounds_and_the_report_of_its_last(
     assert by_site == pytest.approx(rows[-1].cumulative.emissions_g["total"])
 
 
-@given(seeds)
-@settings(max_examples=25)
+@for_all(seeds, examples=25)
 def test_moving_gives_what_a_run_in_those_places_gave(random):
     goals = {"ZA": ("CH", SWISS), "CH": ("ZA", SOUTH_AFRICAN), "XK": ("XK", 5.0)}
 
@@ -110,8 +107,7 @@ def test_moving_gives_what_a_run_in_those_places_gave(random):
 per_byte = st.sampled_from([0.0, 6e-11, 2.24e-10, 1e-9])
 
 
-@given(seeds, per_byte, per_byte)
-@settings(max_examples=30)
+@for_all(seeds, per_byte, per_byte, examples=30)
 def test_another_energy_per_byte_gives_what_a_processor_set_to_it_gave(random, counted_at, factor):
     batches = rich_run(random)
     stored = Memory(kwh_per_byte=counted_at).feed_in_pieces(random, disordered(random, batches))
@@ -133,7 +129,7 @@ def wandering_run(random):
     return run.batches
 
 
-@given(seeds, per_byte, per_byte, st.booleans())
+@for_all(seeds, per_byte, per_byte, st.booleans())
 def test_sites_that_use_several_grids_in_a_round_are_rescored_as_they_would_have_been_counted(
     random, counted_at, factor, moves
 ):
@@ -168,8 +164,7 @@ def test_transfers_that_were_counted_at_no_energy_can_be_given_some():
     )
 
 
-@given(seeds)
-@settings(max_examples=15)
+@for_all(seeds, examples=15)
 def test_other_hardware_gives_what_a_run_on_it_gave(random):
     def swap(one):
         for processor in one["processors"]:
@@ -326,8 +321,7 @@ def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch
     assert list(result.frame["window_trust"]) == pytest.approx([row.window.trust_score for row in live], rel=1e-12)
 
 
-@given(seeds, st.integers(1, 6), st.integers(1, 6), st.sampled_from([1, 3, 10]), st.integers(1, 5))
-@settings(max_examples=40)
+@for_all(seeds, st.integers(1, 6), st.integers(1, 6), st.sampled_from([1, 3, 10]), st.integers(1, 5), examples=40)
 def test_no_digit_depends_on_where_the_pieces_end(random, block, most_rows, window, first):
     memory = Memory(DEFAULT, window).feed(rich_run(random))
     rounds = (min(first, max(row.round for row in memory.rounds())), 99)
@@ -367,8 +361,7 @@ def test_code_for_one_number_gives_each_row_its_own_answer(name):
     assert list(found) == pytest.approx(expected, rel=1e-15, nan_ok=True)
 
 
-@given(seeds, st.sampled_from([1, 3, 10]))
-@settings(max_examples=20)
+@for_all(seeds, st.sampled_from([1, 3, 10]), examples=20)
 def test_columns_add_up_the_rounds_to_the_same_digits_as_the_timeline(random, window):
     memory = Memory().feed(rich_run(random))
     run, snapshots = run_columns(memory.rounds(), window), list(Timeline(memory, "mnist", window).replay())

@@ -3,7 +3,6 @@
 from random import Random
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgauge.model.events import parse_batch
@@ -15,6 +14,7 @@ from fedgauge.stream_processor.process import Arrival, process
 from support import recompute
 from support.batches import Run, event, payload
 from support.memory import DEFAULT, DictStore, Memory
+from support.properties import for_all
 from support.random_runs import disordered, random_run
 
 seeded = st.integers(0, 2**32).map(Random)
@@ -24,7 +24,7 @@ def close(expected):
     return pytest.approx(expected, rel=1e-12, abs=1e-20)
 
 
-@given(seeded)
+@for_all(seeded)
 def test_any_order_with_repeats_and_restarts_gives_identical_rows(random):
     batches = random_run(random)
     in_order = Memory().feed(batches)
@@ -36,7 +36,7 @@ def test_any_order_with_repeats_and_restarts_gives_identical_rows(random):
     assert untidy.report() == in_order.report()
 
 
-@given(seeded)
+@for_all(seeded)
 def test_every_round_and_window_equals_the_recomputation(random):
     batches = random_run(random)
     window = random.randint(1, 6)
@@ -64,7 +64,7 @@ def test_every_round_and_window_equals_the_recomputation(random):
             assert found == close({path: value for path, value in expected.items() if value is not None})
 
 
-@given(seeded)
+@for_all(seeded)
 def test_fairness_and_privacy_after_every_round_equal_the_recomputation(random):
     batches = random_run(random)
     memory = Memory().feed_in_pieces(random, disordered(random, batches))
@@ -77,7 +77,7 @@ def test_fairness_and_privacy_after_every_round_equal_the_recomputation(random):
         assert found == pytest.approx(known, rel=1e-9, abs=1e-9)
 
 
-@given(seeded)
+@for_all(seeded)
 def test_parts_sum_to_the_whole(random):
     batches = random_run(random)
     memory = Memory().feed_in_pieces(random, disordered(random, batches))
@@ -97,7 +97,7 @@ def test_parts_sum_to_the_whole(random):
             assert region[key] == close(recompute.amounts(batches, every_round, unit, region=name))
 
 
-@given(seeded)
+@for_all(seeded)
 def test_a_late_batch_revises_its_round_and_every_score_after_it(random):
     batches = random_run(random) + Run().round(1)[:1]
     batches[-1] |= {"stream": "late", "node": "straggler"}
@@ -116,7 +116,7 @@ def test_a_late_batch_revises_its_round_and_every_score_after_it(random):
             assert (row.cumulative != before[row.round].cumulative) == (row.round >= late_round)
 
 
-@given(seeded)
+@for_all(seeded)
 def test_a_replay_that_commits_elsewhere_stamps_every_row_as_before(random):
     """InfluxDB tells rows apart by their stamps, so a new one would leave a second copy behind."""
     delivery = disordered(random, random_run(random))
@@ -127,7 +127,7 @@ def test_a_replay_that_commits_elsewhere_stamps_every_row_as_before(random):
     assert stamps[0] == stamps[1]
 
 
-@given(seeded)
+@for_all(seeded)
 def test_rows_that_are_asked_for_again_come_unchanged(random):
     store = DictStore()
     arrivals = [Arrival(parse_batch(payload(batch)), 0, store) for batch in random_run(random)]
@@ -143,7 +143,7 @@ def test_rows_that_are_asked_for_again_come_unchanged(random):
     assert store.keys() == state.keys()
 
 
-@given(seeded)
+@for_all(seeded)
 def test_long_selection_histories_come_out_the_same_in_any_order(random):
     run = Run()
     for number in range(1, 151):

@@ -11,6 +11,24 @@ import pytest
 # A test is marked if it depends on one of these, as all that use Kafka and InfluxDB do.
 FULL_FIXTURES = {"browser", "cluster_installed"}
 
+# The files that take longest in either tier. They start first, or one of them would end the run on a single core.
+LONGEST_FIRST = [
+    "frameworks/test_flower.py",
+    "faults/test_faults.py",
+    "frameworks/test_examples.py",
+    "infra/test_cluster.py",
+    "frameworks/test_flare.py",
+    "security/test_secured_servers.py",
+    "faults/test_outages.py",
+    "cli/test_demo.py",
+    "collectors/test_probes.py",
+    "scoring/test_rescoring.py",
+    "collectors/test_faults.py",
+    "stream_processor/test_invariants.py",
+    "collectors/test_measuring.py",
+    "security/test_fuzzing.py",
+]
+
 _running = None
 
 
@@ -29,6 +47,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if FULL_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.full)
+    places = {f"tests/{name}": place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
 @pytest.hookimpl(optionalhook=True)
