@@ -203,9 +203,9 @@ class Collector:
             from fedgauge.collectors.probes.run import run_probes
 
             with self.evaluation(round):
-                outcomes = run_probes(model, inputs)
+                results = run_probes(model, inputs)
             self._publisher.publish(
-                self._recorder.see_round(round), *({"type": "probe"} | asdict(one) for one in outcomes)
+                self._recorder.see_round(round), *({"type": "probe"} | asdict(one) for one in results)
             )
 
     def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:

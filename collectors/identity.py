@@ -12,21 +12,26 @@ from fedgauge.settings import Settings
 
 
 class Pseudonyms:
-    """Equal on machines that share the key, and unrelated between federations."""
+    """A federation's keyed hashes of node names and class labels.
+
+    They are equal on machines that share the key, and unrelated between federations.
+    """
 
     def __init__(self, federation: str, settings: Settings) -> None:
         key = settings.key.get_secret_value() if settings.key else _local_key(settings.data_dir)
         self._key = hmac.digest(key.encode(), federation.encode(), "sha256")
 
     def node(self, name: object) -> str:
+        """The hash of a node's name."""
         return self._hash(f"node:{name}")
 
     def label(self, name: str) -> str:
+        """The hash of a class label."""
         return self._hash(f"class:{name}")
 
     @property
     def key_id(self) -> str:
-        """Lets the processor tell whether two sites' hashes can be compared."""
+        """A fingerprint of the key, by which the processor tells whether two sites' hashes can be compared."""
         return self._hash("key")
 
     def _hash(self, text: str) -> str:

@@ -22,7 +22,7 @@ _LEARNED = (
 
 @dataclass(frozen=True, slots=True)
 class ModelFacts:
-    """None is what cannot be told. Sizes count scalars."""
+    """A model's kind, and its size in scalars. None is what cannot be told."""
 
     kind: str | None
     parameters: int | None
@@ -35,6 +35,7 @@ def made_by(value: object, library: str) -> type | None:
 
 
 def describe_model(model: Any) -> ModelFacts:
+    """Read a model's kind and size. Raises TypeError if it is of no known library and holds no arrays."""
     if estimator := made_by(model, "sklearn"):
         if hasattr(model, "steps"):
             return describe_model(model.steps[-1][1])

@@ -57,6 +57,7 @@ class Publisher:
 
     @property
     def role(self) -> str:
+        """The node's role: client, server or peer."""
         return str(self._header["role"])
 
     @property
@@ -66,9 +67,11 @@ class Publisher:
 
     @property
     def outbox(self) -> Outbox:
+        """This process's outbox for the federation."""
         return process_outbox(self.federation, self.settings)
 
     def move(self, figure: GridFigure) -> None:
+        """Price all further batches at a fixed intensity."""
         self.grid, self._moved = SiteGrid(figure), True
 
     def __getstate__(self) -> dict[str, Any]:
@@ -107,7 +110,7 @@ class Publisher:
             _warn_if_invalid(payload, body[-1])
 
     def energy(self, round: Any, phase: str, piece: Slice, once: Fields) -> None:
-        """`once` holds the fields that belong to the span, and not to each slice."""
+        """Publish a slice with its hardware and grid. `once` holds the fields that only a span's first slice has."""
         by_meter: dict[tuple[str, str], float] = {}
         for draw in piece.draws:
             meter = (draw.device.method, draw.device.source)
@@ -124,16 +127,18 @@ class Publisher:
         self.publish(round, self._hardware_event(piece.draws), self._grid_event(piece.seconds), *events)
 
     def transfer(self, round: Any, size: Any) -> None:
+        """Publish bytes that this node sent: downlink from a server, and uplink from any other."""
         direction = "downlink" if self.role == "server" else "uplink"
         self.publish(round, self._grid_event(), {"type": "transfer", "direction": direction, "bytes": number(size)})
 
     def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object], **more: Any) -> None:
-        """An event that lists nodes, in as many batches as the list needs."""
+        """Publish an event that lists nodes, in as many batches as the list needs."""
         ids = [self.pseudonyms.node(node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
         for start in range(0, max(1, len(ids)), MAX_NODES_PER_EVENT):
             self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]} | more)
 
     def dataset(self, round: Any, counts: Mapping[str, int]) -> None:
+        """Publish the samples per class, under the hashes of the labels."""
         # In the order of the hashes, since the order of the labels would tell which is which.
         hashed = dict(sorted((self.pseudonyms.label(label), count) for label, count in counts.items()))
         self.publish(round, {"type": "dataset", "counts": hashed, "key_id": self.pseudonyms.key_id})

@@ -96,7 +96,7 @@ class Recorder:
             limit, started = self.publisher.settings.flush_seconds if seconds is None else seconds, time.monotonic()
             delivered = self.publisher.outbox.flush(limit)
             # Or a process that lives for one message would never leave a grid service's answer to the next.
-            self.publisher.grid.settle(limit - (time.monotonic() - started))
+            self.publisher.grid.wait_for_services(limit - (time.monotonic() - started))
             return delivered
         return False
 

@@ -1,4 +1,4 @@
-"""A stretch of measured work, reported in slices while it runs."""
+"""Spans: measured blocks of work, such as one round's training, each reported in slices while it runs."""
 
 import os
 import threading
@@ -12,6 +12,8 @@ from fedgauge.collectors.meters.meter import Draw
 
 @dataclass(frozen=True, slots=True)
 class Slice:
+    """The energy that a span has used since it last reported. `failed` is true if its block raised."""
+
     draws: list[Draw]
     seconds: float
     first: bool
@@ -19,7 +21,10 @@ class Slice:
 
 
 class Span:
-    """Starts measuring when it is made. `on_error` gets the failures of the slicing thread."""
+    """One measured block of work, which reports a slice every `slice_seconds` and when it ends.
+
+    Starts measuring when it is made. `on_error` gets the failures of the slicing thread.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,7 @@ class Span:
         self._take(last=False, failed=False)
 
     def end(self, *, failed: bool) -> None:
+        """Report the last slice."""
         self._ticker.remove(self)
         self._take(last=True, failed=failed)
 
@@ -62,6 +68,7 @@ class Span:
             self._report(Slice(draws, self._since - start, first, failed))
 
     def tick(self) -> None:
+        """Report a slice if one is due, or else read the meters that must be polled. It never raises."""
         try:
             if time.monotonic() - self._since >= self._slice_seconds:
                 self.cut()

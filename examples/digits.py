@@ -22,6 +22,7 @@ def write_shards(folder: Path, count: int) -> list[Path]:
 
 
 def untrained() -> np.ndarray:
+    """The weights of a linear classifier before any training."""
     return np.zeros((65, 10), np.float32)
 
 

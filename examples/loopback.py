@@ -25,6 +25,7 @@ _PATIENCE_SECONDS = 1200
 
 
 def free_port() -> int:
+    """A loopback port that nothing listens on."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 

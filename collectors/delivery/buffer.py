@@ -41,7 +41,7 @@ class BatchBuffer:
         return self._store(lambda spool: spool.extend(self._federation, payloads, local=self._local))
 
     def spools(self) -> Iterator[Spool]:
-        """A disk that has failed is left out for as long as it does not open."""
+        """The spools that may hold batches. A disk that has failed is left out for as long as it does not open."""
         if self._memory is not None:
             yield self._memory
         if self._memory is None or self.disk.opens():
@@ -55,7 +55,7 @@ class BatchBuffer:
             self.recount()
 
     def recount(self) -> None:
-        """To be called after batches have left the memory."""
+        """Update `unsaved`, after batches have entered or left the memory."""
         with self._lock:
             if self._memory is not None:
                 if not (waiting := self._memory.waiting()):

@@ -27,7 +27,10 @@ _IDLE_SECONDS = 120.0
 
 
 class Outbox:
-    """Only `flush` ever waits for the destination."""
+    """A federation's undelivered batches, and the background thread that sends them and retries with backoff.
+
+    Only `flush` ever waits for the destination.
+    """
 
     def __init__(self, federation: str, settings: Settings) -> None:
         # Now, and not on the thread that sends: a fork during an import leaves the child unable to finish it.
@@ -55,6 +58,7 @@ class Outbox:
 
     @property
     def unsaved(self) -> int:
+        """The number of batches that are only in memory, and would be lost with this process."""
         return self._buffer.unsaved
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
@@ -145,6 +149,9 @@ _OUTBOXES: dict[tuple[object, ...], Outbox] = {}
 
 
 def process_outbox(federation: str, settings: Settings) -> Outbox:
-    """A thousand simulated clients share one thread and one connection. A forked child gets its own."""
+    """This process's outbox for a federation and a destination.
+
+    A thousand simulated clients share one thread and one connection. A forked child gets its own.
+    """
     key = (os.getpid(), federation, *_delivery_settings(settings))
     return _OUTBOXES.get(key) or _OUTBOXES.setdefault(key, Outbox(federation, settings))

@@ -61,11 +61,12 @@ class Spool:
 
     @classmethod
     def of(cls, data_dir: Path, federation: str, max_bytes: float = math.inf) -> "Spool":
+        """A federation's spool in a data folder."""
         return cls(SpoolFiles.of(data_dir, federation).queue(1), max_bytes, federation)
 
     @classmethod
     def for_relay(cls, data_dir: Path, federation: str, node: str, max_bytes: float = math.inf) -> "Spool":
-        """One per node, since nodes that share a data folder each answer for their own batches."""
+        """A node's spool for the relay. Nodes that share a data folder each answer for their own batches."""
         return cls(data_dir / "relay" / f"{digest(federation)}-{digest(node)}.db", max_bytes, federation, node)
 
     @classmethod
@@ -77,6 +78,7 @@ class Spool:
 
     @classmethod
     def all_in(cls, data_dir: Path) -> list["Spool"]:
+        """Every federation's spool in a data folder, without those of the relay."""
         return [cls(path) for path in _first_queues(data_dir / "spool", "*.db")]
 
     def append(self, federation: str, owner: str, encode: Callable[[str, int], bytes], *, local: bool) -> bytes:
@@ -108,9 +110,11 @@ class Spool:
         return self._write(store) if self._is_replaced() else fitted
 
     def exists(self) -> bool:
+        """Whether the spool has a file."""
         return self._database.path is not None and self._database.path.exists()
 
     def opens(self) -> bool:
+        """Whether the spool can be read now."""
         try:
             self._read("SELECT 1 FROM batches LIMIT 1")
         except FedgaugeError:
@@ -118,6 +122,7 @@ class Spool:
         return True
 
     def waiting(self) -> int:
+        """The number of batches in the spool."""
         return int(self._read("SELECT count(*) FROM batches")[0][0])
 
     def drain(self, send: Callable[[Sequence[Record]], None], *, only_local: bool = False) -> int | None:
@@ -152,10 +157,11 @@ class Spool:
         return next(in_pieces(rows, lambda row: len(row[2]), _BYTES_PER_SEND), [])
 
     def forget(self, ids: Sequence[int]) -> None:
-        """An id from before a repair names nothing, since each file has a range of its own."""
+        """Delete batches by id. An id from before a repair names nothing, since each file has a range of its own."""
         self._write(lambda sql: sql.executemany("DELETE FROM batches WHERE id = ?", [(one,) for one in ids]))
 
     def close(self) -> None:
+        """Close the file, which opens again on next use."""
         self._database.close()
 
     def _origin(self, metadata: SpoolMetadata) -> str:

@@ -42,22 +42,26 @@ def try_lock(path: Path) -> "BaseFileLock | None":
 
 
 class SpoolMetadata(NamedTuple):
-    """`local` is true of a spool whose batches are bound for the data folder."""
+    """Whose spool it is. `local` is true if its batches are bound for the data folder."""
 
     federation: str
     local: bool
 
 
 class SpoolFiles:
+    """The paths of one spool's files, which this module's docstring lists."""
+
     def __init__(self, first_queue: Path) -> None:
         self.folder, self._stem = first_queue.parent, first_queue.stem
         self.lock, self.finished = self.named("lock"), self.named("finished")
 
     @classmethod
     def of(cls, data_dir: Path, federation: str) -> "SpoolFiles":
+        """The files of a federation's spool in a data folder."""
         return cls(data_dir / "spool" / f"{digest(federation)}.db")
 
     def named(self, ending: str) -> Path:
+        """The path of the file with this ending."""
         return self.folder / f"{self._stem}.{ending}"
 
     def matching(self, ending: str) -> list[re.Match[str]]:
@@ -69,12 +73,15 @@ class SpoolFiles:
         return [found for name in names if (found := re.fullmatch(ending, name[len(self._stem) + 1 :]))]
 
     def queue(self, generation: int) -> Path:
+        """The path of a queue. The first generation is 1, and each repair starts another."""
         return self.named("db" if generation == 1 else f"{generation}.db")
 
     def latest_generation(self) -> int:
+        """The generation of the queue that is in use."""
         return max((int(found[1]) for found in self.matching(r"([0-9]+)\.db")), default=1)
 
     def metadata(self) -> SpoolMetadata | None:
+        """The stored metadata, or None if it is missing or damaged."""
         with suppress(OSError, ValueError, TypeError):
             return SpoolMetadata(**json.loads(self.named("label").read_bytes()))
         return None
@@ -116,14 +123,17 @@ class SpoolFiles:
 
 
 class UnsavedCount:
-    """How many batches would be lost with this process. It is a file's length, which even a full disk can change."""
+    """The number of batches that would be lost with this process, kept where another process can find it.
+
+    It is stored as a file's length, which even a full disk can change.
+    """
 
     def __init__(self, files: SpoolFiles) -> None:
         self._files, self._id = files, ""
         self._lock: BaseFileLock | None = None
 
     def set(self, count: int) -> None:
-        """Does nothing where not even an empty file can be made."""
+        """Store the number. It does nothing where not even an empty file can be made."""
         with suppress(OSError):
             if count and not self._lock:
                 private_folder(self._files.folder)

@@ -16,7 +16,10 @@ Task = Literal["training", "evaluation"]
 
 
 class Coordinator:
-    """A client is whatever the framework calls it. Only its keyed hash is published or put in a note."""
+    """The server's record of each round's selections and replies, and its end of the relay.
+
+    A client is whatever the framework calls it. Only its keyed hash is published or put in a note.
+    """
 
     def __init__(self, federation: str | Collector) -> None:
         self.collector = federation if isinstance(federation, Collector) else Collector(federation, role="server")
@@ -28,7 +31,7 @@ class Coordinator:
         self._highest_round = 1
         self._selected: set[Hashable] = set()
         self._awaited: set[Hashable] = set()
-        self._turns: Counter[Hashable] = Counter()
+        self._times_selected: Counter[Hashable] = Counter()
         self._received: dict[Hashable, dict[str, int]] = {}
         self._stated: dict[str, Any] = {}
 
@@ -46,10 +49,11 @@ class Coordinator:
             if new := [client for client in dict.fromkeys(clients) if client not in self._selected]:
                 self._selected.update(new)
                 self._awaited.update(new)
-                self._turns.update(new)
+                self._times_selected.update(new)
                 self.collector.start_round(round, selected=map(str, new))
 
     def note(self, client: Hashable, round: int, task: Task) -> str:
+        """The note to send with a client's task, as JSON."""
         with self._lock:
             self._highest_round = max(round, self._highest_round)
             return Note(
@@ -57,7 +61,7 @@ class Coordinator:
                 node=self._server.publisher.pseudonyms.node(client),
                 round=round,
                 phase=task,
-                turn=self._turns[client],
+                turn=self._times_selected[client],
                 received=self._received.setdefault(client, {}),
             ).model_dump_json()
 
@@ -66,18 +70,18 @@ class Coordinator:
         with contained("relay"), self._lock:
             if parcel is not None and client in self._received:
                 node = self._server.publisher.pseudonyms.node(client)
-                opened = open_parcel(parcel, self._server.publisher.federation, node, self._highest_round)
-                if self._server.publisher.outbox.forward(opened.payloads):
-                    self._received[client] = opened.received
+                contents = open_parcel(parcel, self._server.publisher.federation, node, self._highest_round)
+                if self._server.publisher.outbox.forward(contents.payloads):
+                    self._received[client] = contents.received
 
     def delivered(self, client: Hashable, round: int) -> None:
-        """The client's update arrived. One for an earlier round does not make up for this one's."""
+        """Record that a client's update arrived. One for an earlier round does not make up for this one's."""
         with self._lock:
             if round == self.round:
                 self._awaited.discard(client)
 
     def end_round(self) -> None:
-        """Whoever has not delivered by now is a dropout, and nobody else."""
+        """Publish the end of the round. Whoever has not delivered by now is a dropout, and nobody else."""
         with contained("end_round"), self._lock:
             selected, failed, self._selected, self._awaited = self._selected, self._awaited, set(), set()
             if selected:
@@ -89,19 +93,20 @@ class Coordinator:
 
     def state(self, round: int, **plan: Any) -> None:
         """Declare the parts of the plan that have changed."""
-        if changed := self._news(plan):
+        if changed := self._changes(plan):
             self.collector.configure(round=round, **changed)
 
     def state_noise(self, round: int, noise_multiplier: Any, clipping_norm: Any) -> None:
+        """Declare the parameters of differential privacy, if they have changed."""
         given = arguments.quantities("config", dp_noise_multiplier=noise_multiplier, dp_clipping_norm=clipping_norm)
-        if changed := self._news(given):
+        if changed := self._changes(given):
             self._server.publisher.publish(round, {"type": "config"} | changed)
 
     def count_clients(self, round: int, connected: int) -> None:
-        """A client that has gone offline is still one of the federation's."""
+        """Declare the highest number of clients so far: one that has gone offline still belongs."""
         self.state(round, clients=max(connected, self._stated.get("clients", 0)) or None)
 
-    def _news(self, facts: dict[str, Any]) -> dict[str, Any]:
+    def _changes(self, facts: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
             changed = {name: value for name, value in facts.items() if value not in (None, self._stated.get(name))}
             self._stated |= changed

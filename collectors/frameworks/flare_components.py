@@ -47,6 +47,7 @@ class FlareClient(FLComponent):
         self._task: tuple[Site, Note, dict[str, Any]] | None = None
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
+        """FLARE's callback: measure a task, and attach the site's events to its result. It never raises."""
         with contained("FLARE client"):
             if event_type == EventType.BEFORE_TASK_EXECUTION:
                 self._begin(fl_ctx.get_prop(FLContextKey.TASK_DATA))
@@ -99,6 +100,7 @@ class FlareServer(FLComponent):
         self._aborted = False
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
+        """FLARE's callback: follow the run's tasks, results and aggregation. It never raises."""
         with contained("FLARE server"):
             if event_type == EventType.START_RUN:
                 leave_out_children()  # the simulator starts the sites from the server's process

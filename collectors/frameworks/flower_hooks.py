@@ -19,6 +19,8 @@ _CALL = "Flower strategy"
 
 
 class Hooks:
+    """The base of the hooks that run around a Flower strategy's methods. `METHODS` names those methods."""
+
     METHODS: ClassVar[tuple[str, ...]]
 
     def __init__(self, strategy: Any, coordinator: Coordinator) -> None:
@@ -66,9 +68,12 @@ class Hooks:
 
 
 class MessageHooks(Hooks):
+    """The hooks for a strategy of Flower's Message API."""
+
     METHODS = ("start", "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
 
     def start(self, proceed: Proceed, /, *given: Any, **named: Any) -> Any:
+        """Run the federation, measure the server's own evaluation, and publish the run's end."""
         self.broken = False
         with contained(_CALL):
             call = inspect.signature(proceed).bind(*given, **named)
@@ -92,6 +97,7 @@ class MessageHooks(Hooks):
             self._finish()
 
     def configure_train(self, proceed: Proceed, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
+        """Publish the round's selection and plan, and add a note to each message."""
         counting = _CountingGrid(grid)
         messages = list(proceed(server_round, arrays, config, counting))
         with contained(_CALL):
@@ -104,13 +110,16 @@ class MessageHooks(Hooks):
         return self._send(server_round, "training", messages)
 
     def configure_evaluate(self, proceed: Proceed, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
+        """Count the messages' bytes, and add a note to each."""
         return self._send(server_round, "evaluation", list(proceed(server_round, arrays, config, grid)))
 
     def aggregate_train(self, proceed: Proceed, server_round: int, replies: Iterable[Any]) -> Any:
+        """Publish what the replies carry, end the round, and measure the aggregation."""
         cleaned = self._receive(server_round, "training", replies)
         return self._aggregate(server_round, "training", lambda: proceed(server_round, cleaned))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, replies: Iterable[Any]) -> Any:
+        """Publish what the replies carry, and measure their aggregation as evaluation."""
         cleaned = self._receive(server_round, "evaluation", replies)
         return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, cleaned))
 
@@ -156,9 +165,12 @@ class _CountingGrid:
 
 
 class LegacyHooks(Hooks):
+    """The hooks for a strategy of Flower's legacy API."""
+
     METHODS = ("configure_fit", "aggregate_fit", "configure_evaluate", "aggregate_evaluate", "evaluate")
 
     def configure_fit(self, proceed: Proceed, server_round: int, parameters: Any, client_manager: Any) -> Any:
+        """Publish the round's selection and plan, and add a note to each instruction."""
         pairs = proceed(server_round, parameters, client_manager)
         with contained(_CALL):
             configs = [instruction.config for _, instruction in pairs[:1]]
@@ -172,9 +184,11 @@ class LegacyHooks(Hooks):
         return self._send(server_round, "training", pairs)
 
     def configure_evaluate(self, proceed: Proceed, server_round: int, parameters: Any, client_manager: Any) -> Any:
+        """Count the instructions' bytes, and add a note to each."""
         return self._send(server_round, "evaluation", proceed(server_round, parameters, client_manager))
 
     def aggregate_fit(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:
+        """Publish what the replies carry, end the round, and measure the aggregation."""
         with contained(_CALL):
             for proxy, _ in results:
                 self._coordinator.delivered(proxy.cid, server_round)
@@ -182,10 +196,12 @@ class LegacyHooks(Hooks):
         return self._aggregate(server_round, "training", lambda: proceed(server_round, results, failures))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:
+        """Publish what the replies carry, and measure their aggregation as evaluation."""
         self._receive(results, failures)
         return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, results, failures))
 
     def evaluate(self, proceed: Proceed, server_round: int, parameters: Any) -> Any:
+        """Measure the server's own evaluation, and publish its result."""
         return self._evaluate(
             server_round, lambda: proceed(server_round, parameters), lambda pair: [{"loss": pair[0]}, pair[1]]
         )

@@ -17,20 +17,20 @@ def layers(strategy: Any) -> list[Any]:
 
 
 def algorithm(strategy: Any) -> str:
-    """The nearest of Flower's own strategies, since most subclasses only add logging or checkpoints."""
+    """The name of the nearest of Flower's own strategies, since most subclasses only add logging or checkpoints."""
     innermost = layers(strategy)[-1]
     stock = made_by(innermost, "flwr")
     return (stock if stock and stock.__name__ != "Strategy" else type(innermost)).__name__
 
 
 def samples_at_random(strategy: Any, method: str) -> bool:
-    """Known only where the method that selects is Flower's own, in every layer."""
+    """Whether clients are known to be selected at random: the method must be Flower's own, in every layer."""
     written_in = [getattr(layer, method).__module__ for layer in layers(strategy)]
     return all(module.startswith("flwr.") and "cyclic" not in module for module in written_in)
 
 
 def state_privacy(coordinator: Coordinator, round: int, strategy: Any) -> None:
-    """Without a wrapper nothing is stated, because the clients' own code may add noise."""
+    """Declare what Flower's privacy wrappers do. Without one nothing is declared, since clients may add noise."""
     for layer in layers(strategy):
         if getattr(made_by(layer, "flwr"), "__name__", "").startswith(("DifferentialPrivacy", "DPFedAvg")):
             coordinator.state(round, differential_privacy=bool(layer.noise_multiplier > 0))

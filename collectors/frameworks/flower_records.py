@@ -35,21 +35,23 @@ def take_carried(content: Any) -> object:
 
 
 def scalars(content: Any) -> list[Mapping[str, Any]]:
+    """The metric and config records of a RecordDict."""
     return [*content.metric_records.values(), *content.config_records.values()]
 
 
 def payload_bytes(content: Any) -> int:
+    """The bytes of a RecordDict's arrays and scalars."""
     return sum(record.count_bytes() for record in content.array_records.values()) + scalar_bytes(*scalars(content))
 
 
 def legacy_payload_bytes(instruction: Any) -> int:
-    """Of a FitIns or EvaluateIns, whose tensors travel under their positions as keys."""
+    """The bytes of a FitIns or EvaluateIns, whose tensors travel under their positions as keys."""
     tensors = instruction.parameters.tensors
     return sum(len(tensor) + len(str(at)) for at, tensor in enumerate(tensors)) + scalar_bytes(instruction.config)
 
 
 def scalar_bytes(*records: Mapping[str, Any]) -> int:
-    """By the rule of Flower's `count_bytes`, which itself raises on an empty string or list."""
+    """The bytes of scalar records, by the rule of Flower's `count_bytes`, which raises on an empty value."""
 
     def size(value: Any) -> int:
         if isinstance(value, list):
@@ -65,7 +67,7 @@ def shapes(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def legacy_shapes(tensors: Iterable[bytes]) -> Mapping[str, Any]:
-    """Read from the headers of numpy's format. Empty for any other serialisation."""
+    """The shapes of serialised arrays, from the headers of numpy's format. Empty for any other format."""
     from numpy.lib import format as npy
 
     arrays = {}

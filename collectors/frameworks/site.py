@@ -52,7 +52,7 @@ class Site:
         self.publisher = _SitePublisher(note, load_settings(), relay=relay)
         self.collector = collector_for(Recorder(self.publisher))
         # By then the reply has left. It lets a grid service's answer reach the cache, for the next process.
-        atexit.register(self.publisher.grid.settle, self.publisher.settings.flush_seconds)
+        atexit.register(self.publisher.grid.wait_for_services, self.publisher.settings.flush_seconds)
 
     @contextmanager
     def task(self, note: Note, *, with_start_up: bool) -> Iterator[None]:
@@ -81,6 +81,7 @@ class Site:
             self._estimate(note, "cpu_time", 0.0, counts)
 
     def parcel(self) -> str | None:
+        """The batches to send with the next reply, as JSON; None for a site that does not use the relay."""
         return self.publisher.relay.parcel() if self.publisher.relay else None
 
     def _estimate(self, note: Note, method: str, cpu_seconds: float, once: Fields) -> None:
@@ -90,7 +91,7 @@ class Site:
 
 
 class Sites:
-    """A process's collectors. A simulation plays many clients in one."""
+    """The sites of one process. A simulation plays many clients in one."""
 
     def __init__(self, *, relay: bool) -> None:
         # Wrong settings must fail here, although no collector can be made before the first task.
@@ -99,6 +100,7 @@ class Sites:
         self._known: dict[tuple[str, str], Site] = {}
 
     def of(self, note: Note) -> Site:
+        """The site that a note is for, which is made by its first note."""
         key = (note.federation, note.node)
         return self._known.get(key) or self._known.setdefault(key, Site(note, relay=self._relay))
 

@@ -29,7 +29,7 @@ _ALLOW_RAPL = "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
 
 @dataclass(frozen=True, slots=True)
 class MeterChoice:
-    """`advice` holds what would make the figures better."""
+    """The ledger over the chosen meters, and advice on what would make their figures better."""
 
     ledger: Ledger
     advice: list[str]
@@ -60,7 +60,7 @@ class FallbackMeter:
 
 
 def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = Path("/")) -> MeterChoice:
-    """Raises SettingsError if a meter that was asked for by name cannot be used."""
+    """Choose this machine's best meters. Raises SettingsError if one that was asked for cannot be used."""
     cpu, time_share = host_cpu(settings.data_dir), TimeShare(settings.data_dir)
     estimate = CpuTimeMeter(cpu, CpuClock())
     advice: list[str] = []
@@ -152,7 +152,10 @@ _LEDGERS: dict[object, Ledger] = {}
 
 
 def process_ledger(settings: Settings, own: OwnMeter | None = None) -> Ledger:
-    """Collectors with the same meter settings share one. A forked child has clocks, and so a ledger, of its own."""
+    """This process's ledger for these meter settings.
+
+    Collectors with the same settings share it. A forked child has clocks, and so a ledger, of its own.
+    """
     shares_by_folder = own or settings.watts is not None
     key = (os.getpid(), settings.meter, settings.watts, shares_by_folder and (settings.data_dir, _identity(own)))
     return _LEDGERS.get(key) or _LEDGERS.setdefault(key, choose_meters(settings, own).ledger)

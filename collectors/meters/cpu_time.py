@@ -9,13 +9,14 @@ from fedgauge.model.units import JOULES_PER_KWH
 
 
 class CpuClock:
-    """CPU seconds between calls."""
+    """A stopwatch for CPU time, by default that of this process and its children."""
 
     def __init__(self, seconds: Callable[[], float] = process_tree_seconds) -> None:
         self._seconds = seconds
         self._last = seconds()
 
     def lap(self) -> float:
+        """The CPU seconds since the previous call."""
         before, self._last = self._last, self._seconds()
         # An orphaned grandchild takes its time out of the tree.
         return max(0.0, self._last - before)
@@ -29,7 +30,7 @@ def host_share(own: CpuClock, host: CpuClock) -> float:
 
 
 class CpuTimeMeter:
-    """Each busy thread draws its share of the thermal design power."""
+    """A meter that estimates from CPU time: each busy thread draws its share of the thermal design power."""
 
     poll_seconds = 30.0
 

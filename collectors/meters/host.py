@@ -18,6 +18,8 @@ _CACHE_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class HostCpu:
+    """The host's CPU: its name, one busy thread's draw, and whether CodeCarbon can read a sensor for it."""
+
     name: str
     watts_per_thread: float
     codecarbon_sensor: bool = False
@@ -39,7 +41,7 @@ def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> 
 
 @cache
 def host_cpu(data_dir: Path) -> HostCpu:
-    """A cache that cannot be read or written only costs time."""
+    """Detect the host's CPU, or read it from the data folder's cache. A cache that fails only costs time."""
     description = _first_processor()
     # Hosts may share a data folder, and a virtual machine may wake on other hardware.
     identity = (_CACHE_VERSION, platform.node(), os.cpu_count(), re.findall(r"model name.*", description))

@@ -18,7 +18,10 @@ class Account:
 
 
 class Ledger:
-    """`time_share` is told whether any span is open, for the meters that share by it."""
+    """One process's meters, whose readings it splits evenly among the open spans' accounts.
+
+    `time_share` is told whether any span is open, for the meters that share by it.
+    """
 
     def __init__(self, meters: Sequence[Meter], time_share: TimeShare | None = None) -> None:
         self.meters, self._time_share = meters, time_share
@@ -28,6 +31,7 @@ class Ledger:
         self.poll_seconds = min(meter.poll_seconds for meter in meters)
 
     def open(self) -> Account:
+        """Open an account for a span, which shares in every reading from now on."""
         with self._lock:
             self.poll()
             if self._time_share and not self._accounts:

@@ -11,11 +11,15 @@ from fedgauge.model.units import JOULES_PER_KWH
 
 
 def constant_draw(watts: float) -> Callable[[], float]:
+    """A running total of joules that grows at a fixed wattage."""
     return lambda: watts * time.monotonic()
 
 
 class MachineMeter:
-    """`joules` gives a running total. `gpus` only says which GPUs worked, since the total includes them."""
+    """A meter of the whole machine, of which this process is charged its share of the time.
+
+    `joules` gives a running total. `gpus` only says which GPUs worked, since the total includes them.
+    """
 
     def __init__(
         self, device: Device, joules: Callable[[], float], time_share: TimeShare, gpus: Meter | None = None

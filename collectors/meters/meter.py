@@ -19,12 +19,16 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Draw:
+    """The energy that one device used. `worked` is false for a GPU that was held but left idle."""
+
     device: Device
     kwh: float
     worked: bool = True
 
 
 class Meter(Protocol):
+    """A source of energy readings for this process."""
+
     @property
     def devices(self) -> list[Device]:
         """What it can meter, whether or not this process uses it."""

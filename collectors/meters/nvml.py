@@ -51,7 +51,7 @@ class _Gpu:
 
 
 class NvmlMeter:
-    """Each GPU's energy, shared among the processes on it. `nvml` is the pynvml module, initialised."""
+    """A meter of each NVIDIA GPU, shared among the processes on it. `nvml` is the pynvml module, initialised."""
 
     poll_seconds = 1.0
 

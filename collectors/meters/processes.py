@@ -13,7 +13,7 @@ _ALONE: set[int] = set()
 
 
 def leave_out_children() -> None:
-    """For a process whose children are other nodes, which count their own work. Call it before any span."""
+    """Stop counting this process's children, which are other nodes. Call it before any span."""
     _ALONE.add(os.getpid())
 
 
@@ -43,6 +43,7 @@ def has_open(pid: int, *device_files: str) -> bool:
 
 
 def tree_pids() -> set[int]:
+    """The ids of this process and its live descendants."""
     return {os.getpid(), *(child.pid for child in descendants())}
 
 

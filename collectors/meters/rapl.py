@@ -32,7 +32,7 @@ class _Counter:
 
 
 class RaplMeter:
-    """The host's energy, shared out by CPU time, so that clients on one host do not each report all of it.
+    """A meter of the host's RAPL counters, shared by CPU time so that clients do not each report all of it.
 
     Raises OSError when the counters are absent or, as on most systems for users other than root, denied.
     """
@@ -53,7 +53,7 @@ class RaplMeter:
 
 def _counters(powercap: Path) -> list[_Counter]:
     found: list[tuple[str, _Counter]] = []
-    # Cores and graphics lie within their package, `psys` spans everything, and intel-rapl-mmio repeats it.
+    # Cores and graphics lie within their package, `psys` covers everything, and intel-rapl-mmio repeats it.
     for zone in sorted(powercap.glob("intel-rapl:*")):
         name = (zone / "name").read_text().strip()
         if not name.startswith(("package", "dram")):

@@ -19,7 +19,10 @@ _SILENT_SECONDS = 60
 
 
 class TimeShare:
-    """A file holds who is working, and a clock that runs at one over their number. A share is read off that clock."""
+    """This process's share of the machine's time, among the processes that have a span open.
+
+    A file holds who is working, and a clock that runs at one over their number. A share is read off that clock.
+    """
 
     def __init__(self, data_dir: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._path = data_dir / "turns" / f"{digest(platform.node())}.v{_FILE_VERSION}.json"
@@ -28,6 +31,7 @@ class TimeShare:
         self._last = (clock(), 0.0)
 
     def set_working(self, working: bool) -> None:
+        """Tell the other processes whether this one has a span open."""
         self._working = working
         self._lap()
 

@@ -24,7 +24,7 @@ class _Totals(BaseOutput):
 
 
 class Tracker:
-    """One running tracker. Its guess at the memory's power is left out: it charges every process 10 W."""
+    """A running CodeCarbon tracker. Its guess at the memory's power is left out: it charges every process 10 W."""
 
     def __init__(self) -> None:
         self._totals = _Totals()
@@ -73,7 +73,10 @@ def _host_busy_seconds() -> float:
 
 
 class TrackerCpuMeter:
-    """A sensor's reading is the host's, and is shared out by CPU time. Without one, CodeCarbon estimates our own."""
+    """A meter of the CPU, through CodeCarbon.
+
+    A sensor's reading is the host's, and is shared out by CPU time. Without one, CodeCarbon estimates our own.
+    """
 
     poll_seconds = 30.0
 
@@ -95,7 +98,10 @@ def _uses_rocm() -> bool:
 
 
 class TrackerGpuMeter:
-    """AMD GPUs. CodeCarbon gives one sum for the visible ones, so they count together, once ROCm is in use."""
+    """A meter of AMD GPUs, through CodeCarbon.
+
+    CodeCarbon gives one sum for the visible ones, so they count together, once ROCm is in use.
+    """
 
     poll_seconds = 10.0
 

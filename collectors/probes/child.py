@@ -10,14 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from fedgauge.collectors.probes.measures import clever, feature_importance
+from fedgauge.collectors.probes.probed_model import Array, ProbedModel, load_model
 from fedgauge.collectors.probes.run import ProbeError, reason_for
-from fedgauge.collectors.probes.subject import Array, Subject, load_subject
 
 
-def _outcome(measure: Callable[[Subject, Array], float], library: str, model: bytes, rows: Array) -> object:
+def _outcome(measure: Callable[[ProbedModel, Array], float], library: str, model: bytes, rows: Array) -> object:
     np.random.seed(0)
     try:
-        value = measure(load_subject(library, model), rows)
+        value = measure(load_model(library, model), rows)
         if not math.isfinite(value) or value < 0:
             raise ProbeError("the result is not a usable number")
     except Exception as error:

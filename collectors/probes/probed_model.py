@@ -18,20 +18,23 @@ _STEP = 1e-4
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
-    """`outputs` gives a column per class, and `gradient` that of one class at each row."""
+class ProbedModel:
+    """A classifier as the probes see it.
+
+    `outputs` gives a column per class, and `gradient` that of one class at each row.
+    """
 
     outputs: Callable[[Array], Array]
     gradient: Callable[[Array, int], Array] | None
     torch_module: Any = None
 
 
-def load_subject(library: str, packed: bytes) -> Subject:
-    """The bytes come from the training process that started this one."""
+def load_model(library: str, packed: bytes) -> ProbedModel:
+    """Unpickle a classifier. The bytes come from the training process that started this one."""
     return _from_torch(packed) if library == "torch" else _from_sklearn(pickle.loads(packed))
 
 
-def _from_sklearn(model: Any) -> Subject:
+def _from_sklearn(model: Any) -> ProbedModel:
     final = model.steps[-1][1] if hasattr(model, "steps") else model
     if not hasattr(final, "classes_"):
         raise ProbeError("the model is not a fitted classifier")
@@ -39,7 +42,7 @@ def _from_sklearn(model: Any) -> Subject:
     # With more than two classes a kernel SVM's scores are votes, which jump as a tree's do.
     votes = hasattr(final, "support_vectors_") and len(final.classes_) > 2
     if family in ("tree", "ensemble", "neighbors", "dummy") or votes:
-        return Subject(model.predict_proba if hasattr(model, "predict_proba") else model.decision_function, None)
+        return ProbedModel(model.predict_proba if hasattr(model, "predict_proba") else model.decision_function, None)
 
     def outputs(x: Array) -> Array:
         if not hasattr(model, "decision_function"):
@@ -54,10 +57,10 @@ def _from_sklearn(model: Any) -> Subject:
         around = [outputs(np.vstack([row + steps, row - steps]))[:, label].reshape(2, -1) for row in x]
         return np.array([(ahead - behind) / (2 * _STEP) for ahead, behind in around])
 
-    return Subject(outputs, gradient)
+    return ProbedModel(outputs, gradient)
 
 
-def _from_torch(packed: bytes) -> Subject:
+def _from_torch(packed: bytes) -> ProbedModel:
     import torch
 
     model = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=False).float().eval()
@@ -75,4 +78,4 @@ def _from_torch(packed: bytes) -> Subject:
 
     module = torch.nn.Module()
     module.forward = columns
-    return Subject(outputs, gradient, module)
+    return ProbedModel(outputs, gradient, module)

@@ -23,22 +23,25 @@ _LIMIT_SECONDS = 900
 
 
 class ProbeError(Exception):
-    """Its message is ours and holds nothing of the user's, so it may be sent."""
+    """The reason why a probe has no result. Its message holds nothing of the user's, so it may be sent."""
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ProbeResult:
+    """One probe's value, or the reason why there is none."""
+
     probe: str
     value: float | None
     reason: str | None
 
 
 def reason_for(error: Exception) -> str:
-    """Another library's message may quote data or paths, so only its type leaves the machine."""
+    """The reason to send for a failure. Another library's message may quote data, so only its type is sent."""
     return str(error) if isinstance(error, ProbeError) else f"it raised {type(error).__name__}"
 
 
-def run_probes(model: Any, inputs: Any) -> list[Outcome]:
+def run_probes(model: Any, inputs: Any) -> list[ProbeResult]:
+    """Run every probe on a copy of the model, and return a result for each. It never raises."""
     try:
         results = _in_child(model, inputs)
     except Exception as error:
@@ -46,7 +49,7 @@ def run_probes(model: Any, inputs: Any) -> list[Outcome]:
     for probe, (value, _, details) in results.items():
         if value is None:
             warn_once(f"probe {probe}", f"the probe {probe} gives no evidence: {details}")
-    return [Outcome(probe, value, reason) for probe, (value, reason, _) in results.items()]
+    return [ProbeResult(probe, value, reason) for probe, (value, reason, _) in results.items()]
 
 
 def _in_child(model: Any, inputs: Any) -> dict[str, Any]:

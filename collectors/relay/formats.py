@@ -1,4 +1,4 @@
-"""What rides along: a note with each task from the server, and a parcel with each reply. Both are JSON text."""
+"""The relay's two messages: a note with each task from the server, and a parcel with each reply. Both are JSON text."""
 
 from typing import Annotated, Literal, TypeVar
 
@@ -21,7 +21,7 @@ class _Carried(BaseModel):
 
 
 class Note(_Carried):
-    """Tells a client under which name to report, so that the two sides agree on it without sharing a key.
+    """The server's message to a client. It assigns the client's name, so that the two need not share a key.
 
     `turn` counts the rounds in which the client has been asked to train. `received` gives, for each stream
     of the client's last parcel, the highest `seq` that the server has stored.
@@ -36,7 +36,7 @@ class Note(_Carried):
 
 
 class Parcel(_Carried):
-    """A client's oldest batches that no note has acknowledged, with no gap between them."""
+    """A client's message to the server: its oldest unacknowledged batches, with no gap between them."""
 
     batches: Annotated[list[str], Field(max_length=1_000)]
 
@@ -45,7 +45,7 @@ _Kind = TypeVar("_Kind", Note, Parcel)
 
 
 def unpack(kind: type[_Kind], carried: object) -> _Kind:
-    """Raises InputError, whose message quotes nothing of what was carried."""
+    """Parse a note or a parcel. Raises InputError, whose message quotes nothing of what was carried."""
     what = f"a relay {kind.__name__.lower()}"
     if not isinstance(carried, str) or len(carried) > _MAX_CHARS:
         raise InputError(f"{what} is not text of at most {_MAX_CHARS:,} characters.")

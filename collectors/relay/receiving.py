@@ -16,27 +16,30 @@ _MAX_STREAMS = 8
 
 
 @dataclass(slots=True)
-class Opened:
-    """The records to publish, and what to acknowledge once they are spooled."""
+class ParcelContents:
+    """A checked parcel: the records to publish, and what to acknowledge once they are spooled."""
 
     payloads: list[bytes] = field(default_factory=list)
     received: dict[str, int] = field(default_factory=dict)
 
 
-def open_parcel(carried: object, federation: str, node: str, last_round: int) -> Opened:
-    """No input makes this raise. What is refused becomes a dead letter of this federation, so the report says so."""
-    opened = Opened()
+def open_parcel(carried: object, federation: str, node: str, last_round: int) -> ParcelContents:
+    """Check a client's parcel, and return what to publish.
+
+    No input makes this raise. What is refused becomes a dead letter of this federation, so the report says so.
+    """
+    contents = ParcelContents()
 
     def refuse(reason: str, text: str) -> None:
         warn_once("relay", f"events from the client {node} are not counted: {reason}")
         letter = {"v": WIRE_VERSION, "federation": federation, "node": node, "refused": reason}
-        opened.payloads.append(json.dumps(letter | {"digest": digest(text)}).encode())
+        contents.payloads.append(json.dumps(letter | {"digest": digest(text)}).encode())
 
     try:
         batches = unpack(Parcel, carried).batches
     except InputError as error:
         refuse(str(error), str(last_round))
-        return opened
+        return contents
     for text in batches:
         try:
             document = json.loads(text)
@@ -45,17 +48,17 @@ def open_parcel(carried: object, federation: str, node: str, last_round: int) ->
         except (ValueError, RecursionError):
             refuse("a batch is not JSON.", text)
             continue
-        if reason := _objection(payload, federation, node, last_round):
+        if reason := _reason_to_refuse(payload, federation, node, last_round):
             refuse(reason, text)
         else:
-            opened.payloads.append(payload)
+            contents.payloads.append(payload)
         # A refused batch is acknowledged too, or it would block the ones behind it.
         if isinstance(document, dict):
-            _acknowledge(opened.received, document.get("stream"), document.get("seq"))
-    return opened
+            _acknowledge(contents.received, document.get("stream"), document.get("seq"))
+    return contents
 
 
-def _objection(payload: bytes, federation: str, node: str, last_round: int) -> str | None:
+def _reason_to_refuse(payload: bytes, federation: str, node: str, last_round: int) -> str | None:
     batch = parse_batch(payload)
     if isinstance(batch, Invalid):
         return batch.reason

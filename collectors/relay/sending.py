@@ -13,7 +13,7 @@ from fedgauge.settings import Settings
 
 
 class RelayOutbox:
-    """Stands in for an Outbox, with no thread and no connection. A batch stays until a note acknowledges it."""
+    """An outbox with no thread and no connection, whose batches stay until a note acknowledges them."""
 
     def __init__(self, settings: Settings, federation: str, node: str) -> None:
         self._node = node
@@ -22,13 +22,16 @@ class RelayOutbox:
 
     @property
     def unsaved(self) -> int:
+        """The number of batches that are only in memory, and would be lost with this process."""
         return self._buffer.unsaved
 
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
+        """Spool the next batch of `owner`, and return it."""
         # The prefix lets the server check that no client uses up the numbers of another's stream.
         return self._buffer.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))
 
     def parcel(self) -> str:
+        """The oldest unacknowledged batches, as the JSON of a Parcel."""
         batches: list[str] = []
         for spool in self._buffer.spools():
             try:
@@ -38,18 +41,20 @@ class RelayOutbox:
         return Parcel(batches=batches).model_dump_json()
 
     def acknowledge(self, received: Mapping[str, int]) -> None:
+        """Delete the batches that the server has stored. `received` has each stream's highest `seq`."""
         for spool in self._buffer.spools():
             if received and spool.opens():
-                spool.forget([row for row, _, payload in spool.oldest() if _is_settled(payload, received)])
+                spool.forget([row for row, _, payload in spool.oldest() if _is_acknowledged(payload, received)])
 
     def wake(self) -> None:
-        """Nothing can leave before the next reply."""
+        """Do nothing, since no batch can leave before the next reply."""
 
     def flush(self, seconds: float) -> bool:
+        """Say, without waiting, whether every batch has been acknowledged."""
         return not any(spool.waiting() for spool in self._buffer.spools())
 
 
-def _is_settled(payload: bytes, received: Mapping[str, int]) -> bool:
+def _is_acknowledged(payload: bytes, received: Mapping[str, int]) -> bool:
     """A batch that is too damaged to name itself can never be acknowledged. Its number shows as missing."""
     with suppress(ValueError, LookupError, TypeError):
         batch = json.loads(payload)

@@ -1,4 +1,4 @@
-"""The intensity that prices a site's work at a given time. Nothing here waits on the network but `settle`."""
+"""The intensity that prices a site's work at a given time. Only `wait_for_services` waits on the network."""
 
 import platform
 import re
@@ -22,7 +22,7 @@ _IP_SECONDS = 86_400
 
 
 class SiteGrid:
-    """The series where it has a value, else the service, else the yearly figure. Each has its own label."""
+    """A site's grid intensity: its series where that has a value, else its service, else its yearly figure."""
 
     def __init__(
         self,
@@ -37,11 +37,13 @@ class SiteGrid:
 
     @property
     def yearly(self) -> GridFigure:
+        """The yearly figure of the site's place."""
         country = self._ip.answer if self._ip else None
         return (isinstance(country, str) and inferred_figure(country, "the IP address")) or self._yearly
 
     @property
     def troubles(self) -> list[str]:
+        """Why each failing service failed when it was last asked."""
         return [feed.trouble for feed in self._feeds if feed.trouble]
 
     def announce(self) -> None:
@@ -55,16 +57,18 @@ class SiteGrid:
             warn_once("place", "no location is set, so emissions are priced at the world average.")
 
     def refresh(self) -> None:
+        """Ask, in the background, each service whose answer is out of date."""
         for feed in self._feeds:
             feed.refresh()
 
-    def settle(self, seconds: float) -> None:
-        """Give requests that are under way this long to end."""
+    def wait_for_services(self, seconds: float) -> None:
+        """Wait, at most `seconds`, for the requests that are under way."""
         deadline = time.monotonic() + seconds
         for feed in self._feeds:
             feed.wait(max(0.0, deadline - time.monotonic()))
 
     def over(self, start: float, end: float) -> GridFigure:
+        """The mean intensity between two Unix times, with its source."""
         self.refresh()
         yearly = self.yearly
         for source, series in (("series", self._series), ("service", self._served())):
@@ -84,7 +88,7 @@ class SiteGrid:
 
 
 def site_grid(settings: Settings) -> SiteGrid:
-    """Raises SettingsError. It starts no request."""
+    """Make a site's grid from its settings, without starting a request. Raises SettingsError."""
     by_ip = (settings.location or "").strip().lower() == BY_IP
     location = None if by_ip else settings.location
     declared = location is not None or settings.g_per_kwh is not None

@@ -18,7 +18,10 @@ _TOO_SLOW = "The grid or location service did not answer in time."
 
 
 class Feed:
-    """`answer` is the last good one, as JSON, or None. `trouble` is why the last attempt failed, if it did."""
+    """A service's cached answer, which is fetched again in the background every `every_seconds`.
+
+    `answer` is the last good one, as JSON, or None. `trouble` is why the last attempt failed, if it did.
+    """
 
     def __init__(
         self, path: Path, fetch: Callable[[], Any], every_seconds: float, clock: Callable[[], float] = time.time
@@ -32,7 +35,7 @@ class Feed:
         self._load()
 
     def refresh(self) -> None:
-        """Returns at once."""
+        """Start a request if one is due, and return at once."""
         if self._due() and not (self._thread and self._thread.is_alive()):
             self._lock = threading.Lock()  # a fork may have copied the last one while it was held
             thread = threading.Thread(target=self._update, name="fedgauge-feed", daemon=True)
@@ -41,7 +44,10 @@ class Feed:
                 self._thread = thread
 
     def wait(self, seconds: float) -> None:
-        """A request that outlasts a real wait counts as failed, so that no later call or process waits for it."""
+        """Wait, at most `seconds`, for a request that is under way.
+
+        A request that outlasts a real wait counts as failed, so that no later call or process waits for it.
+        """
         if self._thread and self.trouble != _TOO_SLOW:
             self._thread.join(min(seconds, _RETRY_SECONDS))
             if self._thread.is_alive() and seconds >= 1:
@@ -88,6 +94,6 @@ _FEEDS: dict[Path, Feed] = {}
 
 
 def shared_feed(data_dir: Path, question: object, fetch: Callable[[], Any], every_seconds: float) -> Feed:
-    """One feed for all collectors that ask the same `question`."""
+    """The feed of a `question`, which all collectors that ask it share."""
     path = data_dir / "feeds" / f"{digest(repr(question))}.json"
     return _FEEDS.get(path) or _FEEDS.setdefault(path, Feed(path, fetch, every_seconds))

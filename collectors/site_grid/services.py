@@ -20,6 +20,7 @@ _ELECTRICITY_MAPS_HOLD_SECONDS = 2 * 3600
 
 
 def electricity_maps(url: str, zone: str, token: str) -> list[Period]:
+    """Fetch a zone's latest intensities from Electricity Maps."""
     # Without the last option, a zone that the service does not know is answered for the caller's IP address.
     query = urlencode({"zone": zone, "emissionFactorType": "lifecycle", "disableCallerLookup": "true"})
     for route in ("latest", "history"):
@@ -41,7 +42,10 @@ def electricity_maps(url: str, zone: str, token: str) -> list[Period]:
 
 
 def great_britain(url: str, zone: str | None, now: float) -> list[Period]:
-    """`zone` is a region's number or an outward postcode. The plain /intensity route is half an hour behind."""
+    """Fetch the half hours around `now` from the GB Carbon Intensity service.
+
+    `zone` is a region's number or an outward postcode. The plain /intensity route is half an hour behind.
+    """
     start, end = (datetime.fromtimestamp(now, UTC) + timedelta(hours=hours) for hours in (-1, 3))
     new_year = datetime(end.year, 1, 1, tzinfo=UTC)
     # The service ends a range at New Year, without saying so.
@@ -76,7 +80,7 @@ def _half_hours(node: Any) -> Iterator[Period]:
 
 
 def country_by_ip(url: str) -> str:
-    """The two-letter code in a GeoJS reply. The address and coordinates beside it are dropped."""
+    """Fetch this machine's two-letter country code from GeoJS. The address and coordinates are dropped."""
     with _reply(url) as document:
         return str(document["country_code"][:2].upper())
 

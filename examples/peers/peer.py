@@ -12,6 +12,7 @@ from fedgauge import Collector
 
 
 def send(port: int, round: int, payload: bytes) -> None:
+    """Send a round's weights to a neighbour, and try again until it listens."""
     while True:
         try:
             with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -21,7 +22,10 @@ def send(port: int, round: int, payload: bytes) -> None:
 
 
 def receive(listener: socket.socket, inbox: dict[int, list[bytes]], round: int, count: int) -> list[bytes]:
-    """A fast neighbour may already be a round ahead, and its weights then wait in the inbox."""
+    """Wait for `count` neighbours' weights of a round.
+
+    A fast neighbour may already be a round ahead, and its weights then wait in the inbox.
+    """
     while len(inbox.setdefault(round, [])) < count:
         with listener.accept()[0] as connection, connection.makefile("rb") as stream:
             message = stream.read()
@@ -30,6 +34,7 @@ def receive(listener: socket.socket, inbox: dict[int, list[bytes]], round: int, 
 
 
 def main(federation: str, shard: str, rounds: int, port: int, neighbours: list[int]) -> None:
+    """Train as one peer, averaging with the neighbours in every round."""
     weights, inbox = digits.untrained(), {}
     with (
         socket.create_server(("127.0.0.1", port)) as listener,

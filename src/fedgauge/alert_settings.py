@@ -14,7 +14,7 @@ _Grams = Annotated[float, Field(gt=0)]
 
 
 class AlertSettings(BaseModel):
-    """The alerts' thresholds and webhook, the carbon budgets, and Grafana's address."""
+    """The thresholds of alerts, the carbon budgets, and the addresses of the webhook and of Grafana."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -41,5 +41,5 @@ class AlertSettings(BaseModel):
         return address
 
     def budget_of(self, federation: str) -> float | None:
-        """A federation's carbon budget in grams, if it has one."""
+        """A federation's carbon budget in grams, or None."""
         return self.budgets_g.get(federation, self.budget_g)

@@ -66,7 +66,7 @@ class Database:
                 os.fsync(log.fileno())
 
     def close(self) -> None:
-        """Close the connection. The next use opens it again."""
+        """Close the file, which opens again on next use. A database in memory stays open."""
         with self._lock:
             if self._connection is not None and self.path is not None:
                 self._connection.close()

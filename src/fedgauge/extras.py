@@ -9,6 +9,6 @@ _MODULES = {"cluster": ("quixstreams", "influxdb_client"), "grafana": ("grafana_
 
 
 def require_extra(name: Literal["cluster", "grafana"]) -> None:
-    """Raise SettingsError, with the command that installs it, unless an extra is installed."""
+    """Check that an optional install is there, or raise SettingsError with the command that adds it."""
     if not all(map(find_spec, _MODULES[name])):
         raise SettingsError(f"This needs the {name} extra: run `pip install '.[{name}]'` in the fedgauge checkout.")

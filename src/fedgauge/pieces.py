@@ -1,4 +1,4 @@
-"""Cutting a long run of things into requests of bounded size."""
+"""Splitting a long sequence into requests of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def in_pieces(items: Iterable[T], size_of: Callable[[T], float], size: float) -> Iterator[list[T]]:
-    """Cut items into lists. Each ends with the item that takes it past `size`."""
+    """Group items into lists of bounded size. Each list ends with the item that takes it past `size`."""
     piece: list[T] = []
     filled = 0.0
     for item in items:

@@ -28,7 +28,7 @@ Topic = Literal["events", "changes", "scores", "rejected"]
 
 
 class Settings(AlertSettings):
-    """Every setting of the collectors, services and commands. docs/settings.md describes each field."""
+    """The validated settings of a collector, a service or a command. docs/settings.md describes each field."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, hide_input_in_errors=True
@@ -146,7 +146,7 @@ class Settings(AlertSettings):
 
     @property
     def kafka_protocol(self) -> str:
-        """A login goes over TLS unless that is switched off."""
+        """Kafka's `security_protocol`. A login goes over TLS unless that is switched off."""
         if self.kafka_user:
             return "SASL_PLAINTEXT" if self.kafka_tls is False else "SASL_SSL"
         return "SSL" if self.kafka_tls else "PLAINTEXT"
@@ -171,11 +171,11 @@ class Settings(AlertSettings):
 
     @property
     def brokers(self) -> str:
-        """The Kafka brokers' addresses, separated by commas."""
+        """The Kafka brokers in `url`, separated by commas."""
         return (self.url or "").removeprefix("kafka://")
 
     def topic(self, name: Topic) -> str:
-        """A Kafka topic's full name, with this deployment's prefix."""
+        """The full name of one of our Kafka topics."""
         return f"{self.topic_prefix}.{name}"
 
 

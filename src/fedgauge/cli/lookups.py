@@ -118,7 +118,7 @@ def _seconds(at: str) -> float:
 def grid_document(site: SiteGrid, seconds: float) -> dict[str, Any]:
     """A site's intensity at a Unix time, for JSON. Waits for a grid service's first answer."""
     site.refresh()
-    site.settle(_SERVICE_WAIT_SECONDS)
+    site.wait_for_services(_SERVICE_WAIT_SECONDS)
     figure = site.over(seconds, seconds)
     extras = {name: value for name, value in (("basis", figure.basis), ("note", figure.note)) if value}
     return {"region": figure.region, "g_per_kwh": figure.g_per_kwh, "source": figure.source} | extras

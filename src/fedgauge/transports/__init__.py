@@ -5,7 +5,7 @@ from fedgauge.transports.transport import Transport
 
 
 def open_transport(settings: Settings) -> Transport:
-    """Makes no connection."""
+    """The transport to the configured destination. It makes no connection yet."""
     if settings.destination == "kafka":
         from fedgauge.transports.kafka import KafkaTransport
 

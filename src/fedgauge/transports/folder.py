@@ -21,6 +21,8 @@ _NOW = "(julianday('now') - 2440587.5) * 86400"
 
 
 class FolderLog:
+    """The event log in a data folder: a transport for collectors, which the embedded processor reads by position."""
+
     def __init__(self, data_dir: Path) -> None:
         self._database = Database(data_dir / "log.db", LOG_SCHEMA, durable=True, wait_seconds=5)
 
@@ -32,6 +34,7 @@ class FolderLog:
             )
 
     def after(self, position: int, limit: int) -> list[tuple[int, float, bytes]]:
+        """The (position, time of arrival, payload) of up to `limit` records after a position."""
         query = "SELECT position, received_at, payload FROM log WHERE position > ? ORDER BY position LIMIT ?"
         return self._database.query(query, position, limit)
 
@@ -42,14 +45,16 @@ class FolderLog:
             return sql.execute(f"DELETE FROM log WHERE position IN ({old})", (seconds, up_to, limit)).rowcount
 
     def identity(self) -> str:
-        """Tells this log from one that was made in its place, whose positions mean something else."""
+        """The log's random id. It tells this log from one made in its place, whose positions differ."""
         return str(self._database.query("SELECT id FROM identity")[0][0])
 
     def end(self) -> int:
+        """The position of the last record that was ever written, or 0."""
         rows = self._database.query("SELECT seq FROM sqlite_sequence WHERE name = 'log'")
         return int(rows[0][0]) if rows else 0
 
     def payloads(self, federation: str) -> Iterator[bytes]:
+        """A federation's records, oldest first."""
         query = "SELECT position, payload FROM log WHERE federation = ? AND position > ? ORDER BY 1 LIMIT 1000"
         position = 0
         while rows := self._database.query(query, federation, position):

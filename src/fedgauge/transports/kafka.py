@@ -30,12 +30,15 @@ logging.getLogger("kafka").addHandler(logging.NullHandler())
 
 
 def routing_key(federation: str | None) -> bytes:
-    """Records that name no federation share a key that no federation can have."""
+    """A record's Kafka key. Records that name no federation share a key that no federation can have."""
     return (federation or "\\").encode()
 
 
 class KafkaTransport:
-    """Connects on first use, because the client's constructor blocks while the broker is down."""
+    """A transport to one Kafka topic.
+
+    It connects on first use, because the client's constructor blocks while the broker is down.
+    """
 
     def __init__(self, settings: Settings, topic: Topic) -> None:
         self._settings, self._topic = settings, settings.topic(topic)

@@ -9,11 +9,11 @@ from fedgauge.transports.tls import explained, trust
 
 _PROBE_SECONDS = 3
 # Their debug lines hold the client's whole configuration, and the bytes of the login.
-_TELLTALES = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
+_LOGGERS_OF_SECRETS = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
 
 
 def client_options(settings: Settings, timeout_seconds: int) -> dict[str, Any]:
-    """For a producer or an admin client."""
+    """The options of a kafka-python producer or admin client."""
     options: dict[str, Any] = {
         "bootstrap_servers": settings.brokers.split(","),
         "client_id": "fedgauge",
@@ -24,7 +24,7 @@ def client_options(settings: Settings, timeout_seconds: int) -> dict[str, Any]:
     if settings.kafka_protocol.endswith("SSL"):
         options["ssl_context"] = trust(settings.ca_file)
     if settings.kafka_password:
-        for name in _TELLTALES:
+        for name in _LOGGERS_OF_SECRETS:
             logging.getLogger(name).addFilter(_above_debug)
         options |= {"sasl_mechanism": settings.kafka_mechanism, "sasl_plain_username": settings.kafka_user}
         options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
@@ -36,7 +36,10 @@ def _above_debug(record: logging.LogRecord) -> bool:
 
 
 def diagnosis(settings: Settings) -> str:
-    """The clients time out alike whatever is wrong, so this tries the first broker step by step."""
+    """Say why Kafka cannot be reached.
+
+    The clients time out alike whatever is wrong, so this tries the first broker step by step.
+    """
     first = settings.brokers.split(",")[0]
     host, _, port = first.rpartition(":")
     try:

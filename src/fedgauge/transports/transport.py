@@ -15,8 +15,10 @@ class Record:
 
 
 class Transport(Protocol):
+    """A way to deliver batches to the event log, at least once."""
+
     def send(self, records: Sequence[Record]) -> None:
-        """Return once all are stored durably. After an error some may have arrived, and all may be sent again."""
+        """Store the records durably. After an error some may have arrived, and all may be sent again."""
 
     def close(self) -> None:
         """Release connections."""
