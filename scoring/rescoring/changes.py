@@ -8,9 +8,8 @@ from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.hardware_refs.names import part_key
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
 from fedgauge.model.consumption import GridUse
-from fedgauge.model.exact import SCALE
-from fedgauge.model.phases import COMPUTE_PHASES, DIRECTIONS, PHASE_KEYS
-from fedgauge.model.pricing import Price, transfer_kwh
+from fedgauge.model.phases import COMPUTE_PHASES
+from fedgauge.model.pricing import Price
 from fedgauge.model.rows import RoundRow, UsedProcessor
 from fedgauge.scoring.rescoring.revision import Revision
 from fedgauge.scoring.rescoring.targets import Targets
@@ -115,14 +114,7 @@ class PerByte(Change):
     kwh_per_byte: float
 
     def apply(self, site: Revision, round: RoundRow) -> Revision:
-        return self._with_uses(site, [self._changed(use) for use in site.uses])
-
-    def _changed(self, use: GridUse) -> GridUse:
-        sizes = {way: use.amounts.get(PHASE_KEYS[way].bytes) for way in DIRECTIONS}
-        kwh: dict[str, float] = {
-            way: transfer_kwh(size / SCALE, self.kwh_per_byte) for way, size in sizes.items() if size
-        }
-        return use.with_energy(kwh) if kwh else use
+        return self._with_uses(site, [use.per_byte(self.kwh_per_byte) for use in site.uses])
 
 
 @dataclass
@@ -194,11 +186,7 @@ class Swap(Change):
             self.missed += 1
             return site
         factor = old[0].mark_per_watt / new[0].mark_per_watt
-        uses = [
-            use.with_energy({phase: kwh * factor for phase, kwh in use.kwh(COMPUTE_PHASES).items()})
-            for use in site.uses
-        ]
-        return site.with_uses(uses, estimated=True)
+        return site.with_uses([use.scaled(COMPUTE_PHASES, factor) for use in site.uses], estimated=True)
 
     def why_unused(self) -> str | None:
         if not self._unused:

@@ -16,7 +16,7 @@ from support.batches import lines
 from support.deployment import deployed, settings_from, stores
 from support.environment import ROOT, http, module, python, run, run_json
 from support.memory import Memory
-from support.rescoring import assert_close, assert_same_scores, leaves
+from support.rescoring import assert_same_scores, leaves
 
 ARCHIVES = sorted((ROOT / "tests/formats").glob("*.zip"))
 
@@ -33,9 +33,10 @@ def assert_opens_and_goes_on(sample, deployment):
     series, before = deployment.series, Memory().feed(sample.sent)
     for name, shown in sample.shown.items():
         figures, then = dict(leaves(deployment.get(name, "report"))), dict(leaves(shown))
-        assert_close({path: figures[path] for path in then}, then)
+        assert {path: figures[path] for path in then} == then
     assert list(series.rounds("mnist")) == list(before.rounds("mnist"))
     assert list(series.round_parts("mnist", "site", 1, 99)) == list(before.round_parts("mnist", "site", 1, 99))
+    assert list(series.scores("mnist", "default")) == list(before.scores())
     assert len(deployment.get("mnist@clean", "rounds")) == len(list(before.rounds("mnist")))
     assert [row.payload for row in series.rejected(9)] == [b"not a batch"]
 
@@ -63,7 +64,7 @@ def test_the_data_folder(sample, tmp_path):
 
 def test_the_log_alone(sample, data_dir):
     (data_dir / "series.db").unlink()
-    assert_close(run_json("report", "mnist")["emissions_g"], sample.shown["mnist"]["emissions_g"])
+    assert run_json("report", "mnist")["emissions_g"] == sample.shown["mnist"]["emissions_g"]
     assert run("export", "mnist").stdout.encode() == lines(sample.sent)
 
 

@@ -1,12 +1,12 @@
 """A site's energy and emissions in one round, and the grids that they came from."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from fedgauge.model.exact import ONE, SCALE, ExactSums, add_all, packed, unpacked
-from fedgauge.model.phases import PHASE_KEYS
-from fedgauge.model.pricing import WORLD_PRICE, Price, energy_and_emissions
+from fedgauge.model.exact import ONE, SCALE, ExactSums, add_all, exact, packed, unpacked
+from fedgauge.model.phases import DIRECTIONS, PHASE_KEYS
+from fedgauge.model.pricing import WORLD_PRICE, Price, energy_and_emissions, transfer_kwh
 from fedgauge.model.sums import SOURCES, source_shares
 from fedgauge.model.units import WORLD_REGION
 
@@ -25,21 +25,32 @@ class GridUse(NamedTuple):
     price: Price
     amounts: ExactSums
 
-    def kwh(self, phases: Iterable[str] = PHASE_KEYS) -> dict[str, float]:
-        """The energy of those of `phases` that it has."""
-        return {phase: self.amounts[key] / SCALE for phase in phases if (key := PHASE_KEYS[phase].kwh) in self.amounts}
-
-    def with_energy(self, kwh: Mapping[str, float]) -> "GridUse":
-        """A copy with another energy for some phases, at the same price."""
-        amounts = dict(self.amounts)
-        for phase, energy in kwh.items():
-            keys = PHASE_KEYS[phase]
-            amounts[keys.kwh], amounts[keys.g] = energy_and_emissions(energy, self.price)
-        return GridUse(self.price, amounts)
-
     def at(self, price: Price) -> "GridUse":
         """The same energy at another price."""
-        return GridUse(price, self.amounts).with_energy(self.kwh())
+        amounts = dict(self.amounts)
+        for kwh, grams, _ in PHASE_KEYS.values():
+            if kwh in amounts:
+                amounts[kwh], amounts[grams] = energy_and_emissions(amounts[kwh] / SCALE, price)
+        return GridUse(price, amounts)
+
+    def scaled(self, phases: Iterable[str], factor: float) -> "GridUse":
+        """With some phases' energy, and so their emissions, multiplied by a factor."""
+        keys = [key for phase in phases for key in PHASE_KEYS[phase][:2] if key in self.amounts]
+        return GridUse(self.price, self.amounts | {key: exact(self.amounts[key] / SCALE * factor) for key in keys})
+
+    def per_byte(self, kwh_per_byte: float) -> "GridUse":
+        """With another energy for each byte that was sent. It is the same object if none was."""
+        use = self
+        for direction in DIRECTIONS:
+            keys = PHASE_KEYS[direction]
+            if size := self.amounts.get(keys.bytes):
+                kwh = transfer_kwh(size / SCALE, kwh_per_byte)
+                if counted := self.amounts.get(keys.kwh):
+                    use = use.scaled([direction], kwh / (counted / SCALE))
+                else:  # at 0 kWh per byte
+                    energy, grams = energy_and_emissions(kwh, self.price)
+                    use = GridUse(self.price, use.amounts | {keys.kwh: energy, keys.g: grams})
+        return use
 
 
 class Consumption:
