@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fedgauge.collectors.frameworks.conventions import named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flare_data import exchanged, payload_bytes
-from fedgauge.collectors.frameworks.site import Site, Sites
+from fedgauge.collectors.frameworks.site import FrameworkSite, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.meters.processes import leave_out_children
 from fedgauge.collectors.models import made_by
@@ -44,7 +44,7 @@ class FlareClient(FLComponent):
         self.relay = relay
         self._sites = Sites(relay=relay)
         self._measuring = ExitStack()
-        self._task: tuple[Site, Note, dict[str, Any]] | None = None
+        self._task: tuple[FrameworkSite, Note, dict[str, Any]] | None = None
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
         """FLARE's callback: measure a task, and attach the site's events to its result. It never raises."""
@@ -73,7 +73,7 @@ class FlareClient(FLComponent):
         self._measuring.enter_context(site.task(note, with_start_up=False))
         self._task = (site, note, cookies)
 
-    def _read(self, site: Site, note: Note, result: Any) -> None:
+    def _read(self, site: FrameworkSite, note: Note, result: Any) -> None:
         kind, data, meta = exchanged(result)
         # By FLARE's convention, the metrics that come with an update are the global model's on the site's test data.
         metrics = data if kind == DataKind.METRICS else meta.get(MetaKey.INITIAL_METRICS) or {}

@@ -11,7 +11,7 @@ from typing import Any
 from fedgauge.collectors.collector import Collector
 from fedgauge.collectors.frameworks.conventions import named, results
 from fedgauge.collectors.frameworks.flower_records import carrying, payload_bytes, scalars, take_carried
-from fedgauge.collectors.frameworks.site import Site, Sites
+from fedgauge.collectors.frameworks.site import FrameworkSite, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.models import made_by
 from fedgauge.collectors.notices import contained, warn_once
@@ -79,7 +79,7 @@ def _lives_for_one_message() -> bool:
     return Path(sys.argv[0]).stem == "flwr-clientapp"
 
 
-def _state_local_privacy(site: Site, note: Note, call_next: object) -> None:
+def _state_local_privacy(site: FrameworkSite, note: Note, call_next: object) -> None:
     for mod in _later_mods(call_next) if note.phase == "training" else ():
         if getattr(made_by(mod, "flwr"), "__name__", None) == "LocalDpMod":
             # The mod's epsilon is spent anew in every round, and basic composition bounds the total.

@@ -45,7 +45,7 @@ class _SitePublisher(Publisher):
 SiteCollector = Collector
 
 
-class Site:
+class FrameworkSite:
     """One client of a framework, as its adapter sees it. `collector` is what training code may be handed."""
 
     def __init__(self, note: Note, *, relay: bool) -> None:
@@ -97,12 +97,12 @@ class Sites:
         # Wrong settings must fail here, although no collector can be made before the first task.
         site_grid(load_settings())
         self._relay = relay
-        self._known: dict[tuple[str, str], Site] = {}
+        self._known: dict[tuple[str, str], FrameworkSite] = {}
 
-    def of(self, note: Note) -> Site:
+    def of(self, note: Note) -> FrameworkSite:
         """The site that a note is for, which is made by its first note."""
         key = (note.federation, note.node)
-        return self._known.get(key) or self._known.setdefault(key, Site(note, relay=self._relay))
+        return self._known.get(key) or self._known.setdefault(key, FrameworkSite(note, relay=self._relay))
 
     def __getstate__(self) -> dict[str, object]:
         # A simulation pickles the app to send it to its workers, and collectors hold locks.

@@ -28,7 +28,7 @@ _FEWEST_SAMPLES = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Client:
+class DemoClient:
     """One site of the demo, with its collector and its training and held-out data."""
 
     site: plan.PlannedSite
@@ -76,7 +76,7 @@ def load(model: Any, message: bytes) -> None:
     model.coefs_, model.intercepts_ = weights[:2], weights[2:]
 
 
-def train_locally(client: Client, model: Any, message: bytes, round: int) -> bytes:
+def train_locally(client: DemoClient, model: Any, message: bytes, round: int) -> bytes:
     """Train on one client's data from the global weights, and return its update."""
     with client.collector.training(round=round, samples=len(client.y), local_steps=_LOCAL_EPOCHS):
         load(model, message)
@@ -88,7 +88,7 @@ def train_locally(client: Client, model: Any, message: bytes, round: int) -> byt
     return update
 
 
-def evaluate(client: Client, model: Any, round: int) -> int:
+def evaluate(client: DemoClient, model: Any, round: int) -> int:
     """Test the model on one client's held-out samples, and return how many it gets right."""
     with client.collector.evaluation(round=round):
         chances = model.predict_proba(client.x_test)
@@ -98,7 +98,7 @@ def evaluate(client: Client, model: Any, round: int) -> int:
     return int(right.sum())
 
 
-def run_round(server: Collector, selected: list[Client], model: Any, message: bytes, round: int) -> bytes:
+def run_round(server: Collector, selected: list[DemoClient], model: Any, message: bytes, round: int) -> bytes:
     """Run one round of FedAvg, and return the new global weights."""
     server.start_round(round, selected=[client.site.name for client in selected])
     server.sent(round=round, bytes=len(message) * len(selected))
@@ -129,7 +129,7 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float, 
         for site, own in zip(plan.sites(client_count), uneven_split(labels, client_count, random), strict=True):
             held_out, kept = np.split(own, [len(own) // 5])
             data = (images[kept], labels[kept], images[held_out], labels[held_out])
-            clients.append(Client(site, collector("client", site.name, site.place, site.cpu), *data))
+            clients.append(DemoClient(site, collector("client", site.name, site.place, site.cpu), *data))
         server.configure(
             rounds=rounds,
             clients=client_count,
