@@ -92,8 +92,8 @@ with Collector("mnist", location="CH", meter="codecarbon") as client, client.tra
     assert 0 < event["kwh"] * 3.6e6 / event["seconds"] < 1000
 
 
-def shared_host(**env):
-    command = [sys.executable, ROOT / "scripts" / "shared_host.py", "2"]
+def shared_host(cpu_seconds, **env):
+    command = [sys.executable, ROOT / "scripts" / "shared_host.py", str(cpu_seconds)]
     return json.loads(subprocess.run(command, env=os.environ | env, capture_output=True, check=True).stdout)
 
 
