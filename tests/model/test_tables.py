@@ -4,6 +4,8 @@ Each test is one step of adding a metric, and a step that is left out fails unde
 """
 
 import inspect
+import re
+from random import Random
 
 import pytest
 
@@ -16,8 +18,10 @@ from fedgauge.model.quantities import ProbeMean
 from fedgauge.model.values import Amount, Count, Number, Positive, Share, ShortText, Text
 from fedgauge.scoring.evidence import factsheet
 from support.batches import Run, energy, event, grid, payload, transfer
+from support.environment import ROOT
 from support.logged import events
 from support.memory import DEFAULT, Memory, metrics
+from support.rescoring import rich_run
 
 # The collector's methods whose arguments are quantities, by the event that they send.
 METHODS = {"config": ["configure", "describe"], "evaluation": ["evaluated"]}
@@ -152,3 +156,17 @@ def test_a_phase_is_priced_and_shown(phase):
     assert memory.report()["emissions_g"] == pytest.approx(dict.fromkeys(PHASES, 0) | {phase: 224, "total": 224})
     path, grams_per_unit = EMISSION_FIELDS[phase]
     assert sheet_of(memory)[path].value == pytest.approx(224 / grams_per_unit)
+
+
+def test_the_storage_page_lists_every_key_of_the_sums():
+    listed = re.findall(r"`(\S+)`", (ROOT / "docs/storage.md").read_text().partition("## Sums")[2])
+    names = "|".join(key for key in listed if "." not in key and key not in ("<name>", "<side>"))
+    placeholders = {"<name>": f"({names})", "<side>": "(client|server)", "<phase>": f"({'|'.join(PHASES)})"}
+    pattern = "|".join(listed).replace("<source>", r"\w+")
+    for placeholder, choices in placeholders.items():
+        pattern = pattern.replace(placeholder, choices)
+
+    peers = [Run("mnist").add("a", energy(1), event("finish", 1), role="peer")]
+    runs = [peers, *(rich_run(Random(seed)) for seed in range(3))]
+    keys = {key for run in runs for row in Memory().feed(run).rounds() for key in row.sums}
+    assert {key for key in keys if not re.fullmatch(pattern, key)} == set()
