@@ -97,14 +97,17 @@ def shared_host(cpu_seconds, **env):
     return json.loads(subprocess.run(command, env=os.environ | env, capture_output=True, check=True).stdout)
 
 
-@pytest.mark.parametrize("meter", ["cpu_time", pytest.param("codecarbon", marks=pytest.mark.full)])
-def test_four_busy_clients_on_one_host_sum_to_one_that_does_all_their_work(meter):
-    assert shared_host(FEDGAUGE_METER=meter)["ratio"] == pytest.approx(1, abs=0.1)
+# CPU time is exact at any length, and CodeCarbon's estimate needs longer.
+@pytest.mark.parametrize(
+    ("meter", "cpu_seconds"), [("cpu_time", 0.4), pytest.param("codecarbon", 2, marks=pytest.mark.full)]
+)
+def test_four_busy_clients_on_one_host_sum_to_one_that_does_all_their_work(meter, cpu_seconds):
+    assert shared_host(cpu_seconds, FEDGAUGE_METER=meter)["ratio"] == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.full
 def test_four_clients_do_not_each_report_the_whole_machines_wattage():
-    four = shared_host(FEDGAUGE_WATTS="100")["four"]
+    four = shared_host(2, FEDGAUGE_WATTS="100")["four"]
     assert 90 < four["joules"] / four["seconds_per_client"] < 200
 
 

@@ -40,7 +40,8 @@ def probed(data_dir):
     return {probe["probe"]: probe["value"] for probe in events(data_dir, "probe")}
 
 
-@pytest.mark.parametrize("outputs", [3, 1])
+# Each case starts a process that imports both libraries.
+@pytest.mark.parametrize("outputs", [3, pytest.param(1, marks=pytest.mark.full)])
 def test_a_scikit_learn_model_gives_the_closed_form_and_the_job_is_untouched(data_dir, tmp_path, outputs):
     model = LogisticRegression()
     model.coef_, model.intercept_, model.classes_ = WEIGHTS[:outputs], BIAS[:outputs], np.arange(max(2, outputs))
