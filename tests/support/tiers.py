@@ -51,7 +51,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
-@pytest.hookimpl(optionalhook=True)
+@pytest.hookimpl(optionalhook=True, tryfirst=True)  # before the default of pytest-xdist
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait. Each may start a Kafka of its own, hence the limit."""
     return min(os.cpu_count() + 1, 6)
