@@ -43,7 +43,7 @@ def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None
 
 def _add_events(federation: OpenFederation, batch: Batch) -> None:
     """Add a batch's events. It tests their types directly, since `match` takes five times as long."""
-    number, work = 0, None
+    number, work, is_named = 0, None, batch.name is not None
     event: Any  # mypy cannot rule a type out by `is`
     for position, event in enumerate(batch.events):
         if (kind := type(event)) is UnknownEvent:
@@ -57,7 +57,7 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
             _add_other(federation, batch, event, round, (at, batch.stream, batch.seq, position))
             continue
         round.see_time(at, True)
-        if work is None or batch.name is not None:
+        if work is None or is_named:
             work = _reported_work(federation, batch, round, at)
         if kind is Grid:
             work.add_grid(event, at)
@@ -66,14 +66,14 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
 
 
 def _add_charges(federation: OpenFederation, work_by_round: dict[int, SiteRound], charges: list[Charge]) -> None:
-    phase: str
+    event: Any  # mypy cannot rule a type out by `is`
     for event, grid, hardware, price, kwh, grams in charges:
         number = event.round
         work = work_by_round[number]
         # A grid or hardware event of another round stands in where this round has none.
         if grid is not None and grid.round != number:
             work.add_grid(grid, grid.at.timestamp())
-        if isinstance(event, Energy):
+        if type(event) is Energy:
             if hardware is not None and hardware.round != number:
                 work.add_hardware(hardware, hardware.at.timestamp(), federation.ratings.used(hardware))
             work.add_energy(event, price, kwh, grams)

@@ -41,11 +41,7 @@ class OpenFederation:
 
     def round(self, number: int, at: float) -> RoundState:
         """A round. A new one is stamped with the Unix time `at`."""
-        if (round := self.rounds.get(number)) is None:
-            self.weight += _ROUND_WEIGHT
-            round = self.state.edit(f"round/{number}", RoundState, lambda: RoundState(number, int(at)))
-            self.rounds[number] = round
-        return round
+        return self.rounds.get(number) or self._open_round(number, at)
 
     def site(self, role: Role, node: str, round: RoundState) -> OpenSite:
         """A site. A new one is stamped within the second of `round`."""
@@ -75,6 +71,12 @@ class OpenFederation:
         whole = self.state.edit(f"region/all/{region}", RegionState, new_region)
         self.state.edit(f"region/{number}/{region}", RegionState, new_part)
         return self.regional.setdefault((number, region, phase), [0, 0, 0])
+
+    def _open_round(self, number: int, at: float) -> RoundState:
+        round = self.state.edit(f"round/{number}", RoundState, lambda: RoundState(number, int(at)))
+        self.rounds[number] = round
+        self.weight += _ROUND_WEIGHT
+        return round
 
     def _open_site(self, role: Role, node: str, round: RoundState) -> OpenSite:
         def new_site() -> SiteState:

@@ -16,7 +16,8 @@ _MAX_PRICES = 32
 
 _PRICED_KEY = {source: f"priced_kwh.from.{source}" for source in (*SOURCES, "other")}
 _PHASE_AMOUNTS = frozenset(key for keys in PHASE_KEYS.values() for key in keys)
-_REGION_AMOUNTS = frozenset(key for keys in PHASE_KEYS.values() for key in (keys.kwh, keys.g))
+_KWH_AND_GRAMS = [(keys.kwh, keys.g) for keys in PHASE_KEYS.values()]
+_REGION_AMOUNTS = frozenset(key for keys in _KWH_AND_GRAMS for key in keys)
 
 
 class GridUse(NamedTuple):
@@ -87,7 +88,7 @@ class Consumption:
         """Note that a price held for the site, whether or not it used anything at it."""
         if price == self.price:
             return
-        _, g_per_kwh, source = price
+        g_per_kwh, source = price.g_per_kwh, price.source
         if source != "fallback":
             if self.intensity is None:
                 self.intensity = (g_per_kwh, g_per_kwh, (source,))
@@ -107,8 +108,8 @@ class Consumption:
 
     def add(self, phase: str, price: Price, kwh: int, grams: int, size: int) -> None:
         """Add a phase's energy, emissions and bytes, all in fixed point."""
-        region, _, source = price
-        amounts, (kwh_key, g_key, bytes_key), priced_key = self.amounts, PHASE_KEYS[phase], _PRICED_KEY[source]
+        amounts, keys, region, source = self.amounts, PHASE_KEYS[phase], price.region, price.source
+        kwh_key, g_key, bytes_key, priced_key = keys.kwh, keys.g, keys.bytes, _PRICED_KEY[source]
         if price != self.price:
             self.see(price)
             if self.by_price:
@@ -130,7 +131,7 @@ class Consumption:
     def totals(self) -> tuple[int, int]:
         """The energy and the emissions of all phases, in fixed point."""
         amounts, kwh, grams = self.amounts, 0, 0
-        for kwh_key, g_key, _ in PHASE_KEYS.values():
+        for kwh_key, g_key in _KWH_AND_GRAMS:
             if kwh_key in amounts:
                 kwh += amounts[kwh_key]
                 grams += amounts[g_key]

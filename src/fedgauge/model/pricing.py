@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fedgauge.model.events import Batch, Energy, Grid, Hardware, Transfer
@@ -29,7 +30,12 @@ Charge = tuple[Energy | Transfer, Grid | None, Hardware | None, Price, int, int]
 
 def price_of(grid: Grid) -> Price:
     """The price that a grid event states."""
-    return Price(grid.region, grid.g_per_kwh, known_source(grid.source))
+    return _price(grid.region, grid.g_per_kwh, grid.source)
+
+
+@lru_cache(maxsize=1024)  # every batch repeats its site's grid
+def _price(region: str, g_per_kwh: float, source: str) -> Price:
+    return Price(region, g_per_kwh, known_source(source))
 
 
 def transfer_kwh(size: float, kwh_per_byte: float) -> float:
@@ -48,24 +54,28 @@ def price_batch(batch: Batch, kwh_per_byte: float) -> list[Charge]:
     It looks at this batch alone, so the order in which batches arrive can never change a price.
     """
     events: Sequence[Any] = batch.events  # asked for their types directly, since `match` takes five times as long
-    grids = [event for event in events if type(event) is Grid]
-    machines = [event for event in events if type(event) is Hardware]
-    # A collector's batch has at most one of each, and then there is nothing to choose.
-    choice = (_InForce(events, Grid), _InForce(events, Hardware)) if len(grids) > 1 or len(machines) > 1 else None
-    grid, hardware = grids[0] if grids else None, machines[0] if machines else None
+    grid = hardware = None
+    has_several = False
+    uses: list[tuple[int, Energy | Transfer, float]] = []
+    for position, event in enumerate(events):
+        if (kind := type(event)) is Grid:
+            has_several, grid = has_several or grid is not None, event
+        elif kind is Hardware:
+            has_several, hardware = has_several or hardware is not None, event
+        elif kind is Energy:
+            uses.append((position, event, event.kwh))
+        elif kind is Transfer:
+            uses.append((position, event, transfer_kwh(event.bytes, kwh_per_byte)))
+    # A collector's batch has at most one grid and one hardware event, and then there is nothing to choose.
+    choice = (_InForce(events, Grid), _InForce(events, Hardware)) if has_several else None
 
     charges: list[Charge] = []
-    for position, event in enumerate(events):
-        if type(event) is Energy:
-            kwh = event.kwh
-        elif type(event) is Transfer:
-            kwh = transfer_kwh(event.bytes, kwh_per_byte)
-        else:
-            continue
+    for position, use, kwh in uses:
         if choice is not None:
-            grid, hardware = choice[0].at(event, position), choice[1].at(event, position)
+            grid, hardware = choice[0].at(use, position), choice[1].at(use, position)
         price = WORLD_PRICE if grid is None else price_of(grid)
-        charges.append((event, grid, hardware, price, *energy_and_emissions(kwh, price)))
+        energy, grams = energy_and_emissions(kwh, price)
+        charges.append((use, grid, hardware, price, energy, grams))
     return charges
 
 

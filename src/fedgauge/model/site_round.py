@@ -61,10 +61,11 @@ class SiteRound:
 
     def add_grid(self, grid: Grid, at: float) -> None:
         """Note a grid event, which happened at the Unix time `at`."""
-        place = (at, grid.region, grid.place_source or grid.source)
+        price = price_of(grid)
+        place = (at, price.region, grid.place_source or grid.source)
         if self.place is None or place > self.place:
             self.place = place
-        self.consumption.see(price_of(grid))
+        self.consumption.see(price)
 
     def add_hardware(self, hardware: Hardware, at: float, used: tuple[Rated, ...]) -> None:
         """Note a hardware event, and the ratings of the processors that it says were used."""
@@ -76,13 +77,13 @@ class SiteRound:
 
     def add_energy(self, energy: Energy, price: Price, kwh: int, grams: int) -> None:
         """Add a priced energy event."""
-        self.consumption.add(energy.phase, price, kwh, grams, 0)
-        amounts = self.consumption.amounts
+        phase, amounts = energy.phase, self.consumption.amounts
+        self.consumption.add(phase, price, kwh, grams, 0)
         source = energy.source or _SOURCE_OF_METHOD.get(energy.method, "estimated")
         key = _COMPUTE_KEY.get(source, "compute_kwh.from.other")
         amounts[key] = amounts.get(key, 0) + kwh
         amounts["compute_seconds"] = amounts.get("compute_seconds", 0) + int(energy.seconds * SCALE)
-        if energy.phase == "training" and self.role != "server":
+        if phase == "training" and self.role != "server":
             self.flags |= TRAINED | FAILED if energy.failed else TRAINED
             # Several spans in a round are several passes over the same data.
             if (samples := energy.samples) is not None and (self.samples is None or samples > self.samples):
@@ -158,13 +159,9 @@ class SiteRound:
 
     def packed_row(self, federation: str, key: str) -> PackedRow:
         """The row that stores keep. Its `doc` is one line of JSON, which is the processor's state too."""
-        doc = to_json(
-            (
-                *(self.node, self.number, self.role, self.round, self.stamp_ns, self.flags),
-                *self.consumption.pack(),
-                *(self.processors, self.place, self.hardware, self.samples, self.local_steps, self.update_bytes),
-            )
-        )
+        head = (self.node, self.number, self.role, self.round, self.stamp_ns, self.flags)
+        tail = (self.processors, self.place, self.hardware, self.samples, self.local_steps, self.update_bytes)
+        doc = to_json(head + self.consumption.pack() + tail)
         kwh, grams = self.consumption.totals()
         return PackedRow(federation, key, self.round, self.number, self.stamp_ns, kwh / SCALE, grams / SCALE, doc)
 
