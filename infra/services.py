@@ -109,9 +109,9 @@ def in_background(workers: Sequence[Worker]) -> Iterator[None]:
 
 
 def _run(workers: Sequence[Worker]) -> None:
-    # A commit holds some 100,000 objects, none in a cycle. By default the garbage collector keeps walking them.
+    # A full commit holds over 200,000 objects, none in a cycle. By default the garbage collector keeps walking them.
     gc.freeze()
-    gc.set_threshold(200_000, 1, 10)
+    gc.set_threshold(300_000, 1, 10)
     first, *others = workers
     with in_background(others):
         first.run()

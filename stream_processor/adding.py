@@ -25,6 +25,7 @@ from fedgauge.model.pricing import Charge
 from fedgauge.model.site_round import SiteRound
 from fedgauge.stream_processor.evidence import record_evidence, record_selection
 from fedgauge.stream_processor.open_federation import OpenFederation
+from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.records import Order, RoundState
 from fedgauge.stream_processor.sites import SiteState
 
@@ -112,29 +113,31 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
         case _:
             if isinstance(event, Dataset | Evaluation) and batch.role != "server":
                 # A client that is never selected is still one of the federation's.
-                sender, _ = _sender(federation, batch, round, order[0])
-                _count_once(federation, sender, round, "new_clients")
+                sender = _sender(federation, batch, round, order[0])
+                federation.work(sender, round)  # gives it a row in this round
+                _count_once(federation, sender.state, round, "new_clients")
             record_evidence(federation.state, batch, event, round, order)
 
 
 def _reported_work(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> SiteRound:
     """The sender's work in a round, marked as one in which it has reported."""
-    sender, work = _sender(federation, batch, round, at)
+    sender = _sender(federation, batch, round, at)
+    work = sender.changing.get(round.round) or federation.work(sender, round)
     if not work.flags & REPORTED:
         work.flags |= REPORTED
         round.active = True
         if work.role != "server":
-            _count_once(federation, sender, round, "new_clients")
+            _count_once(federation, sender.state, round, "new_clients")
     return work
 
 
-def _sender(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> tuple[SiteState, SiteRound]:
-    """The sender's site, under the latest name that it has shown, and its work in a round."""
+def _sender(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> OpenSite:
+    """The sender's site, under the latest name that it has shown."""
     site = federation.site(batch.role, batch.node, round)
     if batch.name is not None:
         name = (at, batch.name)
         site.state.name = max(name, site.state.name or name)
-    return site.state, federation.work(site, round)
+    return site
 
 
 def _count_once(federation: OpenFederation, site: SiteState, round: RoundState, key: str) -> None:

@@ -1,7 +1,6 @@
 """The stream processor's one routine. Both runtimes call it, and nothing else turns batches into rows."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from fedgauge.hardware_refs.processors import BUILT_IN, Catalogue
 from fedgauge.model.events import Batch, Invalid
@@ -17,16 +16,9 @@ from fedgauge.stream_processor.state import Store
 # once in each. A few records can name 100,000 sites, so the number of records is no bound.
 _FULL_WEIGHT = 30_000
 
-
-class Arrival(NamedTuple):
-    """A record from the log, with the store that holds its federation's state.
-
-    `received_at` is the log's Unix time for it. It dates only what has no time of its own, and is the same on a replay.
-    """
-
-    record: Batch | Invalid | Rewrite
-    received_at: float
-    store: Store
+# A record from the log, the log's Unix time for it, and the store that holds its federation's state.
+# That time dates only what has none of its own, and is the same on a replay.
+Arrival = tuple[Batch | Invalid | Rewrite, float, Store]
 
 
 def process(

@@ -155,4 +155,4 @@ class Embedded:
 
 def _arrival(sql: sqlite3.Connection, payload: bytes, received_at: float) -> Arrival:
     record = parse_batch(payload)
-    return Arrival(record, received_at, SqliteStore(sql, record.federation))
+    return record, received_at, SqliteStore(sql, record.federation)

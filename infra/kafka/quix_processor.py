@@ -98,9 +98,9 @@ class _RecordHandler:
                 if len(misplaced) >= _MOST_MISPLACED:
                     return
             elif type(record) is Invalid and (names := rewrites.requested(payload)) is not None:
-                yield Arrival(Rewrite(record.federation, names), received_at, store)
+                yield Rewrite(record.federation, names), received_at, store
             else:
-                yield Arrival(record, received_at, store)
+                yield record, received_at, store
 
     def _store_of(self, federation: str | None, key: bytes | None, partition: int) -> _QuixStore | None:
         """A federation's state lives in one partition, and a record counted in another would overwrite its rows.

@@ -10,7 +10,7 @@ from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.timeline import Timeline
 from fedgauge.stream_processor.commit import Rewrite, name_of
-from fedgauge.stream_processor.process import Arrival, process
+from fedgauge.stream_processor.process import process
 from support import recompute
 from support.batches import Run, event, payload
 from support.memory import DEFAULT, DictStore, Memory
@@ -130,12 +130,12 @@ def test_a_replay_that_commits_elsewhere_stamps_every_row_as_before(random):
 @for_all(seeded)
 def test_rows_that_are_asked_for_again_come_unchanged(random):
     store = DictStore()
-    arrivals = [Arrival(parse_batch(payload(batch)), 0, store) for batch in random_run(random)]
+    arrivals = [(parse_batch(payload(batch)), 0, store) for batch in random_run(random)]
     rows, state = {name_of(row): row for row in process(arrivals, 2.24e-10)}, dict(store)
     wanted = random.sample(list(rows), random.randint(1, len(rows)))
     unknown = [("round", 999, ""), ("site", 999, "client/client-0"), ("site", None, "x"), ("region", 1, "nowhere")]
 
-    request = Arrival(Rewrite("mnist", wanted + unknown), 0, store)
+    request = (Rewrite("mnist", wanted + unknown), 0, store)
     rewritten = {name_of(row): row for row in process([request], 2.24e-10)}
 
     assert set(wanted) <= rewritten.keys()

@@ -10,7 +10,7 @@ from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.stream_processor.commit import first_changed
-from fedgauge.stream_processor.process import Arrival, process
+from fedgauge.stream_processor.process import process
 from support.batches import payload
 
 DEFAULT = load_profile("default")
@@ -38,7 +38,7 @@ class Memory:
     def feed(self, batches, received_at=0):
         """One commit, unless that gets full. Nothing but the stores outlives it, as after a restart."""
         records = (parse_batch(payload(batch)) for batch in batches)
-        arrivals = (Arrival(record, received_at, self.stores[record.federation]) for record in records)
+        arrivals = ((record, received_at, self.stores[record.federation]) for record in records)
         for first in arrivals:
             self.write(process(chain([first], arrivals), self.kwh_per_byte))
         return self
