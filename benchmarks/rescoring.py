@@ -85,7 +85,7 @@ def _compare(store: str, settings: Settings, pipeline: Pipeline, rounds: int) ->
     repricing = _cpu_seconds(lambda: rescored(settings, _NAME, moving))
     reading, rescoring = map(median, zip(*turns, strict=True))
     return [
-        figure(f"{store}: scoring one at a time over rescoring", singly / rescoring, "ratio", least=20),
+        figure(f"{store}: speed-up over scoring each round singly", singly / rescoring, "ratio", least=20),
         figure(f"{store}: rescoring over only reading", rescoring / reading, "ratio", most=2),
         figure(f"{store}: rescoring {rounds:,} rounds", rescoring, "CPU s"),
         figure(f"{store}: the same by the clock", waited, "s"),
