@@ -10,8 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all servers frameworks torch bench lint format docs constraints clean
 
-demo: $(VENV)/base
-	$(BIN)/fedgauge demo --keep $(ARGS)
+# ARGS goes to `fedgauge demo`. With --cluster, it first gets what Kafka and InfluxDB need.
+demo: $(VENV)/$(if $(filter --cluster,$(ARGS)),dev,base)
+	$(if $(filter --cluster,$(ARGS)),scripts/get-servers --cluster)
+	PATH="$$PATH:$$PWD/.tools/bin" $(BIN)/fedgauge demo --keep $(ARGS)
 
 # The quick tier. ARGS goes to pytest. TORCH=1 or FRAMEWORKS=1 asks for the full tier, with only that download.
 test: $(VENV)/dev
