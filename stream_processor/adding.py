@@ -122,7 +122,7 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
 def _reported_work(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> SiteRound:
     """The sender's work in a round, marked as one in which it has reported."""
     sender = _sender(federation, batch, round, at)
-    work = sender.changing.get(round.round) or federation.work(sender, round)
+    work = federation.work(sender, round)
     if not work.flags & REPORTED:
         work.flags |= REPORTED
         round.active = True

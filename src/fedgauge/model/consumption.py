@@ -114,8 +114,10 @@ class Consumption:
             self.see(price)
             if self.by_price:
                 own = self.by_price[price]
-                for key, amount in ((kwh_key, kwh), (g_key, grams), (bytes_key, size))[: 3 if size else 2]:
-                    own[key] = own.get(key, 0) + amount
+                own[kwh_key] = own.get(kwh_key, 0) + kwh
+                own[g_key] = own.get(g_key, 0) + grams
+                if size:
+                    own[bytes_key] = own.get(bytes_key, 0) + size
         if self.region is None and self.by_region is None:
             self.region = region
         elif region != self.region:

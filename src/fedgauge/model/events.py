@@ -241,9 +241,8 @@ def parse_batch(payload: bytes) -> Batch | Invalid:
         reason = f"the batch is over {MAX_BATCH_BYTES:,} bytes: split its events"
     else:
         try:
-            batch: Batch = Batch.__pydantic_validator__.validate_json(
-                payload
-            )  # model_validate_json, without its overhead
+            # What model_validate_json calls, without that method's overhead.
+            batch: Batch = Batch.__pydantic_validator__.validate_json(payload)
         except ValidationError as error:
             many = error.error_count() > _MAX_PROBLEMS
             reason = f"the batch has over {_MAX_PROBLEMS:,} faults" if many else _reason(error.errors())
