@@ -55,7 +55,8 @@ class AlertEvaluator:
         self._reader = Database(data_dir / "alerts.db", ALERTS_SCHEMA)
         self._profile, self._rules, self._notify = profile, {rule.name: rule for rule in rules}, notify
         self._unsaved: list[_Transition] = []
-        self._lock = threading.Lock()
+        self._saved_count = 0
+        self._lock = threading.Condition()
 
     def evaluate(self, federations: Sequence[Health], now: float) -> None:
         """Compare every federation's signals with the rules, and change the alerts' states in memory."""
@@ -89,6 +90,14 @@ class AlertEvaluator:
                     sql.execute("INSERT INTO notices VALUES (NULL, ?, ?, 0, ?)", notice)
         with self._lock:
             del self._unsaved[: len(changes)]
+            self._saved_count += len(changes)
+            self._lock.notify_all()
+
+    def wait_until_saved(self, seconds: float) -> None:
+        """Wait, at most `seconds`, until another thread has saved the changes so far."""
+        with self._lock:
+            count = self._saved_count + len(self._unsaved)
+            self._lock.wait_for(lambda: self._saved_count >= count, seconds)
 
     def alerts(self) -> list[dict[str, Any]]:
         """Every alert that has ever fired, as JSON: firing ones first, and the newest first among equals."""

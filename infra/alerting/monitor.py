@@ -15,6 +15,9 @@ from fedgauge.settings import Settings
 
 _CHECK_SECONDS = 1.0
 _STATUS_SECONDS = 10.0
+# How often the loop stores what a request has evaluated, and how long that request waits if the loop is held up.
+_SAVE_SECONDS = 0.05
+_LONGEST_SAVE_SECONDS = 3.0
 
 
 class Monitor:
@@ -27,6 +30,7 @@ class Monitor:
         self._check = HealthCheck(pipeline.series, profile, settings)
         self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
         self._lock = threading.Lock()
+        self._has_loop = False
         self.consumer_lag: int | None = None
         # The first use creates or migrates the file, and that must not fall to a request. `run` reports a failure.
         with suppress(UnavailableError):
@@ -38,12 +42,16 @@ class Monitor:
             return self._check.of_all(time.time())
 
     def alerts(self) -> list[dict[str, Any]]:
-        """The alerts as of this moment, with any changes that `run` has yet to store."""
+        """The alerts as of this moment. It waits for `run` to store them, so that a kill undoes none that was shown."""
         self._evaluate()
-        return self._evaluator.alerts()
+        alerts = self._evaluator.alerts()
+        if self._has_loop:
+            self._evaluator.wait_until_saved(_LONGEST_SAVE_SECONDS)
+        return alerts
 
     def run(self, stop: threading.Event) -> None:
         """Once a second until `stop` is set, evaluate and store the alerts, and publish the status for Grafana."""
+        self._has_loop = True
         published: dict[str, object] = {}
         heartbeat_at = 0.0
         stopping = False
@@ -69,7 +77,10 @@ class Monitor:
             ]
             self._pipeline.publish_status(due, self._rules, self.consumer_lag if beat else None)
             published = dict(versions)
-            stop.wait(_CHECK_SECONDS)
+            check_at = time.monotonic() + _CHECK_SECONDS
+            while time.monotonic() < check_at and not stop.wait(_SAVE_SECONDS):
+                self._evaluator.save()
+        self._has_loop = False
 
     def run_webhook(self, stop: threading.Event) -> None:
         """Deliver the stored notices to the webhook, if there is one, until `stop` is set."""

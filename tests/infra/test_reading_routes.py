@@ -9,6 +9,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
+from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.http.api import create_app
@@ -16,6 +17,7 @@ from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
 from support.batches import Run, event, lines
+from support.environment import eventually
 
 
 @pytest.fixture
@@ -92,3 +94,17 @@ def test_alerts_are_served_while_another_process_holds_the_write_lock(served, da
     with closing(sqlite3.connect(data_dir / "alerts.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         assert states(served.get("/v1/alerts").json())["budget_spent"] == "firing"
+
+
+def test_an_alert_is_stored_before_the_route_shows_it(served, data_dir):
+    on_disk, stop = AlertEvaluator(data_dir, "default", [], notify=False), threading.Event()
+    loop = threading.Thread(target=served.monitor.run, args=[stop])
+    loop.start()
+    try:
+        first = eventually(on_disk.alerts)  # the loop has made a pass, and now waits for its next
+        served.post(served.run.add("server", event("finish", 1)))
+        shown = served.get("/v1/alerts").json()
+        assert on_disk.alerts() == shown != first
+    finally:
+        stop.set()
+        loop.join()
