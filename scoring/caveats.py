@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from fedgauge.errors import suggestion
-from fedgauge.model.rows import FederationRow, PartRow
+from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, StoredCaveat
 from fedgauge.model.sums import source_shares
 from fedgauge.model.units import WORLD_G_PER_KWH
+from fedgauge.model.values import MAX_CAVEAT_CHARS
 from fedgauge.scoring.engine import Scores
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot
-from fedgauge.text import brief, counted
+from fedgauge.text import brief, counted, printable
 
 
 def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow]) -> Iterator[str]:
@@ -46,6 +47,16 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow])
             f"The server selected {counted(unheard, 'site')} that never reported. If they did train, give "
             "every node the same FEDGAUGE_KEY, and select them by their `node` names."
         )
+    yield from _sent_with_the_run(totals.caveats)
+
+
+def _sent_with_the_run(stored: Sequence[StoredCaveat]) -> Iterator[str]:
+    for caveat in stored[:CAVEATS_LISTED]:
+        text = printable(caveat.text, MAX_CAVEAT_CHARS)
+        senders = ", ".join(caveat.sites[:SENDERS_LISTED]) + (" and others" if caveat.sites[SENDERS_LISTED:] else "")
+        yield f"At {senders}, first in round {caveat.first_round}: {text}" if senders else text
+    if stored[CAVEATS_LISTED:]:
+        yield f"Only {CAVEATS_LISTED} of the caveats that were sent are listed. `fedgauge export` has them all."
 
 
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:

@@ -4,15 +4,14 @@ from typing import Any
 
 from fedgauge.model.events import (
     Batch,
-    Config,
+    Caveat,
     Dataset,
     Energy,
     Evaluation,
+    EvidenceEvent,
     Finish,
     Grid,
     Hardware,
-    Model,
-    Probe,
     RoundEnd,
     RoundStart,
     Transfer,
@@ -32,7 +31,7 @@ from fedgauge.stream_processor.sites import SiteState
 # The events that describe the sender's own work. The others are about the round, or are evidence.
 OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
 
-_Other = Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
+_Other = EvidenceEvent | RoundStart | RoundEnd | Finish
 
 
 def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None:
@@ -49,6 +48,9 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
     for position, event in enumerate(batch.events):
         if (kind := type(event)) is UnknownEvent:
             federation.totals.ignored_events += 1
+            continue
+        if kind is Caveat:
+            federation.totals.add_caveat(event.text, None if event.whole_run else batch.name or batch.node, event.round)
             continue
         at = event.at.timestamp()
         if event.round != number:

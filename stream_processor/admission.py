@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fedgauge.model.events import MAX_NODES_PER_BATCH, MAX_NODES_PER_FEDERATION, Batch, Invalid, nodes_named
 from fedgauge.model.rows import RejectedRow, site_key
 from fedgauge.stream_processor.adding import OWN_WORK
-from fedgauge.stream_processor.deduplication import record_arrival
+from fedgauge.stream_processor.deduplication import record_arrival, record_rejection
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.records import stamp
 from fedgauge.stream_processor.sites import SiteState
@@ -21,11 +21,12 @@ def admit(federation: OpenFederation, record: Batch | Invalid, received_at: floa
     """The batch, if it is valid and has not been counted before. An invalid one becomes a dead letter."""
     totals = federation.totals
     if isinstance(record, Invalid):
-        _reject(federation, record.payload, record.reason, received_at)
+        _reject(federation, record, received_at)
         return None
     if totals.sites >= MAX_NODES_PER_FEDERATION - MAX_NODES_PER_BATCH and _overfills(federation, record):
         reason = f"the federation would have over {MAX_NODES_PER_FEDERATION:,} nodes: give each one a lasting name"
-        _reject(federation, record.model_dump_json(exclude_unset=True).encode(), reason, received_at)
+        payload = record.model_dump_json(exclude_unset=True).encode()
+        _reject(federation, Invalid(payload, reason, record.federation, (record.stream, record.seq)), received_at)
         return None
     if (missing := record_arrival(federation.state, record.stream, record.seq)) is None:
         totals.repeated += 1
@@ -48,11 +49,13 @@ def _overfills(federation: OpenFederation, batch: Batch) -> bool:
     return federation.totals.sites + new > MAX_NODES_PER_FEDERATION
 
 
-def _reject(federation: OpenFederation, payload: bytes, reason: str, received_at: float) -> None:
-    digest = hashlib.sha256(payload).hexdigest()[:32]
+def _reject(federation: OpenFederation, record: Invalid, received_at: float) -> None:
+    if record.place:
+        federation.totals.missing += record_rejection(federation.state, *record.place)
+    digest = hashlib.sha256(record.payload).hexdigest()[:32]
     if federation.state.read(f"rejected/{digest}", _Seen) is None:
         federation.state.edit(f"rejected/{digest}", _Seen, _Seen)
         federation.totals.rejected += 1
         federation.totals.last_loss_at = received_at
         stamp_ns = stamp(int(received_at), int(digest, 16))
-        federation.rejected.append(RejectedRow(federation.name, digest, reason, payload, stamp_ns))
+        federation.rejected.append(RejectedRow(federation.name, digest, record.reason, record.payload, stamp_ns))

@@ -1,16 +1,18 @@
 """Deduplication: which batches of a stream have been counted, and how many are missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedgauge.stream_processor.state import State
 
 _BLOCK = 512
+_MOST_REJECTED_AHEAD = 1000
 
 
 @dataclass(slots=True)
 class _Stream:
     complete: int = 0  # every batch up to this one has arrived
     highest: int = 0
+    rejected_ahead: list[int] = field(default_factory=list)  # beyond a gap that no valid batch has shown yet
 
 
 @dataclass(slots=True)
@@ -20,9 +22,41 @@ class _Bitmap:
     bits: int = 0
 
 
+@dataclass(slots=True)
+class _Rejected:
+    """Marks a number under which only an invalid batch has arrived. A corrected one may still take it."""
+
+
 def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
-    """Record a batch, and return the change in the number missing. None means it was counted before."""
+    """Record a valid batch, and return the change in the number missing. None means it was counted before."""
     stream = state.edit(f"stream/{stream_id}", _Stream, _Stream)
+    if (missing := _mark_arrived(state, stream_id, stream, seq)) is None:
+        if state.read(f"refused/{seq}/{stream_id}", _Rejected) is None:
+            return None
+        state.delete(f"refused/{seq}/{stream_id}")
+        return 0
+    if stream.rejected_ahead:
+        waiting, stream.rejected_ahead = stream.rejected_ahead, []
+        missing += sum(record_rejection(state, stream_id, rejected) for rejected in waiting)
+    return missing
+
+
+def record_rejection(state: State, stream_id: str, seq: int) -> int:
+    """Record an invalid batch, which is then not missing too. Returns the change in the number missing.
+
+    Its number may be as wrong as the rest of it, so it fills a gap but never shows one.
+    """
+    stream = state.edit(f"stream/{stream_id}", _Stream, _Stream)
+    if seq > stream.highest + 1:
+        stream.rejected_ahead = sorted({*stream.rejected_ahead, seq})[:_MOST_REJECTED_AHEAD]
+        return 0
+    if (missing := _mark_arrived(state, stream_id, stream, seq)) is None:
+        return 0
+    state.edit(f"refused/{seq}/{stream_id}", _Rejected, _Rejected)
+    return missing
+
+
+def _mark_arrived(state: State, stream_id: str, stream: _Stream, seq: int) -> int | None:
     if seq <= stream.complete:
         return None
     if seq == stream.complete + 1 == stream.highest + 1:

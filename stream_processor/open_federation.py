@@ -73,8 +73,11 @@ class OpenFederation:
         return self.regional.setdefault((number, region, phase), [0, 0, 0])
 
     def _open_round(self, number: int, at: float) -> RoundState:
-        round = self.state.edit(f"round/{number}", RoundState, lambda: RoundState(number, int(at)))
-        self.rounds[number] = round
+        def new_round() -> RoundState:
+            self.totals.rounds += 1
+            return RoundState(number, int(at))
+
+        round = self.rounds[number] = self.state.edit(f"round/{number}", RoundState, new_round)
         self.weight += _ROUND_WEIGHT
         return round
 

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
-from fedgauge.model.rows import FederationRow, PartRow, RoundRow
+from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, RoundRow, StoredCaveat
 from fedgauge.model.values import MAX_CLASSES, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
 
 @dataclass(slots=True)
 class FederationState:
-    """A federation's counts of what has arrived, and the serial numbers that it has given out."""
+    """A federation's counts of what has arrived, the serial numbers that it has given out, and its caveats."""
 
     second: int
     version: int = STATE_VERSION
@@ -29,6 +29,16 @@ class FederationState:
     sites: int = 0
     regions: int = 0
     round_parts: int = 0
+    rounds: int = 0
+    caveats: dict[str, StoredCaveat] = field(default_factory=dict)
+
+    def add_caveat(self, text: str, sender: str | None, round: int) -> None:
+        """Note a caveat. Beyond the limits, the first by the alphabet stay, whatever the order of arrival."""
+        known = self.caveats.get(text) or StoredCaveat(text, (), round)
+        senders = sorted({*known.sites, sender} if sender else known.sites)[: SENDERS_LISTED + 1]
+        self.caveats[text] = StoredCaveat(text, tuple(senders), min(round, known.first_round))
+        if len(self.caveats) > CAVEATS_LISTED + 1:
+            del self.caveats[max(self.caveats)]
 
     def row(self, federation: str) -> FederationRow:
         """The federation's counts as a row of the series."""
@@ -42,6 +52,9 @@ class FederationState:
             last_received_at=self.last_received_at,
             last_loss_at=self.last_loss_at,
             stamp_ns=stamp(self.second, 0),
+            round_rows=self.rounds,
+            site_rows=self.sites,
+            caveats=tuple(self.caveats[text] for text in sorted(self.caveats)),
         )
 
 

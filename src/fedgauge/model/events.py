@@ -18,6 +18,8 @@ from pydantic_core import ErrorDetails, from_json
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.phases import Direction, Phase
 from fedgauge.model.values import (
+    LARGEST,
+    MAX_CAVEAT_CHARS,
     MAX_CLASSES,
     MAX_G_PER_KWH,
     MAX_NODES_PER_EVENT,
@@ -191,9 +193,16 @@ class Finish(_Event):
     type: Literal["finish"]
 
 
-Event = (
-    Hardware | Grid | Energy | Transfer | Config | Model | Dataset | Evaluation | Probe | RoundStart | RoundEnd | Finish
-)
+class Caveat(_Event):
+    """A doubt about the sender's figures from this round on, or with `whole_run` about the run's, for its reports."""
+
+    type: Literal["caveat"]
+    text: Annotated[str, Field(min_length=1, max_length=MAX_CAVEAT_CHARS)]
+    whole_run: bool = False
+
+
+EvidenceEvent = Config | Model | Dataset | Evaluation | Probe
+Event = Hardware | Grid | Energy | Transfer | EvidenceEvent | RoundStart | RoundEnd | Finish | Caveat
 _KNOWN_TYPES = frozenset(map(_type_name, get_args(Event)))
 
 
@@ -228,11 +237,12 @@ class Batch(_WireObject):
 
 @dataclass(frozen=True, slots=True)
 class Invalid:
-    """A record that is not a batch, with the federation it names if that much can be read."""
+    """A record that is not a batch, with as much of its identity as can be read."""
 
     payload: bytes
     reason: str
     federation: str | None
+    place: tuple[str, int] | None = None  # its stream and number
 
 
 def parse_batch(payload: bytes) -> Batch | Invalid:
@@ -251,7 +261,7 @@ def parse_batch(payload: bytes) -> Batch | Invalid:
             if len(payload) < 4 * MAX_NODES_PER_BATCH or len(nodes_named(batch)) <= MAX_NODES_PER_BATCH:
                 return batch
             reason = f"the batch names over {MAX_NODES_PER_BATCH:,} nodes: split its events"
-    return Invalid(payload, printable(reason, _REASON_CHARS), _named_federation(payload))
+    return Invalid(payload, printable(reason, _REASON_CHARS), *_identity(payload))
 
 
 def nodes_named(batch: Batch) -> list[str]:
@@ -278,10 +288,14 @@ def _reason(problems: list[ErrorDetails]) -> str:
     return describe(shown)
 
 
-def _named_federation(payload: bytes) -> str | None:
+def _identity(payload: bytes) -> tuple[str | None, tuple[str, int] | None]:
+    """The federation that an invalid record names, and its stream and number."""
     try:
         document: Any = from_json(payload, allow_partial=True)
     except ValueError:
-        return None
-    name = document.get("federation") if isinstance(document, dict) else None
-    return name if is_name(name) else None
+        return None, None
+    if not isinstance(document, dict) or not is_name(document.get("federation")):
+        return None, None
+    stream, seq = document.get("stream"), document.get("seq")
+    is_numbered = type(seq) is int and 1 <= seq <= LARGEST and is_name(stream)
+    return document["federation"], (document["stream"], document["seq"]) if is_numbered else None

@@ -13,6 +13,10 @@ from fedgauge.model.values import ProcessorKind, Role, Scalar
 
 SERIES_VERSION = 1
 
+# A report lists this many caveats, and this many senders of each. One more is stored, to show that there are more.
+CAVEATS_LISTED = 50
+SENDERS_LISTED = 3
+
 Dimension = Literal["site", "region"]
 
 
@@ -22,8 +26,20 @@ def site_key(role: Role, node: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class StoredCaveat:
+    """A doubt that was sent with a run. `sites` has a few of its senders, and none if it is about the whole run."""
+
+    text: str
+    sites: tuple[str, ...]
+    first_round: int
+
+
+@dataclass(frozen=True, slots=True)
 class FederationRow:
-    """What arrived for one federation. Times are the log's, in Unix seconds, and 0 for never."""
+    """What arrived for one federation. Times are the log's, in Unix seconds, and 0 for never.
+
+    The series should hold at least `round_rows` rounds and `site_rows` sites' totals.
+    """
 
     federation: str
     batches: int
@@ -34,6 +50,9 @@ class FederationRow:
     last_received_at: float = field(compare=False)
     last_loss_at: float = field(compare=False)
     stamp_ns: int = field(compare=False)
+    round_rows: int = field(default=0, compare=False)
+    site_rows: int = field(default=0, compare=False)
+    caveats: tuple[StoredCaveat, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ MAX_NODES_PER_EVENT = 5_000
 MAX_CLASSES = 10_000
 MAX_G_PER_KWH = 5_000
 MAX_TEXT_CHARS = 2_000
+MAX_CAVEAT_CHARS = 1_000
 
 Scalar = bool | int | float | str
 
