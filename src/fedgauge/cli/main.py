@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgauge.cli import batches, grafana, lookups, reading, rescoring, serving, stack
+from fedgauge.cli import batches, grafana, importing, lookups, reading, rescoring, serving, stack
 from fedgauge.cli.console import say
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
@@ -26,7 +26,7 @@ app.command()(reading.score)
 app.command()(rescoring.rescore)
 app.command()(rescoring.compare)
 app.command()(reading.rejected)
-app.command("import")(batches.import_batches)
+app.command("import")(importing.import_batches)
 app.command()(batches.export)
 app.command()(batches.send)
 app.command()(batches.finish)
