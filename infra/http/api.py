@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
-from starlette.requests import ClientDisconnect
 
 from fedgauge.dashboards import prometheus
 from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
+from fedgauge.infra.http.bodies import read_body
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.alerts.signals import Forecast
@@ -22,7 +22,6 @@ from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.transports.transport import Record, Transport
 
-MAX_BODY_BYTES = 16_000_000
 MAX_BODY_LINES = 100_000
 ROUNDS_PER_PAGE = 10_000
 _REASONS_LISTED = 100
@@ -70,15 +69,7 @@ def create_app(
         _check_host(access, request, writing=True)
         if not (writable := access.writable(authorization)):
             raise _unauthorised("write")
-        body = bytearray()
-        try:
-            async for piece in request.stream():
-                body += piece
-                if len(body) > MAX_BODY_BYTES:
-                    raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Nothing was stored.")
-        except ClientDisconnect:
-            raise HTTPException(400, "The body was cut off. Nothing was stored.") from None
-        return await run_in_threadpool(_store, log, bytes(body), writable)
+        return await run_in_threadpool(_store, log, await read_body(request), writable)
 
     def reader(request: Request, authorization: Annotated[str, Header()] = "") -> None:
         _check_host(access, request, writing=False)

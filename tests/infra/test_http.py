@@ -1,5 +1,9 @@
+import bz2
 import codecs
+import gzip
 import json
+import lzma
+import zlib
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -7,12 +11,13 @@ import pytest
 
 from support.batches import Run, energy, lines, payload
 from support.environment import http, run, service
+from support.memory import Memory
 
 READ, WRITE = "a token for reading", "a token for writing"
 
 
-def post(deployment, body):
-    return http(f"{deployment.url}/v1/batches", body)
+def post(deployment, body, coding=None):
+    return http(f"{deployment.url}/v1/batches", body, headers={"Content-Encoding": coding} if coding else {})
 
 
 def test_what_is_acknowledged_survives_a_kill_and_is_readable_at_once(tmp_path):
@@ -43,6 +48,45 @@ def test_a_line_over_the_limit_is_refused_with_its_request(embedded, federation)
     status, reply = post(embedded, lines(Run(federation).round(1)) + b"x" * 900_001)
     assert (status, reply["detail"][:6]) == (413, "Line 4")
     assert http(f"{embedded.url}/v1/federations/{federation}/report")[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("coding", "encode"),
+    [
+        ("gzip", gzip.compress),
+        ("X-GZip", gzip.compress),
+        ("identity, gzip", lambda body: gzip.compress(body[:99]) + gzip.compress(body[99:])),
+        ("identity", bytes),
+    ],
+)
+def test_a_gzip_body_counts_like_a_plain_one(embedded, federation, coding, encode):
+    batches = Run(federation).round(1)
+    assert post(embedded, encode(lines(batches)), coding) == (200, {"stored": 3, "accepted": 3, "rejected": []})
+    embedded.settle()
+    assert embedded.get(federation, "report") == Memory().feed(batches).report(federation)
+
+
+@pytest.mark.parametrize(
+    ("coding", "encode", "status"),
+    [
+        *((None, library.compress, 415) for library in (gzip, zlib, bz2, lzma)),
+        ("deflate", zlib.compress, 415),
+        ("br", bytes, 415),
+        ("gzip, gzip", lambda body: gzip.compress(gzip.compress(body)), 415),
+        ("gzip", lambda body: gzip.compress(gzip.compress(body)), 415),
+        ("gzip", bytes, 400),
+        ("gzip", lambda body: gzip.compress(body)[:-4], 400),
+        ("gzip", lambda body: gzip.compress(body)[:10] + b"\xff" * 50, 400),
+        ("gzip", lambda body: gzip.compress(body) + b"more", 400),
+        ("gzip", lambda body: gzip.compress(body) + gzip.compress(b" " * 10**7) * 1000, 413),
+        ("gzip", lambda body: gzip.compress(body + b"\n" * 100_000), 413),
+    ],
+)
+def test_a_body_that_cannot_be_decoded_within_the_limits_stores_nothing(embedded, federation, coding, encode, status):
+    end = embedded.pipeline.log.end()
+    answer, reply = post(embedded, encode(lines(Run(federation).round(1))), coding)
+    assert (answer, embedded.pipeline.log.end()) == (status, end)
+    assert "Nothing was stored" in reply["detail"]
 
 
 def test_rounds_come_in_pages_and_a_report_takes_overrides(embedded, federation):

@@ -127,9 +127,9 @@ def service(*arguments, log, env=None):
             process.kill()
 
 
-def http(url, body=None, token=None):
+def http(url, body=None, token=None, headers=()):
     """The status, and the body as JSON where it is that."""
-    request = Request(url, body, {"Authorization": f"Bearer {token}"} if token else {})
+    request = Request(url, body, dict(headers) | ({"Authorization": f"Bearer {token}"} if token else {}))
     try:
         reply = urlopen(request, timeout=60)
     except HTTPError as refusal:
