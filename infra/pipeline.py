@@ -3,10 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Protocol
 
 from fedgauge.errors import UnavailableError
 from fedgauge.extras import require_extra
+from fedgauge.infra.embedded.read_only import is_read_only, working_copy
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
@@ -74,6 +76,21 @@ def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pip
     from fedgauge.infra.cluster import Cluster
 
     return Cluster(settings, profile)
+
+
+def reads_a_copy(settings: Settings) -> bool:
+    """Whether the settings name a data folder that cannot be written, of which `open_for_reading` opens a copy."""
+    return settings.destination == "folder" and is_read_only(settings.data_dir)
+
+
+@contextmanager
+def open_for_reading(settings: Settings, overrides: FactSheet | None = None) -> Iterator[Pipeline]:
+    """Open the pipeline for a command that stores nothing of its own, which works on a read-only folder too."""
+    with ExitStack() as opened:
+        if reads_a_copy(settings):
+            copy = opened.enter_context(working_copy(settings.data_dir))
+            settings = settings.model_copy(update={"data_dir": copy, "log_retention_days": None})
+        yield opened.enter_context(closing(open_pipeline(settings, overrides)))
 
 
 class Worker:

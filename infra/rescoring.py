@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.errors import InputError
-from fedgauge.infra.pipeline import Pipeline, open_pipeline
+from fedgauge.infra.pipeline import Pipeline, open_for_reading, reads_a_copy
 from fedgauge.model.rows import FederationRow, ScoreRow
 from fedgauge.scoring import variants
 from fedgauge.scoring.factsheet import parse_assignments
@@ -33,7 +33,7 @@ def open_series(settings: Settings) -> Iterator[Pipeline]:
         raise InputError(
             f"This reads the stored series. Run it where {settings.url} runs, with that service's settings."
         )
-    with closing(open_pipeline(settings)) as pipeline:
+    with open_for_reading(settings) as pipeline:
         pipeline.catch_up(scores=False)
         yield pipeline
 
@@ -47,6 +47,8 @@ def rescored(
     progress: Progress = lambda *_: None,
 ) -> list[Rescored]:
     """Rescore one federation, or with None, all. A mistake in the changes is found before anything is saved."""
+    if save is not None and reads_a_copy(settings):
+        raise InputError(f"--save: {settings.data_dir} is read-only.")
     with open_series(settings) as pipeline:
         series, live = pipeline.series, pipeline.scorer.profile
         chosen = (

@@ -1,11 +1,13 @@
-"""Making folders and files that are private to their owner."""
+"""Making folders and files: private to their owner, whole or not at all, and never over someone's work."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from fedgauge.errors import InputError
 
 
 def private_folder(path: Path) -> Path:
@@ -14,6 +16,17 @@ def private_folder(path: Path) -> Path:
         private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def check_replaceable(path: Path, kind: str, is_of_kind: Callable[[BinaryIO], bool]) -> None:
+    """Raise InputError if writing to `path` would destroy a file that is not of the kind about to be written."""
+    try:
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                if not is_of_kind(file):
+                    raise InputError(f"{path} exists, and is not {kind}. Remove it, or write somewhere else.")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import json
 import secrets
 import sys
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -16,9 +16,10 @@ from fedgauge.cli.reading import open_board
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.importers.batch_files import distinct_lines
 from fedgauge.errors import InputError, UnavailableError
-from fedgauge.files import atomic_write
-from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.files import atomic_write, check_replaceable
+from fedgauge.infra.pipeline import open_for_reading
 from fedgauge.infra.services import wait_until
+from fedgauge.model.events import MAX_BATCH_BYTES, Batch, parse_batch
 from fedgauge.model.values import WIRE_VERSION
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import not_a_federation
@@ -36,15 +37,10 @@ def export(
     settings = load_settings()
     if settings.destination == "http":
         raise InputError(f"export reads the event log itself. Run it where {settings.url} runs, without FEDGAUGE_URL.")
-    with closing(open_pipeline(settings)) as pipeline, ExitStack() as files:
+    with open_for_reading(settings) as pipeline, ExitStack() as files:
         pipeline.catch_up(scores=False)
         totals = Scoreboard(pipeline.series, pipeline.scorer).totals(federation)
-        file = sys.stdout.buffer
-        if output is not None:
-            if not output.parent.is_dir() or output.is_dir():
-                raise InputError(f"{output}: not a place where a file can be written.")
-            # An earlier export is replaced only by a complete one.
-            file = files.enter_context(atomic_write(output))
+        file = sys.stdout.buffer if output is None else files.enter_context(_open_export(output))
         written = 0
         for line in distinct_lines(pipeline.payloads(federation)):
             file.write(line + b"\n")
@@ -54,6 +50,14 @@ def export(
         say(f"Wrote {counted(written, 'batch', 'batches')} to {output}.")
     if written < totals.batches:
         say(f"The log holds only {written:,} of the {totals.batches:,} batches that were counted.")
+
+
+def _open_export(path: Path) -> AbstractContextManager[BinaryIO]:
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: not a place where a file can be written.")
+    check_replaceable(path, "an export", lambda file: isinstance(parse_batch(file.readline(MAX_BATCH_BYTES)), Batch))
+    # An earlier export is replaced only by a complete one. A link, a pipe or a device stays what it is.
+    return path.open("wb") if path.exists() and not path.is_file() else atomic_write(path.resolve())
 
 
 def send(

@@ -1,7 +1,10 @@
 """Output: results on standard output, and everything else on standard error."""
 
+import codecs
 import json
+import sys
 from collections.abc import Callable
+from io import TextIOWrapper
 from typing import Annotated, TypeVar
 
 import typer
@@ -13,6 +16,21 @@ err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
 T = TypeVar("T")
+
+_IN_ASCII = {"µ": "u", "…": "~", "·": "-", "→": "->", "░": ".", **dict(zip("▁▂▃▄▅▆▇█", "__--==##", strict=True))}
+
+
+def tolerate_any_encoding() -> None:
+    """Have standard output write what its encoding lacks in ASCII: our symbols by a likeness, the rest as escapes."""
+
+    def spell(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        lacking = error.object[error.start : error.end]
+        return "".join(_IN_ASCII.get(char) or ascii(char)[1:-1] for char in lacking), error.end
+
+    codecs.register_error("fedgauge", spell)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="fedgauge")
 
 
 def show(document: T, view: Callable[[T], RenderableType], as_json: bool) -> None:

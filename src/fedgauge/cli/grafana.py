@@ -1,12 +1,14 @@
 """fedgauge grafana export and push."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
 from fedgauge.extras import require_extra
+from fedgauge.files import check_replaceable
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.settings import load_settings
 
@@ -29,10 +31,19 @@ def export(
     from fedgauge.dashboards.grafana import provisioning
 
     settings = load_settings(influx_url=influx_url)
+    # Every other file has fedgauge in its name.
+    check_replaceable(folder / "prometheus/rules.yaml", "fedgauge's rule file", _is_our_rules)
     files = provisioning.export(folder, settings, load_profile(settings.profile), mounted_at)
     if settings.influx_url is None:
         say(f"No InfluxDB address is set, so the data source points at {provisioning.DEFAULT_INFLUX_URL}.")
     show([str(file) for file in files], "\n".join, as_json)
+
+
+def _is_our_rules(file: BinaryIO) -> bool:
+    try:
+        return [group["name"] for group in json.load(file)["groups"]] == ["fedgauge"]
+    except (ValueError, KeyError, TypeError):
+        return False
 
 
 @app.command()

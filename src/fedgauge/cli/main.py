@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedgauge.cli import batches, grafana, importing, lookups, reading, rescoring, serving, stack
-from fedgauge.cli.console import say
+from fedgauge.cli.console import say, tolerate_any_encoding
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
 from fedgauge.errors import FedgaugeError, FormatError, InputError
@@ -54,6 +54,7 @@ def _options(
 
 def main() -> None:
     """Run the command line, and turn an expected error into a message and an exit status."""
+    tolerate_any_encoding()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     # Its retries say nothing that our own message about the broker does not.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

@@ -3,10 +3,10 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -25,8 +25,9 @@ from fedgauge.cli.options import (
 from fedgauge.dashboards.page.build import page
 from fedgauge.dashboards.report_view import federations_view, rejected_view, report_view
 from fedgauge.errors import InputError, UnknownFederationError
+from fedgauge.files import check_replaceable
 from fedgauge.infra.http.remote import RemoteScoreboard
-from fedgauge.infra.pipeline import Worker, open_pipeline
+from fedgauge.infra.pipeline import Worker, open_for_reading, reads_a_copy
 from fedgauge.infra.services import in_background
 from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
 from fedgauge.scoring.profile_files import load_profile
@@ -47,7 +48,7 @@ def open_board(
     if settings.destination == "http":
         yield RemoteScoreboard(settings)
         return
-    with closing(open_pipeline(settings, overrides)) as pipeline:
+    with open_for_reading(settings, overrides) as pipeline:
         pipeline.catch_up(scores=scores or live)
         workers = Worker.both(pipeline) if live and settings.destination == "folder" else []
         with in_background(workers):
@@ -101,11 +102,16 @@ def _write_page(board: Board, report: Report, overrides: FactSheet, settings: Se
         trend = board.trend(name)
     file = file or Path(re.sub(r"[^\w.-]+", "-", name).strip(".-") + "-report.html")
     made = {"made_at": iso_time(time.time()), "made_by": f"fedgauge {version('fedgauge')}"}
+    check_replaceable(file, "a fedgauge report", _is_report)
     try:
         file.write_text(page({"report": report, "trend": trend} | made), encoding="utf-8")
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}.") from None
     return file
+
+
+def _is_report(file: BinaryIO) -> bool:
+    return file.read(15) == b"<!doctype html>" and b'"made_by": "fedgauge ' in file.read()
 
 
 def watch(
@@ -116,6 +122,10 @@ def watch(
     if overrides and settings.destination != "folder":
         raise InputError("Here the scoring service makes the live scores: give --factsheet or --set to `serve`.")
     with open_board(settings, live=True, overrides=overrides) as board:
+        if reads_a_copy(settings):
+            say(f"{settings.data_dir} is read-only, so it cannot be followed. This is how it stands now.")
+            show(board.report(federation), report_view, as_json)
+            return
         known = [row["federation"] for row in board.federations()]
         if federation not in known:
             with suppress(UnknownFederationError):
