@@ -1,12 +1,16 @@
 """Figures and users' text, as cells for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from fedgauge.model.phases import PHASES
+
 NO_EVIDENCE = "·"
+NOT_MEASURED = "not measured"
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _BAR_WIDTH = 12
 
@@ -44,6 +48,17 @@ def grams(value: float | None) -> str:
 def kwh(value: float | None) -> str:
     """An energy in the unit that suits it, from µWh to MWh."""
     return _scaled(value, (("MWh", 1e3), ("kWh", 1.0), ("Wh", 1e-3), ("mWh", 1e-6), ("µWh", 1e-9)))
+
+
+def total(form: Callable[[float], str], value: float, energy_kwh: float) -> str:
+    """A total in the given form, unless there is no energy behind it: that 0 is no measurement."""
+    return form(value) if energy_kwh else NOT_MEASURED
+
+
+def is_unmeasured(report: Mapping[str, Any], phase: str) -> bool:
+    """Whether nobody measured a phase of a report, or for `total`, any. An old variant does not say."""
+    listed = report.get("unmeasured", ())
+    return len(listed) == len(PHASES) if phase == "total" else phase in listed
 
 
 def _scaled(value: float | None, units: Sequence[tuple[str, float]]) -> str:

@@ -8,7 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, score, sparkline, table
+from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, kwh, plain, score, sparkline, table, total
 from fedgauge.dashboards.report_view import spaced
 
 ROUNDS_CHARTED = 32
@@ -24,6 +24,8 @@ def live_view(federation: str, rounds: Sequence[RoundDocument], note: str = "") 
     last = rounds[-1]
     whole = last["cumulative"]
     totals = f"{grams(whole['emissions_g']['total'])} CO2e from {kwh(whole['energy_kwh']['total'])}"
+    if not whole["energy_kwh"]["total"]:
+        totals = f"Emissions {NOT_MEASURED}"
     footer = Text(f"{totals}. Evidence covers {whole['coverage']:.0%} of the score.")
     if note:
         footer.append("\n").append(plain(note, "yellow"))
@@ -41,7 +43,7 @@ def round_line(row: RoundDocument) -> str:
             row["window"]["pillars"].get("sustainability"),
         )
     )
-    emitted = grams(row["emissions_g"]["total"])
+    emitted = total(grams, row["emissions_g"]["total"], row["energy_kwh"]["total"])
     return f"round {row['round']}{planned}  trust {trust}  sustainability {cumulative}, window {window}  {emitted}"
 
 
@@ -76,8 +78,8 @@ def _recent(rounds: Sequence[RoundDocument]) -> RenderableType:
             str(row["round"]),
             str(row["participants"]),
             str(row["dropouts"]),
-            kwh(energy),
-            grams(emitted),
+            total(kwh, energy, energy),
+            total(grams, emitted, energy),
             f"{emitted / energy:.0f}" if energy else NO_EVIDENCE,
             style="italic" if row["open"] else "",
         )

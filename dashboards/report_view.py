@@ -6,8 +6,21 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, raw_value, score, table
+from fedgauge.dashboards.cells import (
+    NO_EVIDENCE,
+    NOT_MEASURED,
+    grams,
+    is_unmeasured,
+    kwh,
+    plain,
+    raw_value,
+    score,
+    table,
+    total,
+)
 from fedgauge.dashboards.explanation_view import explanation
+from fedgauge.model.phases import PHASES
+from fedgauge.scoring.metrics import UNMEASURED
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
@@ -69,7 +82,7 @@ def _scores(report: Report) -> RenderableType:
                 grid.add_row(
                     Text(f"  {metric_name}", "dim"),
                     raw_value(metric["value"]),
-                    plain(metric["source"] or "", "dim"),
+                    plain(NOT_MEASURED if metric["source"] == UNMEASURED else metric["source"] or "", "dim"),
                     *(score(node["metrics"][metric_name]["score"]) for node in notions),
                 )
     return grid
@@ -80,7 +93,10 @@ def _amounts(report: Report) -> Iterator[RenderableType]:
         return
     grid = table("Phase", "Energy>", "CO2e>")
     for phase, emitted in report["emissions_g"].items():
-        grid.add_row(phase, kwh(report["energy_kwh"][phase]), grams(emitted), style="bold" if phase == "total" else "")
+        cells = (kwh(report["energy_kwh"][phase]), grams(emitted))
+        if is_unmeasured(report, phase):
+            cells = ("", NOT_MEASURED)
+        grid.add_row(phase, *cells, style="bold" if phase == "total" else "")
     notes = [
         plain(f"{what}: " + ", ".join(f"{share:.0%} {source}" for source, share in report[key].items()), "dim")
         for what, key in (("Energy of computing", "energy_sources"), ("Grid figures", "intensity_sources"))
@@ -105,7 +121,7 @@ def _sites(report: Report) -> Iterator[RenderableType]:
             _with_source(site["region"], site["place_source"]),
             _with_source(hardware, site["hardware_source"]),
             str(site["rounds"]),
-            grams(site["emissions_g"]["total"]),
+            total(grams, site["emissions_g"]["total"], site["energy_kwh"]["total"]),
         )
     lighter = report["site_count"] - _SITES_SHOWN
     yield Group(grid, Text(f"and {counted(lighter, 'lighter site')}", "dim")) if lighter > 0 else grid
@@ -135,7 +151,7 @@ def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
             raw_value(row["rounds"]),
             score(row["trust_score"]),
             score(row["sustainability"]),
-            grams(row["emissions_g"]),
+            NOT_MEASURED if len(row.get("unmeasured") or ()) == len(PHASES) else grams(row["emissions_g"]),
             row["last_event_at"] or NO_EVIDENCE,
             "finished" if row["finished"] else "",
         )

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import NO_EVIDENCE, grams, kwh, plain, raw_value, table
+from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, kwh, plain, raw_value, table, total
 from fedgauge.dashboards.report_view import spaced, warnings_view
 from fedgauge.scoring.report import Report
 
@@ -112,9 +112,11 @@ def comparison_view(comparison: Report) -> RenderableType:
     for name in {name: None for entry in entries for name, score in entry["pillars"].items() if score is not None}:
         grid.add_row(f"  {name}", *(_fine(entry["pillars"].get(name)) for entry in entries))
     add("coverage", lambda entry: f"{entry['coverage']:.0%}")
-    add("energy", lambda entry: kwh(entry["energy_kwh"]["total"]))
-    add("CO2e", lambda entry: grams(entry["emissions_g"]["total"]), "bold")
-    add("  per round", lambda entry: grams(entry["emissions_g_per_round"]))
+    add("energy", lambda entry: total(kwh, entry["energy_kwh"]["total"], entry["energy_kwh"]["total"]))
+    add("CO2e", lambda entry: total(grams, entry["emissions_g"]["total"], entry["energy_kwh"]["total"]), "bold")
+    add("  per round", lambda entry: total(grams, entry["emissions_g_per_round"], entry["energy_kwh"]["total"]))
+    if any(entry["unmeasured"] for entry in entries):
+        add(f"  {NOT_MEASURED}", lambda entry: "\n".join(entry["unmeasured"]))
     if accuracy is not None:
         add(f"  to accuracy {accuracy:.4g}", _to_accuracy)
     add("best accuracy", lambda entry: _fine(entry["best_accuracy"]))

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from fedgauge.errors import suggestion
+from fedgauge.model.fields import QUANTITIES
+from fedgauge.model.progress import STRAYS_NAMED, Progress
+from fedgauge.model.quantities import UNUSABLE, SiteMean
 from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, StoredCaveat
-from fedgauge.model.sums import source_shares
+from fedgauge.model.sums import source_shares, unmeasured
 from fedgauge.model.units import WORLD_G_PER_KWH
-from fedgauge.model.values import MAX_CAVEAT_CHARS
+from fedgauge.model.values import MAX_CAVEAT_CHARS, Share
 from fedgauge.scoring.engine import Scores
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot
@@ -42,12 +45,47 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow])
                 "and is left out of the score."
             )
     unheard = sum("selected" in site.sums and "client_rounds" not in site.sums for site in sites)
-    if unheard and (snapshot.row.ended or snapshot.row.finished):
+    if unheard and not snapshot.is_open:
         yield (
             f"The server selected {counted(unheard, 'site')} that never reported. If they did train, give "
             "every node the same FEDGAUGE_KEY, and select them by their `node` names."
         )
+    if sums.get("client_rounds") and "training" in unmeasured(sums):
+        yield "Nobody measured the training, so the totals leave it out. It earns nothing towards sustainability."
+    yield from _unusable_results(snapshot)
+    yield from _strays(snapshot.progress, snapshot.row.round)
     yield from _sent_with_the_run(totals.caveats)
+
+
+def _unusable_results(run: Snapshot) -> Iterator[str]:
+    for result in (quantity for quantity in QUANTITIES if quantity.event == "evaluation"):
+        if isinstance(result, SiteMean):
+            count = round(run.cumulative.get(result.unusable_sum, 0))
+            whose = counted(count, "site") if count else None
+        elif run.facts.get(result.name) == UNUSABLE:
+            whose = "the server" if result.sender == "server" else "a site"
+        else:
+            whose = None
+        if whose:
+            hint = f", or its {result.key} be in per cent and not from 0 to 1" if result.kind is Share else ""
+            yield (
+                f"The latest {result.key} of {whose} is {UNUSABLE}, so it is no evidence, and no earlier one "
+                f"stands in. The model may have diverged{hint}."
+            )
+
+
+def _strays(progress: Progress, current_round: int) -> Iterator[str]:
+    if strays := progress.strays:
+        named = ", ".join(map(str, strays[:STRAYS_NAMED])) + (" and more" if strays[STRAYS_NAMED:] else "")
+        yield (
+            f"Stray events name round{'s' * (len(strays) > 1)} {named}, far beyond round {current_round}, where the "
+            "run is. Their energy and traffic are in the totals, but scores, windows and alerts leave them out."
+        )
+    if progress.left_behind:
+        yield (
+            f"Work was reported up to round {progress.left_behind}, far below the rest of the run, after that had "
+            "begun. It is counted. Check that every site numbers its rounds alike."
+        )
 
 
 def _sent_with_the_run(stored: Sequence[StoredCaveat]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedgauge.scoring.factsheet import FactSheet
-from fedgauge.scoring.metrics import NOT_APPLICABLE, MetricResult, score_metric
+from fedgauge.scoring.metrics import NOT_APPLICABLE, UNMEASURED, MetricResult, score_metric
 from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
 
@@ -69,6 +69,10 @@ def combine(results: Mapping[MetricKey, MetricResult], profile: Profile) -> Scor
             pillar.mean,
             as_given=profile.notion_weights == "as_given",
         )
+    # Or else a run would gain by not measuring: what is left of the pillar would stand for all of it.
+    for name in {key[0] for key, result in results.items() if result.source == UNMEASURED}:
+        if pillars[name].value is not None:
+            pillars[name] = pillars[name]._replace(value=pillars[name].low)
 
     weighted = {name: (pillar.weight, pillars[name]) for name, pillar in profile.pillars.items()}
     trust = _parent(list(weighted.values()), profile.mean, as_given=False)

@@ -5,10 +5,14 @@ from fedgauge.model.quantities import Evidence, Finding, Unusable
 from fedgauge.model.run_state import RunState
 from fedgauge.model.sums import Sums
 from fedgauge.scoring.factsheet import FactSheet, overridden
-from fedgauge.scoring.metrics import NOT_APPLICABLE
+from fedgauge.scoring.metrics import NOT_APPLICABLE, UNMEASURED
 from fedgauge.scoring.profile import Profile
 
 _WITHOUT_A_SERVER = {path: Evidence(None, NOT_APPLICABLE) for path, field in FIELDS.items() if field.needs_server}
+_WITHOUT_TRAINING = dict.fromkeys(
+    ("sustainability/avg_carbon_intensity_clients", "sustainability/avg_power_performance_clients"),
+    Evidence(None, UNMEASURED),
+)
 
 
 def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
@@ -16,6 +20,8 @@ def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
     sheet = {path: found for path, field in FIELDS.items() if type(found := finding(field, run, scope)) is Evidence}
     if run.cumulative.get("peer_rounds") and not run.cumulative.get("server_rounds"):
         sheet = _WITHOUT_A_SERVER | sheet
+    if not scope.get("training_kwh", 0) and scope.get("client_rounds", 0):
+        sheet = _WITHOUT_TRAINING | sheet
     return overridden(sheet, profile.overrides) if profile.values else sheet
 
 

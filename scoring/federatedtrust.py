@@ -7,6 +7,7 @@ from typing import Any
 from fedgauge.errors import InputError
 from fedgauge.model.fields import FIELDS
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.metrics import is_empty
 
 _THEIR_PILLARS = {"federation": "architectural_soundness"}
 _OPERATIONS = {"get_value": "value", "check_properties": "value", "get_global_privacy_risk": "privacy_risk"}
@@ -53,7 +54,7 @@ def factsheet_document(sheet: FactSheet) -> dict[str, dict[str, Any]]:
     for path, field in FIELDS.items():
         if path in sheet or not field.ours:
             section, _, name = path.partition("/")
-            document.setdefault(section, {})[name] = sheet[path].value if path in sheet else ""
+            document.setdefault(section, {})[name] = "" if is_empty(sheet, path) else sheet[path].value
     return document
 
 

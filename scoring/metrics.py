@@ -25,6 +25,8 @@ class MetricResult(NamedTuple):
 
 # The source of a field that this kind of federation cannot have. Its value is None.
 NOT_APPLICABLE = "not_applicable"
+# The source of a field that is empty because nobody measured the training. Its value is None.
+UNMEASURED = "unmeasured"
 
 _NOTHING = MetricResult()
 
@@ -34,8 +36,8 @@ def score_metric(metric: Metric, sheet: FactSheet) -> MetricResult:
     evidence = _evidence(metric, sheet)
     if evidence is None:
         return _NOTHING
-    if evidence.source == NOT_APPLICABLE:
-        return MetricResult(source=NOT_APPLICABLE)
+    if evidence.source in (NOT_APPLICABLE, UNMEASURED):
+        return MetricResult(source=evidence.source)
     score = _normalised(metric, evidence.value)
     if score is not None and metric.direction == "desc":
         score = 1 - score
@@ -47,8 +49,13 @@ def unfilled(metric: Metric, sheet: FactSheet) -> list[str]:
     return [
         path
         for path in metric.inputs
-        if path not in sheet and not ((switch := sheet.get(metric.waived.get(path, ""))) and not switch.value)
+        if is_empty(sheet, path) and not ((switch := sheet.get(metric.waived.get(path, ""))) and not switch.value)
     ]
+
+
+def is_empty(sheet: FactSheet, path: str) -> bool:
+    """Whether a field that applies has no value."""
+    return path not in sheet or sheet[path].source == UNMEASURED
 
 
 def _evidence(metric: Metric, sheet: FactSheet) -> Evidence | None:
@@ -57,9 +64,9 @@ def _evidence(metric: Metric, sheet: FactSheet) -> Evidence | None:
         filled = [path not in lacking for path in metric.inputs if _applies(sheet.get(path))]
         return Evidence(normalisers.property_check(filled), "derived") if filled else Evidence(None, NOT_APPLICABLE)
     first, *rest = (sheet.get(path) for path in metric.inputs)
-    if first is None or not _applies(first) or metric.operation == "value":
+    if first is None or first.value is None or metric.operation == "value":
         return first
-    others = [evidence if _applies(evidence) else None for evidence in rest]
+    others = [evidence if evidence and evidence.value is not None else None for evidence in rest]
     if metric.operation == "privacy_risk":
         return _privacy_risk(first, *others)
     return _gpu_equivalent(metric, first, *others)

@@ -8,7 +8,7 @@ from fedgauge.model.fields import EMISSION_FIELDS
 from fedgauge.model.observed import observed_clients
 from fedgauge.model.phases import DIRECTIONS, PHASES
 from fedgauge.model.rows import FederationRow, PartRow, Site
-from fedgauge.model.sums import Sums, by_phase, source_shares
+from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score
 from fedgauge.scoring.evidence import factsheet, reasons
@@ -16,7 +16,6 @@ from fedgauge.scoring.explain import improvements, missing
 from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.scorer import is_open
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 
 Report = dict[str, Any]
@@ -39,6 +38,7 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
         **_scores(scores),
         "energy_kwh": dict.fromkeys((*PHASES, "total")),
         "emissions_g": grams | {"total": sum(stated) if stated else None},
+        "unmeasured": [phase for phase, value in grams.items() if value is None],
         "factsheet": factsheet_document(sheet),
         "missing": missing(sheet, scores, profile, {}),
         "improvements": improvements(sheet, scores, profile),
@@ -66,12 +66,13 @@ def federation_report(
         **_heading(totals.federation, profile),
         "rounds": round(whole.get("rounds", 0)),
         "last_round": snapshot.last_round,
-        "round_open": is_open(snapshot),
-        "finished": snapshot.row.finished,
+        "round_open": snapshot.is_open,
+        "finished": snapshot.progress.finished,
         "first_event_at": last_at and iso_time(snapshot.first_at),
         "last_event_at": last_at,
         **_scores(scores),
         **_amounts(whole),
+        "unmeasured": unmeasured(whole),
         "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in DIRECTIONS},
         "energy_sources": source_shares(whole, "compute_kwh"),
         "intensity_sources": source_shares(whole, "priced_kwh"),
@@ -83,6 +84,7 @@ def federation_report(
             "rounds": round(snapshot.window.get("rounds", 0)),
             **_scores(window),
             **_amounts(snapshot.window),
+            "unmeasured": unmeasured(snapshot.window),
         },
         "regions": {part.key: _amounts(part.sums) for part in regions},
         "site_count": len(sites),

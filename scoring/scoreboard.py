@@ -1,17 +1,18 @@
 """The questions that the JSON routes and the commands ask of a series store."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from fedgauge.errors import UnknownFederationError
+from fedgauge.model.phases import PHASES
 from fedgauge.model.rows import FederationRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
-from fedgauge.scoring.scorer import Scorer
+from fedgauge.scoring.scorer import Scorer, present_score
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
 from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 
@@ -40,9 +41,10 @@ class Scoreboard:
                 "coverage": last and last.cumulative.coverage,
                 "sustainability": last and last.cumulative.pillars.get("sustainability"),
                 "emissions_g": last and last.cumulative.emissions_g["total"],
+                "unmeasured": last and [phase for phase in PHASES if not last.cumulative.energy_kwh[phase]],
             }
             for totals in self._series.federations()
-            for last in [self._series.last_score(totals.federation, self._profile.name)]
+            for last in [present_score(self._series, totals.federation, self._profile.name)]
         ]
 
     def report(
@@ -78,8 +80,15 @@ class Scoreboard:
         """The points of a federation's charts, from the stored scores, which is quick at any length."""
         stored = self._scores_of(federation)
         last = self._series.last_score(*stored)
-        width = rounds_per_point(last.round if last else 1)
-        return trend_document(self._series.trend(*stored, width), width)
+        reached = last.reached if last else 1
+        width = rounds_per_point(reached)
+        points = self._series.trend(*stored, width)
+        if last and last.current_round:
+            # The store may have merged strays into the run's last point, so its rounds are read one by one.
+            points = [point for point in points if point.round <= reached]
+            rest = self._series.scores(*stored, points[-1].round + 1 if points else 1)
+            points += map(trend_point, takewhile(lambda row: row.round <= reached, rest))
+        return trend_document(points, width)
 
     def rescored_trend(self, federation: str, overrides: FactSheet) -> dict[str, Any]:
         """The points of a federation's charts, for a profile or values that no stored score has."""
@@ -91,8 +100,9 @@ class Scoreboard:
             return self.trend(federation)
         run = run_columns(self._series.rounds(federation), self._scorer.window_rounds)
         pieces = Scored(run, self._profile.parametrised(overrides)).rows(federation, self._profile.name)
-        width = rounds_per_point(run.round[-1] if run.count else 1)
-        return trend_document((trend_point(row) for piece in pieces for row in piece), width)
+        reached = latest.row.round if (latest := run.latest()) else 1
+        points = (trend_point(row) for piece in pieces for row in piece if row.round <= reached)
+        return trend_document(points, rounds_per_point(reached))
 
     def rejected(self, limit: int) -> list[dict[str, Any]]:
         """The newest dead letters."""
@@ -133,5 +143,5 @@ class Scoreboard:
 def score_document(row: ScoreRow) -> dict[str, Any]:
     """A round's score as the rounds route and the scores topic give it."""
     document: dict[str, Any] = to_jsonable_python(row) | {"at": iso_time(row.at)}
-    del document["stamp_ns"]
+    del document["stamp_ns"], document["revision"]
     return document

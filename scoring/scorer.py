@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,8 @@ from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _ROWS_PER_WRITE = 500
+# Raise it with any correction to the scores, so that those which are stored are made again.
+REVISION = 2
 
 
 class Scorer:
@@ -30,14 +33,12 @@ class Scorer:
         self._lock = threading.Lock()
 
     def outdated(self) -> dict[str, int]:
-        """The federations whose stored scores were not made with this profile and window, as changes."""
+        """The federations whose stored scores were not made with this profile, window and code, as changes."""
         changes = {}
         for row in self.series.federations():
             last = self.series.last_score(row.federation, self.profile.name)
-            if last is None or (last.profile_version, last.window_rounds) != (
-                self.profile.version,
-                self.window_rounds,
-            ):
+            made_with = last and (last.profile_version, last.window_rounds, last.revision)
+            if last is None or made_with != (self.profile.version, self.window_rounds, REVISION):
                 changes[row.federation] = 1
             elif next(self.series.rounds(row.federation, last.round + 1), None):
                 changes[row.federation] = last.round
@@ -54,17 +55,17 @@ class Scorer:
             self._timelines[federation] = timeline
             if timeline.latest is not None:
                 with self._lock:
-                    self._latest[federation] = timeline.latest
+                    self._latest[federation] = timeline.latest.present()
 
     def latest(self, federation: str, series: Series) -> Snapshot | None:
-        """The federation after its highest round. Any thread may call this, with its own `series`."""
+        """The federation as it stands. Any thread may call this, with its own `series`."""
         if federation not in self._latest:
             timeline = Timeline(series, federation, self.window_rounds)
             timeline.catch_up()
             if timeline.latest is None:
                 return None
             with self._lock:
-                self._latest.setdefault(federation, timeline.latest)
+                self._latest.setdefault(federation, timeline.latest.present())
         return self._latest[federation]
 
     def _rows(self, snapshots: Iterator[Snapshot]) -> Iterator[ScoreRow]:
@@ -75,14 +76,11 @@ class Scorer:
             snapshot = following
 
 
-def is_open(snapshot: Snapshot) -> bool:
-    """Whether the highest round is still going on. Any lower one is closed, whether or not a server said so."""
-    return not (snapshot.row.ended or snapshot.row.finished)
-
-
 def score_row(snapshot: Snapshot, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
     """A round's own figures, with its cumulative and its window score."""
     row = snapshot.row
+    if is_last:
+        snapshot = snapshot.present()
     return ScoreRow(
         federation=row.federation,
         round=row.round,
@@ -90,13 +88,28 @@ def score_row(snapshot: Snapshot, profile: Profile, window_rounds: int, *, is_la
         profile_version=profile.version,
         window_rounds=window_rounds,
         at=row.last_at,
-        open=is_last and is_open(snapshot),
-        finished=row.finished,
+        **(present_state(snapshot) if is_last else {"open": False, "finished": row.finished}),
         **round_figures(row.sums, snapshot.facts),
         cumulative=scope_score(snapshot, snapshot.cumulative, profile),
         window=scope_score(snapshot, snapshot.window, profile),
         stamp_ns=row.stamp_ns,
+        revision=REVISION,
     )
+
+
+def present_state(run: Snapshot) -> dict[str, Any]:
+    """The fields of the highest round's ScoreRow that are about the run as it stands."""
+    current_round = run.row.round if run.progress.strays else None
+    return {"open": run.is_open, "finished": run.progress.finished, "current_round": current_round}
+
+
+def present_score(series: Series, federation: str, profile: str) -> ScoreRow | None:
+    """The stored score of the round that a run is in, which is its highest unless there are strays."""
+    last = series.last_score(federation, profile)
+    if last is None or last.current_round is None:
+        return last
+    own = next(series.scores(federation, profile, last.current_round), last)
+    return replace(own, open=last.open, finished=last.finished, cumulative=last.cumulative)
 
 
 def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fedgauge.model.facts import standing
+from fedgauge.model.progress import Progress
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.series import Series
-from fedgauge.model.sums import added
+from fedgauge.model.sums import added, consumed
 from fedgauge.model.values import MAX_CLASSES, Scalar
 
 # A late event this many rounds back is handled from memory. An older one reads the series from its start.
@@ -40,11 +41,23 @@ class Snapshot(RunState):
     facts: dict[str, Scalar]
     classes: ClassCounts | None
     row: RoundRow
+    progress: Progress
+    before_strays: "Snapshot | None" = None  # if this round is a stray
+
+    def present(self) -> "Snapshot":
+        """The run as it stands, if this is its highest round. Strays add their energy and traffic, and nothing else."""
+        if (run := self.before_strays) is None:
+            return self
+        return replace(run, cumulative={**run.cumulative, **consumed(self.cumulative)}, progress=self.progress)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its round is still going on, if it is the present one. Any lower one is closed in any case."""
+        return not (self.row.ended or self.progress.finished)
 
 
-BEFORE_ANY_ROUND = Snapshot(
-    {}, {}, {}, ClassCounts(0, 0, 0, {}), math.inf, -math.inf, 0, RoundRow("", 0, 0, 0, True, False, {}, {}, {}, 0)
-)
+_NO_ROUND = RoundRow("", 0, 0, 0, True, False, {}, {}, {}, 0)
+BEFORE_ANY_ROUND = Snapshot({}, {}, {}, ClassCounts(0, 0, 0, {}), math.inf, -math.inf, 0, _NO_ROUND, Progress())
 
 
 @dataclass(slots=True)
@@ -105,6 +118,7 @@ class Timeline:
         worked = row.round if "rounds" in row.sums else 0
         last = self.latest or BEFORE_ANY_ROUND
         stated = {name: standing(name, last.facts.get(name, value), value) for name, value in row.facts.items()}
+        progress = last.progress.after(row)
         return Snapshot(
             added((last.cumulative, row.sums)),
             window,
@@ -114,4 +128,6 @@ class Timeline:
             max(last.last_at, row.last_at),
             worked or last.last_round,
             row,
+            progress,
+            (last.before_strays or last) if progress.strays else None,
         )

@@ -30,6 +30,8 @@ from fedgauge.stream_processor.sites import SiteState
 
 # The events that describe the sender's own work. The others are about the round, or are evidence.
 OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
+# The events by which a server shows that a round is under way.
+_ROUND_WORK = frozenset({RoundStart, RoundEnd, Energy, Transfer})
 
 _Other = EvidenceEvent | RoundStart | RoundEnd | Finish
 
@@ -43,7 +45,7 @@ def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None
 
 def _add_events(federation: OpenFederation, batch: Batch) -> None:
     """Add a batch's events. It tests their types directly, since `match` takes five times as long."""
-    number, work, is_named = 0, None, batch.name is not None
+    number, work, is_named, is_server = 0, None, batch.name is not None, batch.role == "server"
     event: Any  # mypy cannot rule a type out by `is`
     for position, event in enumerate(batch.events):
         if (kind := type(event)) is UnknownEvent:
@@ -56,6 +58,8 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
         if event.round != number:
             number, work = event.round, None
             round = federation.round(number, at)
+        if is_server and kind in _ROUND_WORK:
+            round.server_at = max(at, round.server_at or at)
         if kind not in OWN_WORK:
             _add_other(federation, batch, event, round, (at, batch.stream, batch.seq, position))
             continue
@@ -112,6 +116,8 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             _reported_work(federation, batch, round, order[0]).flags |= FINISHED
         case Finish():
             round.finished = True
+            round.finished_at = max(order[0], round.finished_at or 0.0)
+            round.finished_or_later |= event.or_later
         case _:
             if isinstance(event, Dataset | Evaluation) and batch.role != "server":
                 # A client that is never selected is still one of the federation's.

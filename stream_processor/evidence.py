@@ -9,35 +9,41 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from fedgauge.model.events import Batch, Config, Dataset, Evaluation, Model, Probe
+from fedgauge.model.events import Batch, Dataset, Evaluation, EvidenceEvent, Probe
 from fedgauge.model.exact import ONE, ExactSums, add, add_all, difference, exact
 from fedgauge.model.facts import PROBES
 from fedgauge.model.fields import CLASSES, QUANTITIES
-from fedgauge.model.quantities import Quantity, RoundMean, SiteMean
+from fedgauge.model.quantities import UNUSABLE, Quantity, RoundMean, SiteMean
 from fedgauge.model.rows import site_key
 from fedgauge.stream_processor.records import Order, RoundState
 from fedgauge.stream_processor.site_history import find_entry
 from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import State
 
+# Taken off the time of an initial result, so that every other of its round is later.
+_AGES = 1e10
 
-def record_evidence(
-    state: State, batch: Batch, event: Config | Model | Dataset | Evaluation | Probe, round: RoundState, order: Order
-) -> None:
+
+def record_evidence(state: State, batch: Batch, event: EvidenceEvent, round: RoundState, order: Order) -> None:
     """Store each quantity that an event carries, in the way of its kind."""
+    is_initial = isinstance(event, Evaluation | Probe) and event.initial
+    if is_initial:
+        order = (order[0] - _AGES, *order[1:])
     if isinstance(event, Probe):
         _record_probe(event, round, order)
         return
     site = site_key(batch.role, batch.node)
+    unusable = event.unusable if isinstance(event, Evaluation) and not is_initial else ()
     for quantity in _carried(event.type, "server" if batch.role == "server" else "site"):
-        value: Any = getattr(event, quantity.key)
+        value: Any = UNUSABLE if quantity.key in unusable else getattr(event, quantity.key)
         if value is None:
             continue
-        if isinstance(quantity, RoundMean):
-            _add_to_mean(round, quantity.name, value)
-        elif isinstance(quantity, SiteMean):
-            for changed, change in _replace(state, f"{quantity.name}/{site}", round, order, _moments(quantity, value)):
-                add_all(changed.sums, change)
+        if isinstance(quantity, SiteMean):
+            _record_share(state, site, quantity, value, round, order)
+            if not is_initial:
+                round.record_whether_any(quantity.usable_fact, value is not UNUSABLE)
+        elif isinstance(quantity, RoundMean) and value is not UNUSABLE:
+            round.add_to_mean(quantity.name, value, is_initial=is_initial)
         else:
             round.record_fact(quantity.name, value, order)
     if isinstance(event, Dataset) and batch.role != "server":
@@ -63,16 +69,17 @@ def _record_probe(event: Probe, round: RoundState, order: Order) -> None:
     if event.value is None:
         round.record_fact(event.probe, event.reason or "it gave no reason", order)
     else:
-        _add_to_mean(round, event.probe, event.value)
+        round.add_to_mean(event.probe, event.value, is_initial=event.initial)
 
 
-def _add_to_mean(round: RoundState, name: str, value: float) -> None:
-    add_all(round.sums, {f"{name}.sum": exact(value), f"{name}.n": ONE})
-
-
-def _moments(quantity: SiteMean, value: float) -> ExactSums:
-    moments = {"n": ONE, "sum": exact(value), "squares": exact(value**2), "above_zero": ONE * (value > 0)}
-    return {f"{quantity.name}.{moment}": amount for moment, amount in moments.items()}
+def _record_share(state: State, site: str, quantity: SiteMean, value: Any, round: RoundState, order: Order) -> None:
+    if value is UNUSABLE:
+        sums = {quantity.unusable_sum: ONE}
+    else:
+        moments = {"n": ONE, "sum": exact(value), "squares": exact(value**2), "above_zero": ONE * (value > 0)}
+        sums = {f"{quantity.name}.{moment}": amount for moment, amount in moments.items()}
+    for changed, change in _replace(state, f"{quantity.name}/{site}", round, order, sums):
+        add_all(changed.sums, change)
 
 
 def _record_classes(state: State, site: str, event: Dataset, round: RoundState, order: Order) -> None:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedgauge.model.exact import ONE, StoredSums, add, add_all, rounded
+from fedgauge.model.exact import ONE, StoredSums, add, add_all, exact, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
+from fedgauge.model.quantities import UNUSABLE
 from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, RoundRow, StoredCaveat
 from fedgauge.model.values import MAX_CLASSES, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
@@ -65,6 +66,7 @@ def stamp(second: int, serial: int) -> int:
 
 # Of two statements in one round, the later by (time, stream, seq, position) stands.
 Order = tuple[float, str, int, int]
+_ANY_TIME: Order = (0.0, "", 0, 0)
 
 
 @dataclass(slots=True)
@@ -81,6 +83,9 @@ class RoundState:
     sums: StoredSums = field(default_factory=dict)
     facts: dict[str, tuple[Order, Scalar]] = field(default_factory=dict)
     classes: dict[str, int] | None = field(default_factory=dict)
+    server_at: float | None = None
+    finished_at: float | None = None
+    finished_or_later: bool = False
 
     def see_time(self, at: float, is_work: bool) -> None:
         """Widen the round's first and last times.
@@ -97,6 +102,16 @@ class RoundState:
         """Note a statement of a fact, which stands unless another one in this round outranks it."""
         (_, older), (latest, newer) = sorted((self.facts.get(name, (order, value)), (order, value)))
         self.facts[name] = (latest, standing(name, older, newer))
+
+    def record_whether_any(self, name: str, holds: bool) -> None:
+        """Note a fact that is true of the round if it is of any of its reports."""
+        if holds or name not in self.facts:
+            self.facts[name] = (_ANY_TIME, holds)
+
+    def add_to_mean(self, name: str, value: float, *, is_initial: bool) -> None:
+        """Add a report to one of the round's means. The initial ones have a mean of their own."""
+        name = f"{name}.initial" if is_initial else name
+        add_all(self.sums, {f"{name}.sum": exact(value), f"{name}.n": ONE})
 
     def count_classes(self, change: Mapping[str, int]) -> None:
         """Add a change in the samples per class."""
@@ -116,7 +131,10 @@ class RoundState:
             sums |= {"engaged.sum": engaged, "engaged.n": ONE}
         facts = {name: value for name, (_, value) in self.facts.items()}
         # A mean stands until a later round has another, and replaces the reason why a probe failed.
-        facts |= {name: sums.get(f"{name}.sum", 0) / sums[f"{name}.n"] for name in ROUND_MEANS if f"{name}.n" in sums}
+        for name in ROUND_MEANS:
+            source = name if f"{name}.n" in sums or name in facts else f"{name}.initial"
+            if f"{source}.n" in sums and facts.get(name) != UNUSABLE:
+                facts[name] = sums.get(f"{source}.sum", 0) / sums[f"{source}.n"]
         _, first_at, last_at = self.times or (False, self.second, self.second)
         return RoundRow(
             federation,
@@ -129,6 +147,9 @@ class RoundState:
             dict(sorted(facts.items())),
             None if self.classes is None else dict(sorted(self.classes.items())),
             stamp(self.second, self.round),
+            self.server_at,
+            self.finished_at,
+            self.finished_or_later,
         )
 
 

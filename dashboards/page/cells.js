@@ -2,6 +2,7 @@
 "use strict";
 
 const NONE = "–";
+const NOT_MEASURED = "not measured";
 const GRAMS = [["t", 1e6], ["kg", 1e3], ["g", 1], ["mg", 1e-3], ["µg", 1e-6]];
 const KWH = [["MWh", 1e3], ["kWh", 1], ["Wh", 1e-3], ["mWh", 1e-6], ["µWh", 1e-9]];
 

@@ -3,6 +3,12 @@
 const SITES_SHOWN = 200;
 const RESOLVED_SHOWN = 2;
 
+// A variant that an earlier release saved has no `unmeasured`.
+function isUnmeasured(report, phase) {
+  const phases = phase === "total" ? Object.keys(report.emissions_g).filter((one) => one !== phase) : [phase];
+  return phases.every((one) => report.unmeasured?.includes(one));
+}
+
 function headingView(report, listed) {
   const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
   const facts = [
@@ -42,6 +48,7 @@ function tilesView(report, forecast) {
   const outlook = [
     budget ? `${percent(emitted / budget)} of ${grams(budget)}` : kwh(report.energy_kwh.total),
     !report.finished && ahead && `forecast ${grams(ahead)}`,
+    isUnmeasured(report, "training") && `training ${NOT_MEASURED}`,
   ];
   const spending = emitted > budget ? "poor" : ahead > budget ? "fair" : "good";
   const [low, high] = report.bounds.map(decimals);
@@ -49,7 +56,9 @@ function tilesView(report, forecast) {
   return [
     scoreTile("Trust", report.window.trust_score, report.trust_score),
     scoreTile("Sustainability", green(report.window), green(report)),
-    tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
+    isUnmeasured(report, "total")
+      ? tile("CO₂e emitted", soft(NOT_MEASURED), null, "no energy or traffic has been reported")
+      : tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
     tile("Evidence coverage", percent(report.coverage), bar(report.coverage), report.coverage < 1 ? doubt : "nothing is missing"),
   ];
 }
@@ -61,7 +70,8 @@ function pillarsView(report, isOpen) {
     const notions = Object.entries(pillar.notions).map(([notionName, notion]) => [
       line("div.line.notion", words(notionName), null, notion, recent.notions[notionName]),
       Object.entries(notion.metrics).map(([metricName, metric]) => {
-        const evidence = metric.source ? `${raw(metric.value)}, ${metric.source}` : "no evidence";
+        const found = metric.source ? `${raw(metric.value)}, ${metric.source}` : "no evidence";
+        const evidence = metric.source === "unmeasured" ? NOT_MEASURED : found;
         const label = [words(metricName), " ", soft(evidence)];
         return line("div.line.metric", label, null, metric, recent.notions[notionName].metrics[metricName]);
       }),
@@ -75,7 +85,11 @@ function pillarsView(report, isOpen) {
 }
 
 function phasesView(report) {
-  const rows = Object.keys(report.emissions_g).map((phase) => [phase, kwh(report.energy_kwh[phase]), grams(report.emissions_g[phase])]);
+  const rows = Object.keys(report.emissions_g).map((phase) =>
+    isUnmeasured(report, phase)
+      ? [phase, null, soft(NOT_MEASURED)]
+      : [phase, kwh(report.energy_kwh[phase]), grams(report.emissions_g[phase])],
+  );
   const shares = (sources) => Object.entries(sources).map(([source, share]) => `${percent(share)} ${source}`).join(", ") || NONE;
   return [
     el("h2", "Energy and emissions"),
@@ -109,8 +123,7 @@ function sitesView(report, most = SITES_SHOWN) {
     labelled(site.region, site.place_source),
     labelled(site.processors.map((processor) => processor.name).join(", "), site.hardware_source),
     whole(site.rounds),
-    kwh(site.energy_kwh.total),
-    grams(site.emissions_g.total),
+    ...(site.energy_kwh.total ? [kwh(site.energy_kwh.total), grams(site.emissions_g.total)] : [null, soft(NOT_MEASURED)]),
   ]);
   const title = rows.length < report.site_count ? `The ${rows.length} heaviest of ${whole(report.site_count)} sites` : "Sites";
   const columns = ["Site", "Place", "Hardware", "Rounds>", "Energy>", "CO₂e>"];

@@ -1,11 +1,13 @@
 """Each federation's present state, read from the series no more often than it changes."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.signals import BASELINE_ROUNDS, Forecast, Signal, forecast, is_over, signals
+from fedgauge.scoring.scorer import present_score
 
 _SITES_SECONDS = 15
 _SITES_PER_PAUSE = 10_000
@@ -46,7 +48,7 @@ class HealthCheck:
     def _of(self, totals: FederationRow, now: float) -> Health:
         name = totals.federation
         cache = self._caches.setdefault(name, _Cache())
-        last = self._series.last_score(name, self._profile)
+        last = present_score(self._series, name, self._profile)
         if last is None or is_over(last):
             cache.recent, cache.sites, cache.sites_version = [last] if last else [], [], None
         else:
@@ -58,7 +60,8 @@ class HealthCheck:
         # Scores follow the count of batches by a moment, so that count alone does not say they are current.
         if cache.batches != totals.batches or cache.recent[-1:] != [last]:
             first = max(1, last.round - last.window_rounds - BASELINE_ROUNDS - 1)
-            cache.recent = list(self._series.scores(totals.federation, self._profile, first))
+            stored = self._series.scores(totals.federation, self._profile, first)
+            cache.recent = [*takewhile(lambda row: row.round < last.round, stored), last]
             cache.batches = totals.batches
         # There may be 100,000 sites, so within a round they are read only now and then.
         version, known = (last.round, last.open, totals.batches), cache.sites_version

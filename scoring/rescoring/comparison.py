@@ -84,5 +84,6 @@ def _entry(name: str, report: Report) -> Report:
         **{key: report[key] for key in _COPIED},
         "pillars": {name: pillar["score"] for name, pillar in report["pillars"].items()},
         "emissions_g_per_round": report["emissions_g"]["total"] / report["rounds"] if report["rounds"] else None,
+        "unmeasured": report.get("unmeasured", []),
         "warnings": report["warnings"],
     }

@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from zipfile import ZipFile
@@ -29,12 +30,18 @@ def sample(request, tmp_path):
     return SimpleNamespace(name=request.param.stem, **json.loads(Path("sample.json").read_text()))
 
 
+def as_first_released(row):
+    """A round without the optional parts that later releases added."""
+    facts = {name: value for name, value in row.facts.items() if name != "accuracy.usable"}
+    return replace(row, facts=facts, server_at=None, finished_at=None)
+
+
 def assert_opens_and_goes_on(sample, deployment):
     series, before = deployment.series, Memory().feed(sample.sent)
     for name, shown in sample.shown.items():
         figures, then = dict(leaves(deployment.get(name, "report"))), dict(leaves(shown))
         assert {path: figures[path] for path in then} == then
-    assert list(series.rounds("mnist")) == list(before.rounds("mnist"))
+    assert list(map(as_first_released, series.rounds("mnist"))) == list(map(as_first_released, before.rounds("mnist")))
     assert list(series.round_parts("mnist", "site", 1, 99)) == list(before.round_parts("mnist", "site", 1, 99))
     assert list(series.scores("mnist", "default")) == list(before.scores())
     assert len(deployment.get("mnist@clean", "rounds")) == len(list(before.rounds("mnist")))

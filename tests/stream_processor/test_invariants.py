@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fedgauge.model.events import parse_batch
 from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.metrics import is_empty
 from fedgauge.scoring.timeline import Timeline
 from fedgauge.stream_processor.commit import Rewrite, name_of
 from fedgauge.stream_processor.process import process
@@ -60,7 +61,7 @@ def test_every_round_and_window_equals_the_recomputation(random):
                 "participants/client_num": recompute.clients(batches, so_far) or None,
             }
             sheet = factsheet(snapshot, scope, DEFAULT)
-            found = {path: sheet[path].value for path in expected if path in sheet}
+            found = {path: sheet[path].value for path in expected if not is_empty(sheet, path)}
             assert found == close({path: value for path, value in expected.items() if value is not None})
 
 

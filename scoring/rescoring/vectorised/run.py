@@ -1,8 +1,10 @@
 """A whole run as columns. It gives the timeline's snapshots, to the last digit, for many rounds at once."""
 
 from array import array
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -35,7 +37,9 @@ class RunRecorder:
     """Collects a run's rounds, in ascending order, as plain numbers. All that can wait is left to `RunColumns`."""
 
     def __init__(self) -> None:
-        self.last, self.classes = BEFORE_ANY_ROUND.row, BEFORE_ANY_ROUND.classes
+        self.classes, self.progress = BEFORE_ANY_ROUND.classes, BEFORE_ANY_ROUND.progress
+        # The highest round that is no stray: its index, its row, and the classes after it.
+        self.current = (-1, BEFORE_ANY_ROUND.row, self.classes)
         self.marks = bytearray()
         self.count = 0
         self.stated: dict[str, _Statements] = defaultdict(lambda: _Statements(array("q"), []))
@@ -44,7 +48,7 @@ class RunRecorder:
 
     def add(self, row: RoundRow) -> None:
         """Record the next round."""
-        index, self.last = self.count, row
+        index = self.count
         self.count += 1
         for name, value in row.facts.items():
             rows, values = self.stated[name]
@@ -56,6 +60,9 @@ class RunRecorder:
             totals = self.classes = self.classes.after(row.classes)
             self.class_totals.rows.append(index)
             self.class_totals.values.append((totals.classes, totals.samples, totals.squares) if totals else (-1, 0, 0))
+        self.progress = self.progress.after(row)
+        if not self.progress.strays:
+            self.current = (index, row, self.classes)
 
     def statements(self) -> Iterator[tuple[str, _Statements]]:
         """Each fact, with the value that holds from each row that stated it."""
@@ -100,7 +107,8 @@ class RunColumns:
         self._first_at, self._last_at = np.minimum.accumulate(first_at), np.maximum.accumulate(self.at)
         self._sums, statements = recorder.sums, dict(recorder.statements())
         self._sums.finish()
-        self._standing = {name: one.values[-1] for name, one in statements.items()}
+        known = {name: bisect_right(one.rows, recorder.current[0]) for name, one in statements.items()}
+        self._standing = {name: statements[name].values[stated - 1] for name, stated in known.items() if stated}
         worked = self._sums.own("rounds", 0, count).present if "rounds" in self._sums.lines else False
         self._last_round = np.maximum.accumulate(self.round * worked)
         self._in_window = np.arange(1, count + 1) - np.searchsorted(self.round, self.round - window_rounds, "right")
@@ -114,6 +122,8 @@ class RunColumns:
 
     def state(self, rows: Indices) -> RunState:
         """The run as it stood after each of these rows, as one RunState whose numbers are columns."""
+        if self._recorder.progress.strays and agreed(rows == self.count - 1):
+            return self._present()
         classes, samples, squares = map(as_number, self._classes[rows].T)
         sums = self._around(rows)
         return RunState(
@@ -127,15 +137,20 @@ class RunColumns:
         )
 
     def latest(self) -> Snapshot | None:
-        """The snapshot after the last row, in plain numbers."""
-        if not self.count:
-            return None
-        recorder, sums = self._recorder, self._sums
-        recent = {key: sums.own(key, self.count - int(self._in_window[-1]), self.count) for key in sums.lines}
+        """The run as it stands, in plain numbers."""
+        return self._present() if self.count else None
+
+    def _present(self) -> Snapshot:
+        (index, row, classes), progress, sums = self._recorder.current, self._recorder.progress, self._sums
+        recent = {key: sums.own(key, index + 1 - int(self._in_window[index]), index + 1) for key in sums.lines}
         window = {key: float(np.cumsum(own.values)[-1]) for key, own in recent.items() if own.present.any()}
-        times = float(self._first_at[-1]), float(self._last_at[-1])
-        last_round = int(self._last_round[-1])
-        return Snapshot(sums.totals(), window, self._standing, recorder.classes, *times, last_round, recorder.last)
+        times, last_round = (float(self._first_at[index]), float(self._last_at[index])), int(self._last_round[index])
+        whole = Snapshot(sums.totals(), window, self._standing, classes, *times, last_round, row, progress)
+        if not progress.strays:
+            return whole
+        so_far = {key: sums.cumulative(key, index, index + 1) for key in sums.lines}
+        run = replace(whole, cumulative={key: float(one.values[0]) for key, one in so_far.items() if one.present[0]})
+        return replace(whole, before_strays=run).present()
 
     def _around(self, rows: Indices) -> RowRange:
         """A range that holds these rows. Groups that `evaluate` has split find their sums in the one they shared."""

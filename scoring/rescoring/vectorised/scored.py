@@ -1,7 +1,7 @@
 """The scores of many rounds, by the live definitions, as a DataFrame or as rows to store."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from fedgauge.model.rows import ScopeScore, ScoreRow
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.rescoring.vectorised.columns import Indices, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns
-from fedgauge.scoring.scorer import is_open, round_figures, scope_score
+from fedgauge.scoring.scorer import REVISION, present_state, round_figures, scope_score
 
 SCOPES = ("cumulative", "window")
 _ROWS_PER_PIECE = 2000
@@ -49,26 +49,29 @@ class Scored:
     def rows(self, federation: str, profile_name: str) -> Iterator[list[ScoreRow]]:
         """The rows to store, in pieces of bounded size."""
         run, latest = self._run, self._run.latest()
-        open_row = run.count - 1 if latest and is_open(latest) else None
         heading = (profile_name, self._profile.version, run.window_rounds)
         for start in range(0, len(self), _ROWS_PER_PIECE):
             piece = self._rows[start : start + _ROWS_PER_PIECE]
             tables = _each(self._round_figures, piece), *(_each(partial(self._scope_fields, s), piece) for s in SCOPES)
-            yield [
+            rows = [
                 ScoreRow(
                     federation,
                     int(run.round[index]),
                     *heading,
                     **own | {name: int(own[name]) for name in _COUNTS if own[name] is not None},
                     at=float(run.at[index]),
-                    open=index == open_row,
+                    open=False,
                     finished=bool(run.finished[index]),
                     cumulative=_scope_score(cumulative),
                     window=_scope_score(window),
                     stamp_ns=int(run.stamp_ns[index]),
+                    revision=REVISION,
                 )
                 for index, own, cumulative, window in zip(piece.tolist(), *tables, strict=True)
             ]
+            if latest and piece[-1] == run.count - 1:
+                rows[-1] = replace(rows[-1], **present_state(latest))
+            yield rows
 
     def _round_figures(self, rows: Indices) -> dict[str, Any]:
         return round_figures(self._run.own(rows), self._run.state(rows).facts)

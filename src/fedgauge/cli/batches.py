@@ -4,7 +4,7 @@ import json
 import secrets
 import sys
 from contextlib import AbstractContextManager, ExitStack, closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -83,7 +83,11 @@ def finish(federation: Federation, as_json: AsJson = False) -> None:
     if "variant" in report:
         raise not_a_federation(report)
     last_round = report["last_round"] or 1
-    event = {"type": "finish", "at": datetime.now(UTC).isoformat(), "round": last_round}
+    # It must be later than every round's start, even by a site's fast clock.
+    at = datetime.now(UTC)
+    if report["last_event_at"]:
+        at = max(at, datetime.fromisoformat(report["last_event_at"]) + timedelta(seconds=1))
+    event = {"type": "finish", "at": at.isoformat(), "round": last_round}
     batch = {"v": WIRE_VERSION, "federation": federation, "node": "operator", "role": "server"}
     batch |= {"stream": secrets.token_hex(8), "seq": 1, "events": [event]}
     with closing(open_transport(settings)) as transport:

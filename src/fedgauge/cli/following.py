@@ -55,4 +55,10 @@ def _latest_rounds(board: Board, federation: str, before: list[RoundDocument]) -
         newest = before[-1]["round"]
     else:
         newest = next((row["last_round"] or 1 for row in board.federations() if row["federation"] == federation), 1)
-    return board.rounds(federation, max(1, newest - ROUNDS_CHARTED + 1), _ROUNDS_PER_READ)
+    rounds = board.rounds(federation, max(1, newest - ROUNDS_CHARTED + 1), _ROUNDS_PER_READ)
+    if not rounds or not (current := rounds[-1].get("current_round")):
+        return rounds
+    # The highest round is a stray, and its row has the state of the run.
+    present = {key: rounds[-1][key] for key in ("open", "finished", "cumulative")}
+    rounds = board.rounds(federation, max(1, current - ROUNDS_CHARTED + 1), _ROUNDS_PER_READ)
+    return [row | present if row["round"] == current else row for row in rounds if row["round"] <= current]

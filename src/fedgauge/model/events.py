@@ -158,18 +158,28 @@ class Dataset(_Event):
 
 @_with_quantities
 class Evaluation(_Event):
-    """How the model did on the sender's test data."""
+    """How the model did on the sender's test data.
+
+    `unusable` names the results that were NaN or out of range, which withdraws the sender's earlier ones.
+    `initial` marks a result from before the round's training, which any other of the round replaces.
+    """
 
     type: Literal["evaluation"]
+    unusable: Annotated[tuple[ShortText, ...], Field(max_length=32)] = ()
+    initial: bool = False
 
 
 class Probe(_Event):
-    """The result of the probe `clever` or `feature_importance`; or, without a value, why there is none."""
+    """The result of the probe `clever` or `feature_importance`; or, without a value, why there is none.
+
+    `initial` is as in an evaluation.
+    """
 
     type: Literal["probe"]
     probe: ShortText
     value: Amount | None = None
     reason: Text | None = None
+    initial: bool = False
 
 
 class RoundStart(_Event):
@@ -188,9 +198,10 @@ class RoundEnd(_Event):
 
 
 class Finish(_Event):
-    """Training ended in this round. From a peer: its own training did."""
+    """Training ended in this round, or with `or_later` in whichever it had reached. From a peer: its own did."""
 
     type: Literal["finish"]
+    or_later: bool = False
 
 
 class Caveat(_Event):

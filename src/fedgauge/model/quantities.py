@@ -17,6 +17,9 @@ EventType = Literal["config", "model", "dataset", "evaluation", "probe"]
 # Rounding in sums of changes leaves a variance of about 1e-16 where there is none.
 _NO_VARIANCE = 1e-13
 
+# The stored fact, in place of a number, of a result that could not be used.
+UNUSABLE = "NaN or out of range"
+
 
 class Evidence(NamedTuple):
     """A FactSheet field's value, and where it came from. `sources` gives the shares behind a source of `mixed`."""
@@ -62,7 +65,15 @@ class Quantity:
         self._source = "declared" if event == "config" else "measured"
 
     def __call__(self, run: RunState, scope: Sums) -> Finding:
-        return Evidence(run.facts[self.name], self._source) if self.name in run.facts else None
+        if (value := run.facts.get(self.name)) is None:
+            return None
+        return (
+            self._unusable if self.event == "evaluation" and isinstance(value, str) else Evidence(value, self._source)
+        )
+
+    @property
+    def _unusable(self) -> Unusable:
+        return Unusable(f"the latest {self.key} is {UNUSABLE}")
 
 
 class Latest(Quantity):
@@ -78,7 +89,7 @@ class Highest(Quantity):
 
 
 class RoundMean(Quantity):
-    """The mean of the reports in the latest round that has any."""
+    """The mean of the reports in the latest round that has any. It has no value if one of them is unusable."""
 
 
 class ProbeMean(RoundMean):
@@ -93,12 +104,19 @@ class ProbeMean(RoundMean):
 
 
 class SiteMean(Quantity):
-    """The mean of each site's latest report of a share, such as its accuracy. `Spread` reads how much they differ."""
+    """The mean of each site's latest report of a share, such as its accuracy. `Spread` reads how much they differ.
+
+    A site whose latest report is unusable is left out. If all of the latest round's are, there is no value: the
+    others' are then of an earlier model.
+    """
 
     def __init__(self, name: str, event: EventType) -> None:
         super().__init__(name, event, Share, sender="site")
+        self.usable_fact, self.unusable_sum = f"{name}.usable", f"{name}.unusable"
 
     def __call__(self, run: RunState, scope: Sums) -> Finding:
+        if run.cumulative.get(self.unusable_sum) and not (run.facts[self.usable_fact] and self.count_and_total(run)[0]):
+            return self._unusable
         count, total = self.count_and_total(run)
         return Evidence(min(1.0, total / count), self._source) if count else None
 
@@ -117,9 +135,9 @@ class Spread:
         self.quantity = quantity
 
     def __call__(self, run: RunState, scope: Sums) -> Finding:
+        if not isinstance(mean := self.quantity(run, scope), Evidence):
+            return mean
         name, (count, total) = self.quantity.name, self.quantity.count_and_total(run)
-        if not count:
-            return None
         if not total:
             return Unusable(f"every client's {name} is 0")
         if count <= 1:

@@ -60,6 +60,7 @@ class RoundRow:
     """One round's sums, and the facts that were stated in it. Times are the events', in Unix seconds.
 
     `classes` is the round's change in samples per class, and None where that would be too many classes.
+    `server_at` is when the server last worked in it, and `finished_at` when it was last marked as the end.
     """
 
     federation: str
@@ -72,6 +73,9 @@ class RoundRow:
     facts: dict[str, Scalar]
     classes: dict[str, int] | None
     stamp_ns: int = field(compare=False)
+    server_at: float | None = None
+    finished_at: float | None = None
+    finished_or_later: bool = False  # by a server that did not follow the rounds
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -170,7 +174,11 @@ class ScopeScore:
 
 @dataclass(frozen=True, slots=True)
 class ScoreRow:
-    """One round as the scoring service emits it: its own figures, and both scores up to it."""
+    """One round as the scoring service emits it: its own figures, and both scores up to it.
+
+    The highest round's row tells the run's present state. If that round is a stray, `current_round` says which one
+    the run is in, and the scores, `open` and `finished` are the run's.
+    """
 
     federation: str
     round: int
@@ -188,6 +196,13 @@ class ScoreRow:
     cumulative: ScopeScore
     window: ScopeScore
     stamp_ns: int = field(compare=False)
+    current_round: int | None = None
+    revision: int = field(default=1, compare=False)  # of the code that scored it
+
+    @property
+    def reached(self) -> int:
+        """The round that the run had reached with this row."""
+        return self.current_round or self.round
 
 
 @dataclass(frozen=True, slots=True)

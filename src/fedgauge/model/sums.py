@@ -6,7 +6,7 @@ changing the stored format. docs/storage.md lists the keys.
 
 from collections.abc import Iterable, Mapping
 
-from fedgauge.model.phases import PHASES
+from fedgauge.model.phases import PHASE_KEYS, PHASES
 
 Sums = Mapping[str, float]
 
@@ -14,6 +14,7 @@ Sums = Mapping[str, float]
 SOURCES = frozenset(
     {"measured", "table", "declared", "estimated", "fallback", "inferred", "override", "series", "service"}
 )
+_BYTES = frozenset(keys.bytes for keys in PHASE_KEYS.values())
 
 
 def known_source(label: str) -> str:
@@ -34,6 +35,18 @@ def by_phase(sums: Sums, unit: str) -> dict[str, float]:
     """Energy (`kwh`) or emissions (`g`) of each phase, and their total."""
     phases = {phase: sums.get(f"{phase}_{unit}", 0.0) for phase in PHASES}
     return phases | {"total": sum(phases.values())}
+
+
+def unmeasured(sums: Sums) -> list[str]:
+    """The phases that have neither energy nor traffic. Their 0 is no measurement."""
+    return [phase for phase, keys in PHASE_KEYS.items() if not (sums.get(keys.kwh) or sums.get(keys.bytes))]
+
+
+def consumed(sums: Sums) -> dict[str, float]:
+    """The sums that are energy, emissions or traffic, with their sources."""
+    return {
+        key: value for key, value in sums.items() if key.partition(".")[0].endswith(("_kwh", "_g")) or key in _BYTES
+    }
 
 
 def mean(sums: Sums, *names: str) -> float | None:
