@@ -16,7 +16,7 @@ _REWRITES = [
         (r"\b(genuine|intel|amd|nvidia|geforce|tesla|cpu|processor|apu)\b|\bcore(?=2?\b)", " "),
         (r"\blaptop( gpu)?\b", "mobile"),
         (r"\bradeon instinct\b", "instinct"),
-        (r"\bwith max-q design\b", "max-q"),
+        (r"\b(with )?max[- ]?q( design)?\b", "max-q"),
         # The first E5 Xeons print a 0 where later ones print v2.
         (r"\b(e5-\d{4}\w?) 0\b", r"\1"),
         # The first Core parts print their suffix first, and cut short: "i7 Q 720" is the i7-720QM.

@@ -1,10 +1,11 @@
 """Reading PassMark's tables. They are the user's to load: fedgauge contains none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedgauge.errors import InputError
+from fedgauge.hardware_refs.summary_rows import is_summary
 from fedgauge.hardware_refs.tabular import heading, parse_sheet
 from fedgauge.model.values import ProcessorKind
 from fedgauge.text import read_text
@@ -48,6 +49,7 @@ def parse_table(path: Path, text: str) -> list[Benchmark]:
             f"{path}: not a PassMark table. It needs the columns cpuName, cpuMark and TDP, or gpuName, G3Dmark and TDP."
         )
     name, mark, tdp = columns
+    sheet = replace(sheet, rows=[row for row in sheet.rows if not is_summary(row[1][name])])
     kind = _MARK_COLUMNS[heading(sheet.header[mark])]
     # The tables' own ratio column is not read: it is rounded, and some of its values are malformed.
     figures = zip(sheet.rows, sheet.numbers(mark, 1e6, whole=True), sheet.numbers(tdp, 1e4), strict=True)

@@ -57,6 +57,14 @@ def test_a_bad_table_is_refused_with_the_place(text, expected):
         read_table(saved(text))
 
 
+@pytest.mark.parametrize(
+    "label", ["Total", "GRAND TOTAL:", "Average of 2 CPUs", "Acme Total", "Max.", "Std dev", "Summe", "Moyenne", "合計"]
+)
+def test_a_summary_row_is_no_processor(label):
+    rows = read_table(saved(f"cpuName,cpuMark,TDP\nAcme M1 Max,1000,10\nMedia GX,3001,20\n{label},2000.5,#DIV/0!"))
+    assert [row.name for row in rows] == ["Acme M1 Max", "Media GX"]
+
+
 def values(series, *hours):
     found = (series.over(T0 + hour * HOUR, T0 + hour * HOUR) for hour in hours)
     return [period and period.g_per_kwh for period in found]
