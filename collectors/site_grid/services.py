@@ -13,7 +13,7 @@ from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.text import brief
 from fedgauge.transports.web import download_client
 
-SERVICE_URLS = {"electricitymaps": "https://api.electricitymaps.com/v3", "gb": "https://api.carbonintensity.org.uk"}
+SERVICE_URLS = {"electricitymaps": "https://api.electricitymaps.com/v4", "gb": "https://api.carbonintensity.org.uk"}
 
 # The latest hour is published late, so its figure stands in for the next hour too.
 _ELECTRICITY_MAPS_HOLD_SECONDS = 2 * 3600

@@ -10,7 +10,7 @@ import pytest
 
 from fedgauge import Collector, SettingsError
 from fedgauge.collectors.site_grid.feeds import Feed
-from fedgauge.collectors.site_grid.services import electricity_maps, great_britain
+from fedgauge.collectors.site_grid.services import SERVICE_URLS, electricity_maps, great_britain
 from fedgauge.errors import UnavailableError
 from fedgauge.hardware_refs.grid import grid_figure
 from support.environment import eventually, free_port, python, run_json
@@ -155,6 +155,15 @@ def use_service(monkeypatch):
             monkeypatch.setenv(f"FEDGAUGE_GRID_{name.upper()}", value)
 
     return use
+
+
+@pytest.mark.parametrize("version", ["/v3", "/v4"])
+def test_electricity_maps_is_asked_at_version_4_or_at_the_users_own_address(use_service, version):
+    assert urlsplit(SERVICE_URLS["electricitymaps"]).path == "/v4"
+    with mock_server(lambda _: (200, point(at=iso(time.time() - 60)))) as server:
+        use_service(server.url + version)
+        assert run_json("grid", "lookup", "DE")["g_per_kwh"] == 312
+    assert urlsplit(server.requests[0][0]).path == f"{version}/carbon-intensity/latest"
 
 
 def test_short_lived_processes_share_one_answer(data_dir, use_service):
