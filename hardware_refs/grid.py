@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from fedgauge.errors import SettingsError, suggestion
-from fedgauge.hardware_refs.places import find_place, spellings
+from fedgauge.errors import SettingsError
+from fedgauge.hardware_refs.places import find_place, listed_place, spellings
 from fedgauge.hardware_refs.time_zones import system_zone, zone_country
 from fedgauge.model.units import WORLD_G_PER_KWH, WORLD_REGION
 from fedgauge.model.values import NAME_RULE, is_name
@@ -13,7 +13,8 @@ from fedgauge.model.values import NAME_RULE, is_name
 class GridFigure:
     """A grid intensity, with its region and its sources.
 
-    `basis` says what a series or service counts. `note` is for the user, and never leaves the machine.
+    `basis` says what a series or service counts. `note` says what was assumed. That of a declared place names
+    nothing smaller than `region`.
     """
 
     region: str
@@ -25,10 +26,10 @@ class GridFigure:
 
 
 WORLD = GridFigure(WORLD_REGION, WORLD_G_PER_KWH, "fallback", None)
-_NAMESAKES = {
-    "georgia": "Georgia is taken as the country. For the US state, write US-GA.",
-    "congo": "Congo is taken as the Republic of the Congo. For the Democratic Republic, write CD.",
-}
+_NAMESAKES = dict.fromkeys(("georgia", "géorgie"), "Georgia is taken as the country. For the US state, write US-GA.")
+_NAMESAKES |= dict.fromkeys(
+    ("congo", "kongo"), "Congo is taken as the Republic of the Congo. For the Democratic Republic, write CD."
+)
 
 
 def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFigure:
@@ -44,7 +45,7 @@ def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFig
     place = find_place(location)
     if place is None:
         raise SettingsError(
-            f"location: {location!r} is not a country, state or cloud region.{suggestion(location, spellings())} "
+            f"location: {location!r} is not a country, state or cloud region.{_hint(location)} "
             "For any other place, state g_per_kwh too."
         )
     if place.g_per_kwh is None:
@@ -52,12 +53,14 @@ def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFig
     note = _NAMESAKES.get(location.strip().casefold())
     if place.grid != place.region:
         note = f"{place.name} has no figure of its own, so {place.grid}'s is used."
+    elif place.stands_in:
+        note = f"The place in {place.name} has no figure of its own, so {place.grid}'s is used."
     return GridFigure(place.region, place.g_per_kwh, "table", "declared", note=note)
 
 
 def inferred_figure(country: str | None, clue: str) -> GridFigure | None:
     """The figure of a country that was guessed from `clue`, if it has one."""
-    place = find_place(country) if country else None
+    place = listed_place(country) if country else None
     if place is None or place.g_per_kwh is None:
         return None
     note = f"No place is declared, so {place.name} is inferred from {clue}."
@@ -70,9 +73,20 @@ def local_figure() -> GridFigure:
     return inferred_figure(zone_country(zone), f"the time zone {zone}") or WORLD
 
 
+def _hint(location: str) -> str:
+    from difflib import get_close_matches
+
+    # A town is far from every known name, and the nearest one would mislead.
+    names = {name.casefold(): name for name in spellings()}
+    if near := get_close_matches(location.partition(",")[0].casefold(), names, n=1, cutoff=0.8):
+        return f" Did you mean {names[near[0]]!r}?"
+    return " Write a town with its own state or country, as in 'Austin, TX'."
+
+
 def _region_name(location: str) -> str:
+    """Beside a stated figure, a place is the user's own label, which only a code or an ISO name replaces."""
     try:
-        place = find_place(location)
+        place = listed_place(location)
     except SettingsError:
         place = None
     name = place.region if place else location.strip()

@@ -36,7 +36,8 @@ _PROVIDERS = {"aws": "aws", "amazon": "aws", "gcp": "gcp", "google": "gcp", "azu
 class Place:
     """A country, subdivision or cloud region, with its yearly grid intensity.
 
-    `grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`.
+    `grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`. `stands_in` is set
+    where the user named something smaller than `region`, such as a town.
     """
 
     region: str
@@ -44,6 +45,7 @@ class Place:
     country: str
     grid: str
     g_per_kwh: float | None
+    stands_in: bool = False
 
 
 # Kosovo has no ISO code and no row in CodeCarbon's table. The figure is the FederatedTrust thesis's.
@@ -51,31 +53,46 @@ _KOSOVO = Place("XK", "Kosovo", "XK", "XK", 769.0)
 
 
 def find_place(text: str) -> Place | None:
-    """Look a place up by its name or code. Raises SettingsError for a name that is ambiguous.
+    """Look a place up, however it is written. Raises SettingsError for a name that is ambiguous."""
+    if place := listed_place(text):
+        return place
+    # Imported here, so that a collector with a code or an English name loads no translations.
+    from fedgauge.hardware_refs.written_places import written_place
+
+    return written_place(text)
+
+
+def listed_place(text: str) -> Place | None:
+    """Look a place up by its code or its name in ISO 3166. Raises SettingsError for a name that is ambiguous.
 
     A country wins over a state of the same name or code.
     """
-    if place := _countries().get(_fold(text)) or _cloud_region(text):
+    if place := countries().get(fold(text)) or _cloud_region(text):
         return place
-    found = _subdivisions().get(_fold(text), []) or list(_within_country(text))
+    return only_place(text, subdivisions().get(fold(text), []) or list(_within_country(text)))
+
+
+def only_place(text: str, found: list[Place]) -> Place | None:
+    """The place that `text` means, of those that have this name. Raises SettingsError if that cannot be told."""
     # "Florida" is also in Uruguay, where nobody would name it to get the country's figure.
     found = [place for place in found if place.grid == place.region] or found
     if len({place.country for place in found}) > 1:
-        codes = " or ".join(sorted(place.region for place in found))
+        codes = " or ".join(sorted({place.region for place in found}))
         raise SettingsError(f"location: {text!r} is in more than one country. Write {codes}.")
     return found[0] if found else None
 
 
 def spellings() -> Iterator[str]:
     """The names of known places, as suggestions for a misspelt one."""
-    yield from (place.name for place in _countries().values())
+    yield from (place.name for place in countries().values())
     yield from (name for names in _ALIASES.values() for name in names)
-    yield from (place.name for places in _subdivisions().values() for place in places if place.grid == place.region)
+    yield from (place.name for places in subdivisions().values() for place in places if place.grid == place.region)
     yield from (region.partition(":")[2] for region in CLOUD_PLACES)
     yield from codecarbon_data.google_cloud_regions()
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """A name without case, accents or punctuation."""
     letters = text.casefold()
     if not letters.isascii():
         letters = "".join(c for c in unicodedata.normalize("NFKD", letters) if not unicodedata.combining(c))
@@ -84,10 +101,10 @@ def _fold(text: str) -> str:
 
 def _within_country(text: str) -> Iterator[Place]:
     """Reads "Georgia, USA", "TX, US" and "Canada/Ontario"."""
-    parts = [_fold(part) for part in re.split(r"[,/:]", text)]
+    parts = [fold(part) for part in re.split(r"[,/:]", text)]
     for inner, outer in (parts, parts[::-1]) if len(parts) == 2 else ():
-        if country := _countries().get(outer):
-            named = _subdivisions().get(inner, []) + _subdivisions().get(_fold(f"{country.region}-{inner}"), [])
+        if country := countries().get(outer):
+            named = subdivisions().get(inner, []) + subdivisions().get(fold(f"{country.region}-{inner}"), [])
             yield from (place for place in named if place.country == country.region)
 
 
@@ -98,16 +115,17 @@ def _cloud_region(text: str) -> Place | None:
     # A zone, such as us-east-1a or europe-west4-b, lies in its region.
     region = re.sub(r"(?<=\d)-?[a-f]$", "", written.replace(" ", ""))
     for name in (f"{each}:{region}" for each in ([provider] if provider else ("aws", "azure", "gcp"))):
-        if name in CLOUD_PLACES and (around := find_place(CLOUD_PLACES[name])):
+        if name in CLOUD_PLACES and (around := listed_place(CLOUD_PLACES[name])):
             return replace(around, region=name, name=name)
         if name.startswith("gcp:") and region in codecarbon_data.google_cloud_regions():
             country, g_per_kwh = codecarbon_data.google_cloud_regions()[region]
-            return Place(name, name, _countries()[country.lower()].region, name, g_per_kwh)
+            return Place(name, name, countries()[country.lower()].region, name, g_per_kwh)
     return None
 
 
 @cache
-def _countries() -> dict[str, Place]:
+def countries() -> dict[str, Place]:
+    """The countries, by their folded codes and English names."""
     import pycountry
 
     found = dict.fromkeys(("xk", "xkx", "kosovo"), _KOSOVO)
@@ -116,12 +134,13 @@ def _countries() -> dict[str, Place]:
         g_per_kwh = codecarbon_data.country_g_per_kwh().get(country.alpha_3)
         place = Place(code, fields.get("common_name", country.name), code, code, g_per_kwh)
         names = (code, country.alpha_3, country.name, place.name, fields.get("official_name", code))
-        found |= {_fold(name): place for name in (*names, *_ALIASES.get(code, ()))}
+        found |= {fold(name): place for name in (*names, *_ALIASES.get(code, ()))}
     return found
 
 
 @cache
-def _subdivisions() -> dict[str, list[Place]]:
+def subdivisions() -> dict[str, list[Place]]:
+    """The states, provinces and bidding zones, by their folded codes and ISO names."""
     import pycountry
 
     figures = codecarbon_data.subdivision_g_per_kwh()
@@ -131,9 +150,9 @@ def _subdivisions() -> dict[str, list[Place]]:
     for code, name in names.items():
         # ISO gives "Wales [Cymru GB-CYM]", and "Guangdong Sheng" for Guangdong province.
         short = re.sub(r" \[.*| (Sheng|Shi|(\w+zu |Uygur )?Zizhiqu)$", "", name)
-        place = replace(_countries()[code[:2].lower()], region=code, name=short)
+        place = replace(countries()[code[:2].lower()], region=code, name=short)
         if code in figures:
             place = replace(place, grid=code, g_per_kwh=figures[code])
-        for spelling in {_fold(code), _fold(name), _fold(short)}:
+        for spelling in {fold(code), fold(name), fold(short)}:
             found.setdefault(spelling, []).append(place)
     return found

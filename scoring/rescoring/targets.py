@@ -17,7 +17,9 @@ _LISTED = 12
 @cache
 def _place(text: str) -> Place | None:
     with suppress(SettingsError):
-        return find_place(text)
+        # A town does not name all the sites of the country that stands in for it.
+        if (place := find_place(text)) and not place.stands_in:
+            return place
     return None
 
 

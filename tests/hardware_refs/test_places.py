@@ -4,6 +4,7 @@ from fedgauge import SettingsError
 from fedgauge.hardware_refs import codecarbon_data
 from fedgauge.hardware_refs.cloud_regions import CLOUD_PLACES
 from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, local_figure
+from support.environment import python
 
 COUNTRIES, STATES = codecarbon_data.country_g_per_kwh(), codecarbon_data.subdivision_g_per_kwh()
 
@@ -48,6 +49,63 @@ def test_an_area_that_is_no_grid_gets_its_countrys_figure_and_says_so(place, cou
     assert "no figure of its own" in figure.note
 
 
+@pytest.mark.parametrize(
+    ("region", "names"),
+    [
+        ("DE", "Deutschland Allemagne"),
+        ("CH", "Schweiz Suisse Svizzera"),
+        ("ES", "España espana"),
+        ("AT", "Österreich"),
+        ("JP", "日本"),
+        ("KR", "한국 대한민국"),
+        ("RU", "Россия"),
+        ("IN", "भारत"),
+        ("US-CA", "Kalifornien"),
+    ],
+)
+def test_a_place_may_be_named_in_its_own_language_or_another(region, names):
+    for name in names.split():
+        assert (grid_figure(name), grid_figure(name).note) == (grid_figure(region), None)
+
+
+@pytest.mark.parametrize(
+    ("region", "grid", "spellings"),
+    [
+        ("SE-AB", "SE", ["Stockholm, SE", "stockholm county, SWE", "Stockholm", "Sverige/Stockholm"]),
+        ("DE-BY", "DE", ["Bavaria", "Munich, Bavaria", "Munich, Bayern, Deutschland"]),
+        ("CH-GE", "CH", ["Geneva", "Genf", "Canton of Geneva", "Geneva, GE"]),
+        ("IT", "IT", ["Tuscany", "Frascati, Italy"]),
+        ("DE", "DE", ["Munich, Germany", "Munich, DE", "Frankfurt, DE", "Germany, Garching", "Garching (Germany)"]),
+        ("US-DE", "US-DE", ["Dover, DE"]),
+        ("US-TX", "US-TX", ["Austin, TX", "Austin TX 78701", "Austin, Texas, USA", "Paris, TX"]),
+        ("US-CA", "US-CA", ["San Francisco, CA", "Mountain View, California"]),
+        ("CA", "CA", ["Toronto, CA"]),
+        ("CA-ON", "CA-ON", ["London, ON", "Toronto, Ontario, Canada"]),
+        ("US-GA", "US-GA", ["Atlanta, Georgia", "Atlanta, GA"]),
+        ("US-DC", "US-DC", ["Washington, DC", "Washington D.C."]),
+        ("US-NH", "US-NH", ["Lebanon, NH"]),
+        ("US", "US", ["Austin, USA", "Portland, US", "Kansas City, US", "Washington County, US"]),
+        ("AU-WA", "AU", ["Perth, WA"]),
+        ("BR-RS", "BR", ["Porto Alegre, RS"]),
+    ],
+)
+def test_a_town_or_region_gets_the_figure_of_the_area_around_it_and_says_so(region, grid, spellings):
+    for place in spellings:
+        figure = grid_figure(place)
+        assert figure == GridFigure(region, grid_figure(grid).g_per_kwh, "table", "declared"), place
+        assert figure.note.endswith(f"has no figure of its own, so {grid}'s is used.")
+
+
+@pytest.mark.parametrize("place", ["Garching, Germany", "Garching, Bavaria", "Garching, TX"])
+def test_a_town_is_in_neither_the_region_nor_the_note(place):
+    assert "garching" not in repr(grid_figure(place)).lower()
+
+
+def test_a_code_loads_no_other_names():
+    code = "import sys, fedgauge; fedgauge.Collector('f', location='DE').close(); print(*sys.modules)"
+    assert set(python(code).stdout.split()).isdisjoint({"airportsdata", "fedgauge.hardware_refs.place_names"})
+
+
 def test_georgia_is_the_country_and_says_so():
     assert (grid_figure("Georgia").region, "US-GA" in grid_figure("Georgia").note) == ("GE", True)
 
@@ -62,6 +120,15 @@ def test_georgia_is_the_country_and_says_so():
         ("Ontario, USA", "not a country, state or cloud region"),
         (" ", "not a country, state or cloud region"),
         ("Punjab", "Write IN-PB or PK-PB"),
+        ("Cambridge, MA", "Write MA for Morocco or US-MA for Massachusetts"),
+        ("Berkeley, CA", "Write CA for Canada or US-CA for California"),
+        ("Califronia, US", "Did you mean 'California'"),
+        ("Bavaria, France", "not a country, state or cloud region"),
+        ("Munich", r"region\. Write a town with its own state or country"),
+        ("Kansas City", "Write a town with"),
+        ("New England", "not a country, state or cloud region"),
+        ("Columbia", "Did you mean 'Colombia'"),
+        ("Atlantis", "not a country, state or cloud region"),
         ("Antarctica", "State g_per_kwh"),
     ],
 )
@@ -70,7 +137,7 @@ def test_a_doubtful_place_is_refused_and_never_becomes_the_world_average(place, 
         grid_figure(place)
 
 
-@pytest.mark.parametrize("label", ["Our solar farm", "Punjab"])
+@pytest.mark.parametrize("label", ["Our solar farm", "Punjab", "Lab 3, Germany", "Island"])
 def test_a_declared_intensity_takes_any_label(label):
     assert grid_figure(label, 0) == GridFigure(label, 0, "declared", "declared")
 
