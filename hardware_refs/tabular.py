@@ -2,8 +2,10 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -64,18 +66,24 @@ class Sheet:
 
         If there is none, raises InputError with `problem`, in which `{}` is the first cell that the best one refused.
         """
-        attempts: list[tuple[list[T], list[tuple[int, str]]]] = []
-        for parse in parsers:
-            values, refused = [], []
-            for line, row in self.rows:
-                try:
-                    values.append(parse(row[column]))
-                except ValueError:
-                    refused.append((line, row[column]))
-            attempts.append((values, refused))
+        attempts = [self._attempt(column, parse) for parse in parsers]
         if fewest := min((refused for _, refused in attempts), key=len):
             raise self.error(fewest[0][0], column, problem.format(brief(fewest[0][1])))
         return [values for values, refused in attempts if not refused]
+
+    def _attempt(self, column: int, parse: Callable[[str], T]) -> tuple[list[T], list[tuple[int, str]]]:
+        """The values that a parser finds in a column, and the lines and cells that it refuses."""
+        values, refused = [], []
+        for line, row in self.rows:
+            try:
+                values.append(parse(row[column]))
+            except ValueError:
+                refused.append((line, row[column]))
+        return values, refused
+
+    def not_numbers(self, column: int, highest: float) -> list[tuple[int, str]]:
+        """The lines and cells that `numbers` would refuse, by the decimal mark that fits the most."""
+        return min((self._attempt(column, partial(_number, mark, highest))[1] for mark in _NUMBER), key=len)
 
     def numbers(
         self, column: int, highest: float, *, whole: bool = False, likely_mark: str | None = None
@@ -94,6 +102,15 @@ class Sheet:
                     line, column, f"{row[column]!r} may be {first:g} or {last:g}. Write it as one of them."
                 )
         return fitting[0]
+
+
+def signed_number(cell: str, likely_mark: str | None) -> float | None:
+    """One cell's number, of either sign, or None if it holds none. A point is likelier than a comma, unless told."""
+    for mark in sorted(_NUMBER, key=lambda mark: mark != likely_mark):
+        with suppress(ValueError):
+            value = _number(mark, math.inf, cell.removeprefix("-"))
+            return -value if value and cell.startswith("-") else value
+    return None
 
 
 def _number(decimal_mark: str, highest: float, cell: str) -> float | None:
@@ -117,12 +134,9 @@ def parse_sheet(path: Path, text: str, is_header: HeaderTest) -> Sheet | None:
     return sheet and _with_rows(sheet, islice(_lines(text), sheet.header_line, None))
 
 
-def parse_sheets(path: Path, text: str, is_header: HeaderTest, word: str) -> list[Sheet]:
-    """A sheet for each header, in files that were joined although their columns differ. Every header has `word`."""
-    lines = list(_lines(text))
-    sheets = list(_headers(path, (each for each in enumerate(lines, 1) if word in each[1].lower()), is_header))
-    ends = [sheet.header_line - 1 for sheet in sheets[1:]] + [len(lines)]
-    return [_with_rows(sheet, lines[sheet.header_line : end]) for sheet, end in zip(sheets, ends, strict=False)]
+def find_headers(path: Path, lines: Iterable[str], is_header: HeaderTest, word: str) -> list[Sheet]:
+    """A sheet with no rows for each header, in files that were joined end to end. Every header has `word`."""
+    return list(_headers(path, (each for each in enumerate(lines, 1) if word in each[1].lower()), is_header))
 
 
 def _lines(text: str) -> Iterable[str]:

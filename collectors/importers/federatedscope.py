@@ -5,34 +5,47 @@ Its rows have no ids, so a federation holds one such run, and a row's identity i
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from statistics import fmean
 
 from fedgauge.collectors.importers import federatedscope_files as files
-from fedgauge.collectors.importers.federatedscope_files import EnergyRow, Result
+from fedgauge.collectors.importers.doubts import Doubt, Warn
+from fedgauge.collectors.importers.federatedscope_files import EnergyRow, Gap
 from fedgauge.collectors.importers.federatedscope_plan import Stated, plan, setting
+from fedgauge.collectors.importers.federatedscope_results import Result, Results, read_results
+from fedgauge.collectors.importers.federatedscope_rounds import clients_of, in_rounds
 from fedgauge.collectors.importers.log_summary import IMPORTED, LogSummary
 from fedgauge.collectors.importers.parts import (
     SPREADSHEET_ERROR,
     UNNAMED_REGION,
     Document,
-    Warn,
     checked_record,
     digest,
     grid_events,
 )
 from fedgauge.errors import InputError
-from fedgauge.model.values import MAX_NODES_PER_EVENT, is_name
+from fedgauge.model.values import LARGEST, MAX_NODES_PER_EVENT, is_name
 from fedgauge.transports.transport import Record
 
 _STREAM = f"{IMPORTED}federatedscope"
 _SERVER = {"node": "server", "role": "server"}
 _YEAR_MINUTES = 525_600
+# What an evaluation carries, by FederatedScope's name, and then the probes, with the values that each may have.
+_RESULTS = {"accuracy": ("test_acc", 0, 1), "loss": ("test_avg_loss", -LARGEST, LARGEST)}
+_PROBES = {"clever": "test_clever", "feature_importance": "test_feature_importance_cv"}
+
+_BY_PLACE = "No results said which client did which row, so clients go by their place in the round."
+_NO_TIMES = "The files have no times, so rounds are spread evenly over the run."
+_UNMETERED = (
+    f"There is no {files.EMISSIONS} of FederatedTrust's, so the run has no energy or emissions: they were not measured."
+)
+_DIVERGED = "Test results that are NaN or out of range, as those of a diverged model are, count as no evidence."
+_AHEAD = "Test results of rounds after the last row of energy are left out, until an import finds those rounds."
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,47 +82,58 @@ def import_federatedscope(
 ) -> tuple[str, list[Record]]:
     """Convert an output folder into its federation's name and the batches that are new. Raises InputError."""
     config = files.read_config(path) if (path := folder.file(files.CONFIG)) else {}
+    name = federation or _name(config)
+
+    def doubt(found: Doubt) -> None:
+        warn(replace(found, path=found.path or folder.path, federation=name))
+
     sheet = read_factsheet(path) if (path := folder.file(files.FACTSHEET)) else {}
     statistics = files.read_statistics(path) if (path := folder.file(files.STATISTICS)) else {}
-    results = list(files.read_results(path)) if (path := folder.file(*files.RESULTS)) else []
-    trainings = [result for result in results if result.client is not None and "train_total" in result.figures]
-    energy_rows = files.read_energy(folder.emissions, warn) if folder.emissions else _unmetered(folder, trainings, warn)
+    results = read_results(path, doubt) if (path := folder.file(*files.RESULTS)) else Results()
+    trainings = [result for result in results.whole if result.client is not None and "train_total" in result.figures]
+    lines = files.read_energy(folder.emissions, doubt) if folder.emissions else []
+    has_gaps = any(isinstance(line, Gap) for line in lines)
+    energy_rows = in_rounds(lines, trainings) if folder.emissions else _unmetered(trainings, doubt)
     if not energy_rows:
         hint = " `fedgauge score` reads a FactSheet by itself." if sheet else ""
         raise InputError(f"{folder.path}: there are no rounds in {files.EMISSIONS} or {files.RESULTS[0]}.{hint}")
 
     fields, differing = plan(config, sheet)
     if differing := differing + _differing_means(energy_rows, sheet):
-        warn(
-            f"{folder.path}: the FactSheet differs from what ran in {', '.join(differing)}. What ran is imported; "
-            "`fedgauge report --factsheet` scores it with the FactSheet's values."
+        doubt(
+            Doubt(
+                f"At the import, the FactSheet differed from what ran in {', '.join(differing)}. What ran is "
+                "imported; `fedgauge report --factsheet` scores it with the FactSheet's values."
+            )
         )
-    last_round, senders = energy_rows[-1].round, _senders(energy_rows, trainings)
-    known = trainings and senders is not None
-    if senders is None:
-        warn(f"{folder.path}: no results say which client did which row, so clients go by their place in the round.")
-    senders = senders or _by_position(energy_rows)
+    last_round = energy_rows[-1].round
+    clients = clients_of(energy_rows, trainings, is_damaged=has_gaps or results.is_damaged)
+    if clients is None:
+        doubt(Doubt(_BY_PLACE))
+    numbers = clients or [row.place for row in energy_rows]
+    senders = [_SERVER if row.role == "server" else _client(n) for row, n in zip(energy_rows, numbers, strict=True)]
+    is_over = (energy_rows[-1].role, last_round) == ("server", fields.get("rounds"))
     drafts = [
         # First, so that no alert sees the run unfinished.
         _named_by_content(str(folder.path), last_round, {"type": "finish"}),
         _named_by_content(str(folder.file(files.CONFIG) or folder.path), 0, {"type": "config"} | fields | statistics),
         *_energy(energy_rows, senders),
-        *_transfers(energy_rows, senders, sheet, warn),
-        *_selections(energy_rows, senders if known else None),
-        *_evaluations(results, last_round),
+        *_transfers(energy_rows, senders, sheet, doubt, lost_rows=has_gaps and is_over),
+        *_selections(energy_rows, senders if trainings and clients else (), trainings if has_gaps and clients else ()),
+        *_evaluations(results.whole, last_round, doubt),
     ]
 
-    name = federation or _name(config)
     logged = summary_of(name)
     _refuse_another_run(folder, name, logged, energy_rows)
     clock = _clock(folder, config, sheet, zone or UTC, last_round)
-    warn(f"{folder.path}: the files have no times, so rounds are spread evenly from {clock(0)[:16]} UTC.")
     records = []
     for draft in drafts:
         events = [event | {"at": clock(draft.round), "round": max(draft.round, 1)} for event in draft.events]
         batch = draft.sender | {"stream": f"{_STREAM}/{draft.stream}", "seq": draft.seq, "events": events}
         if not logged.has(batch):
             records.append(checked_record(name, batch, draft.origin))
+    if records:
+        doubt(Doubt(_NO_TIMES, detail=f"It is taken to begin at {clock(0)[:16]} UTC."))
     return name, records
 
 
@@ -143,48 +167,19 @@ def _refuse_another_run(folder: Folder, name: str, logged: LogSummary, energy_ro
             )
 
 
-def _unmetered(folder: Folder, trainings: Sequence[Result], warn: Warn) -> list[EnergyRow]:
-    if trainings:
-        warn(f"{folder.path} has no {files.EMISSIONS} of FederatedTrust's, so the run has no energy or emissions.")
-    sizes = [size if 0 <= (size := result.figures["train_total"]) <= 1e15 else None for result in trainings]
-    rows = [
-        EnergyRow(result.origin, result.state + 1, "client", "training", samples=None if size is None else int(size))
-        for result, size in zip(trainings, sizes, strict=True)
-    ]
-    return sorted(rows, key=lambda row: row.round)
+def _unmetered(trainings: Sequence[Result], warn: Warn) -> list[EnergyRow]:
+    warn(Doubt(_UNMETERED))
+    rows, places = [], Counter[int]()
+    for result in sorted(trainings, key=lambda result: result.state):
+        places[result.state] += 1
+        size = int(total) if 0 <= (total := result.figures["train_total"]) <= LARGEST else None
+        place = places[result.state]
+        rows.append(EnergyRow(result.origin, "client", "training", samples=size, round=result.state + 1, place=place))
+    return rows
 
 
 def _client(number: int) -> Document:
     return {"node": f"client-{number}", "role": "client"}
-
-
-def _senders(energy_rows: Sequence[EnergyRow], trainings: Sequence[Result]) -> list[Document] | None:
-    """The node behind each row, or None unless the sample counts confirm it.
-
-    Clients write their row and their result in the same order.
-    """
-    waiting = defaultdict(list)
-    for result in reversed(trainings):
-        waiting[result.state + 1].append(result)
-    senders = []
-    for row in energy_rows:
-        if row.role == "server":
-            senders.append(_SERVER)
-            continue
-        match = waiting[row.round].pop() if waiting[row.round] else None
-        if match is None or row.samples not in (None, match.figures["train_total"]):
-            return None
-        senders.append(_client(match.client or 0))
-    return senders
-
-
-def _by_position(energy_rows: Sequence[EnergyRow]) -> list[Document]:
-    positions: dict[int, int] = defaultdict(int)
-    senders = []
-    for row in energy_rows:
-        positions[row.round] += row.role == "client"
-        senders.append(_SERVER if row.role == "server" else _client(positions[row.round]))
-    return senders
 
 
 def _named_by_content(origin: str, round: int, *events: Document) -> _Draft:
@@ -204,18 +199,21 @@ def _energy(energy_rows: Sequence[EnergyRow], senders: Sequence[Document]) -> It
 
 
 def _transfers(
-    energy_rows: Sequence[EnergyRow], senders: Sequence[Document], sheet: Stated, warn: Warn
+    energy_rows: Sequence[EnergyRow], senders: Sequence[Document], sheet: Stated, warn: Warn, *, lost_rows: bool
 ) -> Iterator[_Draft]:
-    """Each row's transfer: an even share, since the FactSheet has only the totals."""
+    """Each row's transfer: an even share, since the FactSheet has only the totals.
+
+    With `lost_rows`, the run is over, and the rows that are left share the bytes of those that were lost.
+    """
     trained_kg = math.fsum((row.kwh or 0) * (row.g_per_kwh or 0) for row in energy_rows if row.role == "client") / 1000
     stated_kg = sheet.get("sustainability/emissions_training", trained_kg)
+    is_theirs = math.isclose(stated_kg, trained_kg, rel_tol=SPREADSHEET_ERROR) or (lost_rows and stated_kg > trained_kg)
     for role, direction, load in (("client", "uplink", "upload"), ("server", "downlink", "download")):
         rows = [(row, sender) for row, sender in zip(energy_rows, senders, strict=True) if row.role == role]
         total = round(sheet.get(f"system/total_{load}_bytes", 0))
-        if not total or not rows or not math.isclose(stated_kg, trained_kg, rel_tol=SPREADSHEET_ERROR):
-            folder = Path(energy_rows[0].origin).parent
+        if not total or not rows or not is_theirs:
             # Shares of a total that is for other rows would not add up with those of a later import.
-            warn(f"{folder}: no FactSheet gives these rows' {direction} bytes, so none are counted.")
+            warn(Doubt(f"While no FactSheet gives these rows' {direction} bytes, none are counted."))
             continue
         for seq, (row, sender) in enumerate(rows, 1):
             size = total * seq // len(rows) - total * (seq - 1) // len(rows)
@@ -225,10 +223,16 @@ def _transfers(
             yield _Draft(row.origin, sender, direction, seq, row.round, [*grid, transfer])
 
 
-def _selections(energy_rows: Sequence[EnergyRow], senders: Sequence[Document] | None) -> Iterator[_Draft]:
+def _selections(
+    energy_rows: Sequence[EnergyRow], senders: Sequence[Document], trainings: Sequence[Result]
+) -> Iterator[_Draft]:
+    """Each round's start and end. The senders were selected, and so were the clients of `trainings`."""
     selected: dict[int, list[str]] = {row.round: [] for row in energy_rows}
-    for row, sender in zip(energy_rows, senders or (), strict=False):
+    for row, sender in zip(energy_rows, senders, strict=False):
         selected[row.round] += [sender["node"]] if row.role == "client" else []
+    for result in trainings:
+        nodes, node = selected.get(result.state + 1, []), _client(result.client or 0)["node"]
+        nodes += [] if node in nodes else [node]
     for round, nodes in selected.items():
         for first in range(0, len(nodes), MAX_NODES_PER_EVENT):
             start = {"type": "round_start", "selected": nodes[first : first + MAX_NODES_PER_EVENT]}
@@ -236,28 +240,40 @@ def _selections(energy_rows: Sequence[EnergyRow], senders: Sequence[Document] | 
         yield _named_by_content(energy_rows[0].origin, round, {"type": "round_end", "complete": True})
 
 
-def _evaluations(results: Sequence[Result], last_round: int) -> Iterator[_Draft]:
+def _evaluations(results: Sequence[Result], last_round: int, warn: Warn) -> Iterator[_Draft]:
+    tested = [result for result in results if any(name in result.figures for name, _, _ in _RESULTS.values())]
+    if any(result.state > last_round for result in tested):
+        warn(Doubt(_AHEAD))
     # A client's last line of a round stands. FederatedScope evaluates the final round twice.
-    tests = {
-        (result.client, max(result.state, 1)): result
-        for result in results
-        if result.state <= last_round and not result.figures.keys().isdisjoint(("test_acc", "test_avg_loss"))
-    }
+    tests = {(result.client, max(result.state, 1)): result for result in tested if result.state <= last_round}
     for (client, round), result in tests.items():
-        # A model that diverged has no loss to report.
-        figures = {name: value for name, value in result.figures.items() if abs(value) <= 1e15}
-        events: list[Document] = [
-            {"type": "evaluation", "accuracy": figures.get("test_acc"), "loss": figures.get("test_avg_loss")}
-        ]
-        if "test_clever" in figures:
-            events.append({"type": "probe", "probe": "clever", "value": figures["test_clever"]})
-        if (spread := figures.get("test_feature_importance_cv")) is not None:
-            failed = {"reason": "FederatedTrust wrote 1, as it also does when SHAP fails"}
-            events.append(
-                {"type": "probe", "probe": "feature_importance"} | (failed if spread == 1 else {"value": spread})
-            )
         sender = _SERVER if client is None else _client(client)
-        yield _Draft(result.origin, sender, f"test/{sender['node']}/{round}", 1, round, events)
+        usable, unusable = _test_events(result.figures)
+        yield _Draft(result.origin, sender, f"test/{sender['node']}/{round}", 1, round, usable)
+        # In a batch of its own, since an earlier import may have sent the first one.
+        if unusable:
+            warn(Doubt(_DIVERGED, detail=f"The first is in {result.origin}."))
+            yield _Draft(result.origin, sender, f"test/{sender['node']}/{round}", 2, round, unusable)
+
+
+def _test_events(figures: dict[str, float]) -> tuple[list[Document], list[Document]]:
+    """The events for a test's figures, and those that say which are NaN or out of range, as when a model diverges."""
+    given = {key: (figures[name], low, high) for key, (name, low, high) in _RESULTS.items() if name in figures}
+    values = {key: value for key, (value, low, high) in given.items() if low <= value <= high}
+    usable: list[Document] = [{"type": "evaluation"} | dict.fromkeys(_RESULTS) | values]
+    withdrawn = [key for key in given if key not in values]
+    unusable: list[Document] = [{"type": "evaluation", "unusable": withdrawn}] if withdrawn else []
+    for probe, name in _PROBES.items():
+        if (value := figures.get(name)) is None:
+            continue
+        event = {"type": "probe", "probe": probe}
+        if not 0 <= value <= LARGEST:
+            unusable.append(event | {"reason": "FederatedTrust's figure is NaN or out of range"})
+        elif (probe, value) == ("feature_importance", 1):
+            usable.append(event | {"reason": "FederatedTrust wrote 1, as it also does when SHAP fails"})
+        else:
+            usable.append(event | {"value": value})
+    return usable, unusable
 
 
 def _differing_means(energy_rows: Sequence[EnergyRow], sheet: Stated) -> list[str]:

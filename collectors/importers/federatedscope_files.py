@@ -1,23 +1,21 @@
 """The files in a FederatedScope or FederatedTrust output folder. They are data, and nothing in them is evaluated."""
 
-import gzip
 import math
-import re
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import Any, TextIO
+from typing import Any
 
 import yaml
 
-from fedgauge.collectors.importers.parts import Document, Machine, Warn, amounts, intensity, numbers
+from fedgauge.collectors.importers.damaged_tables import CUT_OFF, Table, amounts, numbers
+from fedgauge.collectors.importers.doubts import Doubt, Warn
+from fedgauge.collectors.importers.parts import Document, Machine, intensity
 from fedgauge.errors import InputError
-from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
-from fedgauge.model.values import MAX_G_PER_KWH, MAX_ROUND
-from fedgauge.text import brief, counted, open_text, read_json, read_text
+from fedgauge.hardware_refs.tabular import Sheet, heading
+from fedgauge.model.values import MAX_G_PER_KWH
+from fedgauge.text import brief, read_json, read_text
 
 CONFIG, EMISSIONS, FACTSHEET, STATISTICS = "config.yaml", "emissions.csv", "factsheet.json", "statistics.json"
 RESULTS = ("eval_results.raw.gz", "eval_results.raw")
@@ -26,12 +24,14 @@ _COLUMNS = {"role", "workload", "emissions", "energyconsumed"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 # Spreadsheets translate these two words.
 _FLAGS |= dict.fromkeys(("wahr", "vrai", "verdadero", "vero"), True) | dict.fromkeys(("falsch", "faux", "falso"), False)
-
-# A small compressed file can hold any amount of text. The server's lines list every client's figures.
-_MAX_LINE_CHARS = 50_000_000
-_MAX_RESULTS_CHARS = 2_000_000_000
-_RESULT = re.compile(r"\{'Role': '(?:Client #(\d{1,9})|Server #\d*)', 'Round': (?:(\d{1,9})|'Final')[,}]")
-_FIGURE = re.compile(r"'(\w{1,40})': (?:[\w.]{1,20}\()?(-?(?:\d{1,40}\.?\d{0,40}(?:e[-+]?\d{1,3})?|nan|inf))[,})]")
+_WORDS = {
+    "role": ("client", "server"),
+    "workload": ("training", "aggregation"),
+    "CPU_used": (*_FLAGS,),
+    "GPU_used": (*_FLAGS,),
+}
+_HIGHEST = {"energy_grid": MAX_G_PER_KWH, "sample_size": 1e15}
+_BLANK = "Rows without energy or emissions cannot be counted. The totals are too low."
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,23 +39,22 @@ class EnergyRow:
     """A row of emissions.csv. `kwh` is None where the row has no measurement."""
 
     origin: str
-    round: int
     role: str
     phase: str
     kwh: float | None = None
     g_per_kwh: float | None = None
     samples: int | None = None
     machine: Machine | None = None
+    round: int = 0
+    place: int = 0  # among the round's clients, from 1
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
-    """A line of eval_results.raw. `client` is None for the server, and `state` counts the rounds already done."""
+class Gap:
+    """A place in emissions.csv where rows may be lost, and whose they were by what is left of them."""
 
-    origin: str
-    client: int | None
-    state: int
-    figures: dict[str, float]
+    names_client: bool
+    names_server: bool
 
 
 def is_header(cells: Sequence[str]) -> bool:
@@ -63,33 +62,52 @@ def is_header(cells: Sequence[str]) -> bool:
     return {heading(cell) for cell in cells} >= _COLUMNS
 
 
-def read_energy(path: Path, warn: Warn) -> list[EnergyRow]:
-    """Read FederatedTrust's emissions.csv. It has no round numbers: the server's aggregation closes each round."""
-    if (sheet := parse_sheet(path, read_text(path, errors="replace"), is_header)) is None:
+def read_energy(path: Path, warn: Warn) -> list[EnergyRow | Gap]:
+    """Read the good rows of FederatedTrust's emissions.csv, and the gaps between them. Raises InputError."""
+    table = Table(path, is_header, "workload")
+    if not table.sheets:
         raise InputError(f"{path}: not FederatedTrust's, which has role, workload, emissions and energy_consumed.")
-    roles, phases = _words(sheet, "role", "client", "server"), _words(sheet, "workload", "training", "aggregation")
-    used = [[_FLAGS[word] for word in _words(sheet, name, *_FLAGS)] for name in ("CPU_used", "GPU_used")]
-    machines = map(Machine, sheet.cells("CPU_model"), sheet.cells("GPU_model"), *used)
-    grids, samples = numbers(sheet, "energy_grid", MAX_G_PER_KWH), numbers(sheet, "sample_size", 1e15)
-    rows, round = [], 1
+    rows = dict(row for sheet in table.sheets for row in _rows(_undamaged(table, sheet)))
+    table.report(warn, has_rows=bool(rows))
+    for position, (line, row) in enumerate(rows.items()):
+        if row.kwh is None:
+            warn(Doubt(_BLANK, path, line, mark=str(position)))
+    gaps = {
+        line: Gap("client" in text or "training" in text, "server" in text or "aggregation" in text)
+        for line, text in table.gaps().items()
+    }
+    lines: list[tuple[int, EnergyRow | Gap]] = [*gaps.items(), *rows.items()]
+    return [each for _, each in sorted(lines, key=lambda entry: entry[0])]
+
+
+def _undamaged(table: Table, sheet: Sheet) -> Sheet:
+    sheet = table.whole(sheet)
+    # The last cell is a figure. FederatedTrust writes it with a point, so without one it has lost digits.
+    *earlier, last = [row[-1] for _, row in sheet.rows] or [""]
+    if earlier and table.is_unfinished(sheet.rows[-1][0]) and "." not in last and all("." in cell for cell in earlier):
+        table.leave_out(sheet.rows[-1][0], "it is cut off.", CUT_OFF)
+    for name, choices in _WORDS.items():
+        for (line, _), word in zip(sheet.rows, sheet.cells(name), strict=True):
+            if word.lower() not in choices:
+                table.leave_out(line, f"{name} is {brief(word)}, not {_either(choices)}.")
+    # A row that ends at or before its last amount may have lost digits of it.
+    needed = min(max(sheet.column(name) or 0 for name in _COLUMNS) + 2, len(sheet.header))
+    for line, _ in sheet.rows:
+        if table.widths[line] < needed:
+            table.leave_out(line, "it is cut off.")
+    return table.with_figures(sheet, _HIGHEST)
+
+
+def _rows(sheet: Sheet) -> Iterator[tuple[int, EnergyRow]]:
+    roles, phases, *used = ([cell.lower() for cell in sheet.cells(name)] for name in _WORDS)
+    machines = map(
+        Machine, sheet.cells("CPU_model"), sheet.cells("GPU_model"), *(map(_FLAGS.__getitem__, words) for words in used)
+    )
+    grids, samples = (numbers(sheet, name, highest) for name, highest in _HIGHEST.items())
     for i, (amount, machine) in enumerate(zip(amounts(sheet), machines, strict=True)):
         kwh, g_per_kwh = amount[0] if amount else None, intensity(*amount) if amount and amount[0] else grids[i]
-        size = None if (count := samples[i]) is None else int(count)
-        rows.append(
-            EnergyRow(f"{path}, line {sheet.rows[i][0]}", round, roles[i], phases[i], kwh, g_per_kwh, size, machine)
-        )
-        round += (roles[i], phases[i]) == ("server", "aggregation")
-    if blank := [row for row in rows if row.kwh is None]:
-        warn(f"{blank[0].origin}: {counted(len(blank), 'row')} without energy or emissions. The totals are too low.")
-    return rows
-
-
-def _words(sheet: Sheet, name: str, *choices: str) -> list[str]:
-    words = [cell.lower() for cell in sheet.cells(name)]
-    for (line, _), word in zip(sheet.rows, words, strict=True):
-        if word not in choices:
-            raise sheet.error(line, sheet.column(name) or 0, f"write {_either(choices)} (got {brief(word)}).")
-    return words
+        line, size = sheet.rows[i][0], None if (count := samples[i]) is None else int(count)
+        yield line, EnergyRow(f"{sheet.path}, line {line}", roles[i], phases[i], kwh, g_per_kwh, size, machine)
 
 
 def _either(choices: Sequence[str]) -> str:
@@ -109,32 +127,6 @@ def read_config(path: Path) -> Document:
     if not isinstance(document, dict) or not isinstance(document.get("federate"), dict):
         raise InputError(f"{path}: not FederatedScope's configuration, which has a section `federate`.")
     return document
-
-
-def read_results(path: Path) -> Iterator[Result]:
-    """Read the plain numbers in eval_results.raw, whose lines are Python dictionaries as printed."""
-    number, total = 0, 0
-    try:
-        with _open_results(path) as file:
-            while line := file.readline(_MAX_LINE_CHARS):
-                number, total, line = number + 1, total + len(line), line.strip().replace('"', "'")
-                if total > _MAX_RESULTS_CHARS:
-                    raise InputError(f"{path}: over {_MAX_RESULTS_CHARS:,} characters.")
-                if not line:
-                    continue
-                if not (found := _RESULT.match(line)) or not line.endswith("}") or int(found[2] or 0) >= MAX_ROUND:
-                    raise InputError(f"{path}, line {number}: not a whole line of FederatedScope's results.")
-                figures = {name: float(text) for name, text in _FIGURE.findall(line.partition("'Results_raw'")[2])}
-                if found[2] and figures:
-                    yield Result(f"{path}, line {number}", int(found[1]) if found[1] else None, int(found[2]), figures)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}, line {number + 1}: cannot be unpacked: {error}.") from None
-
-
-def _open_results(path: Path) -> AbstractContextManager[TextIO]:
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path, "rt", encoding="utf-8", errors="replace") if packed else open_text(path, "replace")
 
 
 def read_statistics(path: Path) -> Document:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedgauge.model.events import Batch, UnknownEvent, parse_batch
+from fedgauge.model.events import Batch, Caveat, UnknownEvent, parse_batch
 
 # Every stream that an importer writes starts with this.
 IMPORTED = "import/"
@@ -13,7 +13,7 @@ IMPORTED = "import/"
 
 @dataclass(slots=True)
 class LogSummary:
-    """The imported batches in a federation's log, and each node's last round.
+    """The imported batches in a federation's log, what their caveats said, and each node's last round.
 
     `complete` is false where the log is out of reach or has been pruned. Importing is idempotent even then, because
     streams are named after the data and the processor deduplicates them.
@@ -22,6 +22,8 @@ class LogSummary:
     complete: bool = False
     streams: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)
     last_rounds: dict[str, int] = field(default_factory=dict)  # by node
+    caveats: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)  # marks of the lines that caveats have named
 
     def has(self, batch: dict[str, Any]) -> bool:
         """Whether the log holds an imported batch with this one's stream and sequence number."""
@@ -41,9 +43,12 @@ def summarise_log(payloads: Iterable[bytes], counted_batches: int) -> LogSummary
         if not isinstance(batch, Batch) or (batch.stream, batch.seq) in seen:
             continue
         seen.add((batch.stream, batch.seq))
-        rounds = [event.round for event in batch.events if not isinstance(event, UnknownEvent)]
+        rounds = [event.round for event in batch.events if not isinstance(event, UnknownEvent | Caveat)]
         logged.last_rounds[batch.node] = max([logged.last_rounds.get(batch.node, 0), *rounds])
         if batch.stream.startswith(IMPORTED):
-            logged.streams.setdefault(batch.stream, {})[batch.seq] = json.loads(payload)
+            document = logged.streams.setdefault(batch.stream, {})[batch.seq] = json.loads(payload)
+            logged.caveats.update(event.text for event in batch.events if isinstance(event, Caveat))
+            if isinstance(named := document.get("named"), list):
+                logged.named.update(map(str, named))
     logged.complete = len(seen) >= counted_batches
     return logged

@@ -3,25 +3,21 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from fedgauge.errors import InputError
-from fedgauge.hardware_refs.tabular import Sheet
 from fedgauge.model.events import Invalid, parse_batch
 from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.model.values import MAX_G_PER_KWH, WIRE_VERSION
 from fedgauge.transports.transport import Record
 
-Warn = Callable[[str], None]
 Document = dict[str, Any]
 
 UNNAMED_REGION = "unnamed"
 # A spreadsheet may keep only three digits of a small number: 1.17E-04.
 SPREADSHEET_ERROR = 0.005
 
-_MAX_KWH = 1e7
 _MAX_GPU_MODELS = 8
 
 
@@ -58,35 +54,13 @@ def _gpu_models(text: str) -> list[tuple[int, str]]:
     return [model for model in models if model[1]][:_MAX_GPU_MODELS]
 
 
-def grid_events(region: str, g_per_kwh: float | None) -> list[Document]:
-    """The `grid` event for an intensity, if there is one."""
+def grid_events(region: str, g_per_kwh: float | None, *, is_fallback: bool = False) -> list[Document]:
+    """The `grid` event for an intensity, if there is one. A fallback prices energy, and is no evidence for a score."""
     if g_per_kwh is None:
         return []
-    # This is what CodeCarbon uses for a place that it has no figure for, so it is no evidence for a score.
-    source = "fallback" if abs(g_per_kwh - WORLD_G_PER_KWH) < 1e-3 else "declared"
+    # CodeCarbon uses the world average for a place that it has no figure for.
+    source = "fallback" if is_fallback or abs(g_per_kwh - WORLD_G_PER_KWH) < 1e-3 else "declared"
     return [{"type": "grid", "region": region, "g_per_kwh": g_per_kwh, "source": source}]
-
-
-def amounts(sheet: Sheet) -> list[tuple[float, float] | None]:
-    """Each row's kWh and grams, from the columns that CodeCarbon names. None for a row that lacks either."""
-    found: list[tuple[float, float] | None] = []
-    energies, emissions = numbers(sheet, "energy_consumed", _MAX_KWH), numbers(sheet, "emissions", 5 * _MAX_KWH)
-    for (line, _), kwh, kg in zip(sheet.rows, energies, emissions, strict=True):
-        if kwh is not None and kg is not None and 1000 * kg > MAX_G_PER_KWH * kwh:
-            raise InputError(
-                f"{sheet.path}, line {line}: {kg:g} kg from {kwh:g} kWh is over {MAX_G_PER_KWH:,} g/kWh. "
-                "`emissions` must be in kg, and `energy_consumed` in kWh with all its digits."
-            )
-        found.append(None if kwh is None or kg is None else (kwh, 1000 * kg))
-    return found
-
-
-def numbers(sheet: Sheet, name: str, highest: float) -> list[float | None]:
-    """A column's values, by the decimal mark that energy and emissions show. None where blank or missing."""
-    column = sheet.column(name)
-    if column is None:
-        return [None] * len(sheet.rows)
-    return sheet.numbers(column, highest, likely_mark=sheet.decimal_mark("emissions", "energy_consumed"))
 
 
 def intensity(kwh: float, grams: float) -> float | None:

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 from fedgauge.collectors.importers import codecarbon_rows, federatedscope_files
+from fedgauge.collectors.importers.doubts import Doubt, Warn
 from fedgauge.collectors.importers.federatedscope import Folder
 from fedgauge.collectors.importers.federatedscope_files import CONFIG, EMISSIONS, FACTSHEET, RESULTS, STATISTICS
-from fedgauge.collectors.importers.parts import Warn
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.tabular import find_header
 from fedgauge.text import open_text
 
 _HEAD_CHARS = 64_000
 _LOOKED_AT = (".jsonl", ".csv", ".tsv", ".bak")
+_NOT_THE_RUNS = "Other tables in a run's folder were not read with it. Name a file to import it."
+_UNKNOWN = "A table in the folder was not read: it has neither CodeCarbon's columns nor FederatedTrust's."
 
 
 @dataclass(slots=True)
@@ -43,9 +45,9 @@ def recognise(paths: Sequence[Path], warn: Warn) -> Sources:
             runs.setdefault(own.resolve() if own else folder.resolve(), Folder(folder, own))
             if files == [path]:
                 continue
-            files = [file for file in files if file != own]
-            if files:
-                warn(f"{folder}: {', '.join(file.name for file in files)} not read. Name a file to import it.")
+            for file in files:
+                if file != own:
+                    warn(Doubt(_NOT_THE_RUNS, file))
             continue
         for file in files:
             match _kind(file):
@@ -61,7 +63,7 @@ def recognise(paths: Sequence[Path], warn: Warn) -> Sources:
                         "duration, emissions and energy_consumed, nor FederatedTrust's emissions.csv."
                     )
                 case None:
-                    warn(f"{file} is not read: it has neither CodeCarbon's columns nor FederatedTrust's.")
+                    warn(Doubt(_UNKNOWN, detail=f"{file} is not read."))
     sources.folders = list(runs.values())
     return sources
 

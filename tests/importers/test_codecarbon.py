@@ -1,6 +1,7 @@
 import json
+import re
 import uuid
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedgauge.errors import InputError
+from support.codecarbon_files import NOON, row, run_id, table, task, write
 from support.environment import http, reference, run, run_json, service
-from support.importing import imported, logged, report, resaved, totals, warnings_of
+from support.importing import caveats, imported, logged, report, resaved, totals, warnings_of
 from support.memory import metrics
 
 REAL = [
@@ -25,60 +27,6 @@ SPREADSHEETS = [
     {"delimiter": ",", "dates": "%m/%d/%Y %I:%M:%S %p"},
     {"delimiter": "\t", "dates": "%d/%m/%Y %H:%M", "encoding": "utf-16"},
 ]
-
-ROW = {
-    "timestamp": "",
-    "project_name": "digits",
-    "run_id": "",
-    "experiment_id": "5b0fa12a-3dd7-45bb-9766-cc326314d9f1",
-    "duration": 0,
-    "emissions": 0,
-    "emissions_rate": 0.0,
-    "cpu_power": 20.0,
-    "gpu_power": 0.0,
-    "ram_power": 3.0,
-    "cpu_energy": 0.0,
-    "gpu_energy": 0.0,
-    "ram_energy": 0.0,
-    "energy_consumed": 0,
-    "water_consumed": 0.0,
-    "country_name": "Sweden",
-    "country_iso_code": "SWE",
-    "region": "uppsala",
-    "os": "Linux-6.1-secrethost",
-    "cpu_model": "AMD FX-9590",
-    "gpu_model": "",
-    "longitude": 17.6389,
-    "latitude": 59.8586,
-    "tracking_mode": "machine",
-    "on_cloud": "N",
-    "pue": 1.0,
-}
-NOON = datetime.fromisoformat("2025-03-14T12:00:07")
-
-
-def run_id(number):
-    return str(uuid.UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128))
-
-
-def row(number, seconds, kwh, **cells):
-    """Run `number` starts that many hours after noon, on a grid of 40 g/kWh."""
-    end = NOON + timedelta(hours=number, seconds=round(seconds))
-    figures = {"duration": float(seconds), "energy_consumed": kwh, "emissions": kwh * 0.04}
-    return ROW | {"timestamp": end.isoformat(), "run_id": run_id(number)} | figures | cells
-
-
-def table(*rows):
-    return "".join(",".join(map(str, cells)) + "\n" for cells in (rows[0], *(each.values() for each in rows)))
-
-
-def write(name, *rows):
-    Path(name).write_text(table(*rows))
-    return name
-
-
-def task(name, seconds, kwh):
-    return {"task_name": name} | row(1, seconds, kwh)
 
 
 @pytest.mark.full
@@ -110,6 +58,7 @@ def test_real_files_give_their_totals_however_they_were_saved(names, kwh, kg, ro
 )
 def test_what_a_file_cannot_settle_is_said(name, warning):
     assert warning in warnings_of(reference(f"codecarbon/{name}"))
+    assert any(warning.split()[-1] in caveat for caveat in caveats())
 
 
 def test_a_clean_file_with_its_zone_needs_no_warning():
@@ -139,11 +88,12 @@ def test_any_imports_of_any_parts_of_a_history_add_up_to_each_runs_highest_readi
     name, seen = f"run-{uuid.uuid4().hex}", []
     for rows in data.draw(st.lists(st.lists(st.sampled_from(history), min_size=1, max_size=6), min_size=1, max_size=4)):
         file = write("a.csv", *rows)
-        imported(resaved(file, "b.csv") if data.draw(st.booleans()) else file, federation=name)
+        imported(resaved(file, "b.csv") if data.draw(st.booleans()) else file, "--time-zone", "UTC", federation=name)
         seen += rows
     highest = {each["run_id"]: each["energy_consumed"] for each in sorted(seen, key=lambda each: each["duration"])}
     assert totals(name) == pytest.approx((sum(highest.values()), 0.04 * sum(highest.values()), len(highest)))
-    assert (report(name)["finished"], report(name)["warnings"]) == (True, [])
+    assert report(name)["finished"]
+    assert [warning for warning in report(name)["warnings"] if "--round-per-row" not in warning] == []
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
@@ -200,7 +150,7 @@ def test_only_figures_processors_and_the_grid_are_stored():
     gpus = {"gpu_model": "1 x Tesla T42 x NVIDIA A10", "gpu_energy": 0.5}
     imported(write("alices-laptop.csv", row(1, 10, 1.0, pue=1.5, **gpus)), "--node", "hospital-a")
     (batch,) = logged()
-    hardware, grid, energy, _ = batch["events"]
+    hardware, grid, energy, *_ = batch["events"]
 
     assert [(each["count"], each["name"]) for each in hardware["processors"]] == [
         (1, "AMD FX-9590"),
@@ -237,19 +187,27 @@ def test_each_project_is_a_federation():
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({"energy_consumed": "lots"}, "line 3, column 'energy_consumed'"),
-        ({"emissions": -1.0}, "line 3, column 'emissions'"),
-        ({"emissions": "inf"}, "line 3, column 'emissions'"),
-        ({"emissions": 40.0}, "line 3: 40 kg from 1 kWh"),
-        ({"timestamp": "yesterday"}, "line 3, column 'timestamp'"),
-        ({"timestamp": "0001-01-01T00:00:00"}, "line 3: the year 1"),
-        ({"pue": "1.0,2"}, "line 3: 27 cells"),
+        ({"energy_consumed": "lots"}, "energy_consumed is 'lots'"),
+        ({"emissions": -1.0}, "emissions is '-1.0'"),
+        ({"emissions": "inf"}, "emissions is 'inf'"),
+        ({"emissions": 40.0}, "40 kg from 1 kWh"),
+        ({"energy_consumed": 5e6}, "no machine uses 5e.06 kWh in 10 seconds"),
+        ({"duration": "long"}, "duration is 'long'"),
+        ({"timestamp": "yesterday"}, "the timestamp 'yesterday'"),
+        ({"timestamp": "0001-01-01T00:00:00"}, "the timestamp '0001"),
+        ({"pue": "1.0,2"}, "27 cells"),
     ],
 )
-def test_a_bad_row_is_named_and_nothing_is_imported(cells, message):
-    with pytest.raises(InputError, match=f"b.csv, {message}"):
-        imported(write("a.csv", row(3, 10, 1.0)), write("b.csv", row(1, 10, 1.0), row(2, 10, 1.0, **cells)))
+def test_a_bad_row_is_left_out_and_a_file_of_nothing_else_is_refused(cells, message):
+    good, bad = write("a.csv", row(3, 10, 1.0)), row(2, 10, 1.0, **cells)
+    with pytest.raises(InputError, match=f"b.csv has no row that can be counted. Line 2: {message}"):
+        imported(good, write("b.csv", bad))
     assert logged() == []
+
+    assert re.search(
+        f"b.csv, line 3: Left out .* Line 3: {message}", warnings_of(good, write("b.csv", row(1, 10, 2.0), bad))
+    )
+    assert totals() == pytest.approx((3, 0.12, 2))
 
 
 def test_a_file_of_another_kind_is_refused_with_what_would_do():
@@ -267,6 +225,7 @@ def test_over_http_a_grown_file_counts_nothing_twice_and_raises_no_alert(tmp_pat
         assert http(f"{up.url}/v1/alerts") == (200, [])
     assert (found["energy_kwh"]["total"], found["rounds"], found["finished"]) == (3, 3, True)
     assert any("cannot be read from here" in warning for warning in warnings)
+    assert sum("log could not be read" in warning for warning in found["warnings"]) == 1
 
 
 def test_on_kafka_a_run_that_went_on_is_topped_up(cluster_env, monkeypatch):

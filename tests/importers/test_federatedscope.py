@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from fedgauge.errors import InputError
 from support.environment import reference
 from support.federatedscope_run import CONFIG, EMISSIONS, FACTSHEET, RESULTS, STATISTICS
-from support.importing import imported, logged, report, resaved, totals, warnings_of
+from support.importing import caveats, imported, logged, report, resaved, totals, warnings_of
 from support.memory import metrics
 
 
@@ -35,7 +36,7 @@ def test_the_thesis_scenario_a_gives_its_rounds_grams_and_score():
 
     assert (found["rounds"], round(found["emissions_g"]["total"], 6), found["finished"]) == (10, 0.014987, True)
     assert round(found["pillars"]["sustainability"]["score"], 2) == 0.79
-    assert found["warnings"] == []
+    assert found["warnings"] == ["The files have no times, so rounds are spread evenly over the run."]
     for section, name in [
         ("participants", "avg_dataset_size"),
         ("performance", "test_clever"),
@@ -98,8 +99,10 @@ def test_a_run_that_was_imported_while_it_ran_is_completed(folder):
 
     assert "no FactSheet gives these rows' uplink bytes" in warnings_of(early)
     imported(folder)
-    for key in ("emissions_g", "bytes", "rounds", "trust_score", "warnings"):
+    for key in ("emissions_g", "bytes", "rounds", "trust_score"):
         assert report()[key] == report("whole")[key]
+    left_over = set(report()["warnings"]) - set(report("whole")["warnings"])
+    assert [text for text in left_over if not re.search("^While no|until an import", text)] == []
 
 
 def test_another_run_under_the_same_name_is_refused(folder):
@@ -123,17 +126,55 @@ def test_emissions_alone_and_results_alone_each_give_the_rounds(folder):
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "line", "kwh"),
+    [
+        ("eval_results.raw.gz", RESULTS + "__import__('os').mkdir('ran')", 9, 9),
+        ("eval_results.raw.gz", RESULTS[:120], 2, 9),
+        ("eval_results.raw.gz", RESULTS.replace("'train_total': 12", "'train_total': many"), 2, 9),
+        ("eval_results.raw.gz", gzip.compress(RESULTS.encode(), mtime=0)[:-20], 8, 9),
+        ("emissions.csv", EMISSIONS.replace("server,", "sever,", 1), 4, 8.5),
+        ("emissions.csv", EMISSIONS[:-3], 7, 8.5),
+    ],
+    ids=lambda value: str(value)[-20:] if not isinstance(value, bytes) else "bytes",
+)
+def test_a_bad_line_is_named_and_never_run_and_the_rest_is_imported(folder, name, content, line, kwh):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    imported(folder)
+    assert any(caveat.startswith(f"{name}, line {line}: ") for caveat in caveats())
+    assert (totals()[0], totals()[2], Path("ran").exists()) == (pytest.approx(kwh), 2, False)
+
+
+@pytest.mark.parametrize("accuracy", ["nan", "np.float64(nan)", "75.0", "-0.5", "None"])
+def test_an_earlier_result_does_not_stand_in_for_a_diverged_one(folder, accuracy):
+    test = "{{'Role': 'Client #1', 'Round': {}, 'Results_raw': {{'test_acc': {}, 'test_avg_loss': {}}}}}\n".format
+    earlier = "".join(RESULTS.splitlines(keepends=True)[:4]) + test(1, 0.9, 0.3)
+    (folder / "eval_results.raw.gz").write_text(earlier)
+    imported(folder)
+    assert metrics(report())["performance"]["value"] == 0.9
+
+    (folder / "eval_results.raw.gz").write_text(earlier + test(2, accuracy, "inf"))
+    imported(folder)
+    found = report()
+    assert metrics(found)["performance"]["value"] is None
+    assert found["factsheet"]["performance"]["test_loss_avg"] == ""
+    assert any("accuracy" in warning for warning in found["warnings"])
+    assert imported(folder)["batches"] == 0
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("config.yaml", "federate: {}\nx: !!python/object/apply:os.mkdir [ran]", "config.yaml, line 2: not plain YAML"),
         ("config.yaml", "[" * 5000, "config.yaml: not plain YAML"),
         ("config.yaml", "federate: {client_num: many}", "config.yaml: clients: Input should be a valid integer"),
         ("config.yaml", "train: {}", "config.yaml: not FederatedScope's"),
-        ("eval_results.raw.gz", RESULTS + "__import__('os').mkdir('ran')", "gz, line 9: not a whole line"),
-        ("eval_results.raw.gz", RESULTS[:120], "gz, line 2: not a whole line"),
-        ("eval_results.raw.gz", RESULTS.replace("0.75,", "75.0,"), "gz, line 6: accuracy"),
-        ("eval_results.raw.gz", gzip.compress(RESULTS.encode(), mtime=0)[:-20], "cannot be unpacked"),
-        ("emissions.csv", EMISSIONS.replace("server,", "sever,"), "line 4, column 'role': write client or server"),
+        ("eval_results.raw.gz", "__import__('os').mkdir('ran')", "gz, line 1: not a whole line"),
+        ("eval_results.raw.gz", gzip.compress(RESULTS.encode())[:-8] + bytes(8), "cannot be unpacked"),
+        (
+            "emissions.csv",
+            EMISSIONS.replace("r,", "rs,").replace("t,", "ts,"),
+            "Line 2: role is 'clients', not client or",
+        ),
         ("statistics.json", '{"class_distribution": {"a": -1}}', "statistics.json: class_distribution, 'a'"),
         ("factsheet.json", '{"system": ', "factsheet.json, line 1"),
     ],

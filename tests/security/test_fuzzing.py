@@ -15,6 +15,7 @@ import pytest
 from fedgauge.cli.importing import _stated
 from fedgauge.collectors.importers.batch_files import read_batches
 from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
+from fedgauge.collectors.importers.doubts import warnings, with_caveats
 from fedgauge.collectors.importers.federatedscope import import_federatedscope
 from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.recognition import recognise
@@ -98,13 +99,17 @@ def as_parcel(path):
 
 
 def as_import(path):
-    sources, warn = recognise([path], lambda _: None), lambda _: None
+    """A line that is left out, and named, counts as refused."""
+    doubts = []
+    sources, warn = recognise([path], doubts.append), doubts.append
     records = [record for record, _ in read_batches(sources.batches, "f", keep_invalid=False)]
     if sources.codecarbon:
         records += import_codecarbon(sources.codecarbon, "f", RunOptions(), lambda _: LogSummary(), warn)["f"]
     for folder in sources.folders:
         records += import_federatedscope(folder, "f", None, _stated, lambda _: LogSummary(), warn)[1]
-    counts([record.payload for record in records])
+    counts([record.payload for record in with_caveats("f", records, doubts, LogSummary())])
+    if named := [doubt for doubt in doubts if doubt.mark]:
+        raise InputError(" ".join(warnings(named)))
 
 
 def as_packed(path):
@@ -158,10 +163,10 @@ DECODERS = {
 # What a refusal names, where that is not the file. For a batch, it is a field or the JSON itself.
 ORIGINS = dict.fromkeys(("batch", "parcel"), r"^(Invalid JSON|[\w.]+): ")
 ORIGINS |= {"packed": "packed|eval_results", "profile.toml": r"profile\.toml|^The profile '"}
-# These may be missing, and count as missing unless they are numbers: the sample of clients, and a result's figures.
+# These count as missing unless they are numbers: the sample of clients, and the results' figures that are not read.
 OPTIONAL_NUMBERS = {
     "config.yaml": ["2", "-1.0"],
-    "eval_results.raw": ["11", "2.5", "12", "11", "13", "0.75", "1.5e-01", "0.75"],
+    "eval_results.raw": ["2.5", "0.75"],
 }
 
 

@@ -42,6 +42,18 @@ def logged(federation="old"):
         return [json.loads(payload) for payload in pipeline.payloads(federation)]
 
 
+def caveats(federation="old"):
+    """The report's warnings that an import sent."""
+    sent = {event.get("text") for batch in logged(federation) for event in batch["events"]}
+    return [warning for warning in report(federation)["warnings"] if warning in sent]
+
+
+def work(federation="old"):
+    """The round, node and kWh of each energy event."""
+    events = ((batch["node"], event) for batch in logged(federation) for event in batch["events"])
+    return [(event["round"], node, event["kwh"]) for node, event in events if event["type"] == "energy"]
+
+
 def resaved(path, name, *, delimiter=";", dates="%d.%m.%Y %H:%M", digits=17, encoding="utf-8-sig"):
     """With a title, blank rows, and a decimal comma unless commas separate the cells."""
 

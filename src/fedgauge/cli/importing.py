@@ -1,10 +1,9 @@
 """The import command, which wires the importers to the settings and the stores."""
 
-from collections.abc import Callable
 from contextlib import closing
 from datetime import tzinfo
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -16,8 +15,10 @@ from fedgauge.cli.console import AsJson, say, show
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.importers.batch_files import read_batches
 from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
+from fedgauge.collectors.importers.doubts import Doubt, Warn, warnings, with_caveats
 from fedgauge.collectors.importers.federatedscope import import_federatedscope
 from fedgauge.collectors.importers.log_summary import LogSummary, summarise_log
+from fedgauge.collectors.importers.pipes import rereadable
 from fedgauge.collectors.importers.recognition import Sources, recognise
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.infra.pipeline import open_pipeline
@@ -31,6 +32,10 @@ from fedgauge.transports import open_transport
 from fedgauge.transports.transport import Record
 
 _BYTES_PER_SEND = 2_000_000
+_NO_LOG = (
+    "The federation's whole log could not be read for the import. Nothing is counted twice, but rounds are numbered "
+    "from 1 again, and a run that was imported before it ended may keep its earlier total."
+)
 # Typer takes an option's choices from an enumeration.
 PhaseChoice = StrEnum("PhaseChoice", COMPUTE_PHASES)  # type: ignore[misc]
 
@@ -49,6 +54,10 @@ def import_batches(
     round: Annotated[
         int | None, typer.Option(min=1, max=MAX_ROUND, help="CodeCarbon: put every run in this round.")
     ] = None,
+    round_per_row: Annotated[
+        bool,
+        typer.Option("--round-per-row", help="CodeCarbon: make each row's growth a round, for a tracker in a loop."),
+    ] = False,
     time_zone: Annotated[
         str | None, typer.Option(help="The zone of times that have none, such as Europe/Zurich. By default, UTC.")
     ] = None,
@@ -62,28 +71,35 @@ def import_batches(
     for option, name in (("--federation", federation), ("--node", node)):
         if name is not None and not is_name(name):
             raise InputError(f"{option}: a name is {NAME_RULE} (got {name!r}).")
+    if round and round_per_row:
+        raise InputError("--round puts every run in one round, and --round-per-row in many. Give one of them.")
     settings = load_settings()
-    warnings: list[str] = []
-    sources = recognise(paths, warnings.append)
-    if (node or phase or round) and not sources.codecarbon:
-        raise InputError("--node, --phase and --round are for CodeCarbon's files, and none was given.")
-    options = run_options(settings, node, cast(Phase, phase.value if phase else "training"), round, time_zone)
+    site = partial(_site, settings, node) if node else None
+    options = RunOptions(
+        cast(Phase, phase.value if phase else "training"), round, site, _zone(time_zone), round_per_row
+    )
+    doubts: list[Doubt] = []
+    with rereadable(paths) as (files, as_given):
+        sources = recognise(files, doubts.append)
+        if (node or phase or round or round_per_row) and not sources.codecarbon:
+            raise InputError("--node, --phase, --round and --round-per-row are for CodeCarbon's files: none was given.")
 
-    # Everything is checked before anything is sent, so that a bad file leaves nothing half imported.
-    converted = convert(sources, federation, options, settings, warnings.append)
-    names, valid, invalid = set(converted), sum(map(len, converted.values())), 0
-    for record, is_valid in read_batches(sources.batches, federation, keep_invalid=keep_going):
-        names |= {record.federation} if is_valid and record.federation else set()
-        valid, invalid = valid + is_valid, invalid + (not is_valid)
-    for warning in dict.fromkeys(warnings):
-        say(f"Warning: {warning}")
-    if not names and not invalid:
-        raise InputError(f"There is nothing to import in {', '.join(map(str, paths))}.")
+        # Everything is checked before anything is sent, so that a bad file leaves nothing half imported.
+        converted = _convert(sources, federation, options, settings, doubts)
+        names, valid, invalid = set(converted), sum(map(len, converted.values())), 0
+        for record, is_valid in read_batches(sources.batches, federation, keep_invalid=keep_going):
+            names |= {record.federation} if is_valid and record.federation else set()
+            valid, invalid = valid + is_valid, invalid + (not is_valid)
+        said = [as_given(warning) for warning in warnings(doubts)]
+        for warning in said:
+            say(f"Warning: {warning}")
+        if not names and not invalid:
+            raise InputError(f"There is nothing to import in {', '.join(map(str, paths))}.")
 
-    with closing(open_transport(settings)) as transport:
-        own = (record for record, _ in read_batches(sources.batches, federation, keep_invalid=keep_going))
-        for piece in in_pieces(chain(own, *converted.values()), lambda record: len(record.payload), _BYTES_PER_SEND):
-            transport.send(piece)
+        with closing(open_transport(settings)) as transport:
+            own = (record for record, _ in read_batches(sources.batches, federation, keep_invalid=keep_going))
+            for piece in in_pieces(chain(own, *converted.values()), lambda each: len(each.payload), _BYTES_PER_SEND):
+                transport.send(piece)
     if settings.destination == "folder":
         with closing(open_pipeline(settings)) as pipeline:
             pipeline.catch_up(scores=True)
@@ -95,21 +111,15 @@ def import_batches(
     elif not valid:
         summary = f"Nothing is new: {listed} already had all of it."
     document = {"federations": sorted(names), "batches": valid, "rejected": invalid}
-    show(document | ({"warnings": [*dict.fromkeys(warnings)]} if converted else {}), lambda _: summary, as_json)
+    show(document | ({"warnings": said} if converted else {}), lambda _: summary, as_json)
 
 
-def run_options(
-    settings: Settings, node: str | None, phase: Phase, round: int | None, time_zone: str | None
-) -> RunOptions:
-    """The import command's flags, as the importers take them. Raises InputError for an unknown time zone."""
-    return RunOptions(phase, round, partial(_site, settings, node) if node else None, _zone(time_zone))
-
-
-def convert(
-    sources: Sources, federation: str | None, options: RunOptions, settings: Settings, warn: Callable[[str], None]
+def _convert(
+    sources: Sources, federation: str | None, options: RunOptions, settings: Settings, doubts: list[Doubt]
 ) -> dict[str, list[Record]]:
-    """Convert other tools' files into the batches that each federation does not have yet. Raises InputError."""
-    summary_of = partial(_log_summary, settings, warn)
+    """Convert other tools' files into the batches that each federation does not have yet, and add to `doubts`."""
+    warn = doubts.append
+    summary_of = cache(partial(_log_summary, settings, warn))
     converted = (
         import_codecarbon(sources.codecarbon, federation, options, summary_of, warn) if sources.codecarbon else {}
     )
@@ -121,10 +131,10 @@ def convert(
                 "added up. Import it by itself, with --federation."
             )
         converted[name] = records
-    return converted
+    return {name: with_caveats(name, records, doubts, summary_of(name)) for name, records in converted.items()}
 
 
-def _log_summary(settings: Settings, warn: Callable[[str], None], federation: str) -> LogSummary:
+def _log_summary(settings: Settings, warn: Warn, federation: str) -> LogSummary:
     logged = LogSummary()
     if settings.destination != "http":
         try:
@@ -140,10 +150,7 @@ def _log_summary(settings: Settings, warn: Callable[[str], None], federation: st
                 totals = [row.batches for row in pipeline.series.federations() if row.federation == federation]
                 logged = summarise_log(pipeline.payloads(federation), sum(totals))
     if not logged.complete:
-        warn(
-            f"The whole log of {federation!r} cannot be read from here. Nothing is counted twice, but rounds are "
-            "numbered from 1 again, and a run that was imported before it ended may keep its earlier total."
-        )
+        warn(Doubt(_NO_LOG, detail=f"That of {federation!r} cannot be read from here.", federation=federation))
     return logged
 
 
