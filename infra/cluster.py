@@ -3,29 +3,39 @@
 import json
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from confluent_kafka import KafkaException
 
-from fedgauge.errors import FormatError
+from fedgauge.errors import FormatError, UnavailableError
+from fedgauge.infra.health import Check, Fault, processor_faults
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.influx.points import status_points
 from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import topics as kafka_topics
-from fedgauge.infra.kafka.rewrites import UncommittedRows
+from fedgauge.infra.kafka.rebuilding import state_keys, wait_for_group
+from fedgauge.infra.kafka.rewrites import UncommittedRows, requests
 from fedgauge.model.rows import ScoreRow
+from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scoreboard import score_document
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
+from fedgauge.stream_processor.commit import names_in
 from fedgauge.transports.kafka import KafkaTransport, routing_key
 from fedgauge.transports.transport import Record
 
 _NOTICES_PER_PASS = 10_000
 _POLL_SECONDS = 0.1
+_BYTES_PER_SEND = 2_000_000
+_PROCESSOR_START_SECONDS = 20
+# A service that starts for the first time needs a moment to create the topics and the database.
+_NO_KAFKA = Fault("log", "Kafka does not answer, or the events topic cannot be read.", patience=10)
+_NO_DATABASE = Fault("store", "InfluxDB has lost the database. `fedgauge rebuild` makes it again.", patience=5)
+_NO_INFLUXDB = Fault("store", "InfluxDB does not answer, or refuses queries.")
 
 
 class Cluster:
@@ -70,6 +80,27 @@ class Cluster:
     def catch_up(self, *, scores: bool) -> None:
         """Nothing: on a cluster the services do the work."""
 
+    def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
+        settings, processor = self._settings, kafka_topics.PROCESSOR_GROUP
+        if not kafka_topics.has_members(settings, processor):
+            raise UnavailableError("The processor writes the rows, and none is running. Start `fedgauge process`.")
+        self.prepare()
+        if not self._influx.keeps_for_ever():
+            # It would refuse the old rows, and the processor would wait at the first of them, for every federation.
+            raise UnavailableError(
+                f"The InfluxDB database {settings.influx_database} has a retention limit, and would not take old rows. "
+                "Set its retention policy's duration to INF, and try again."
+            )
+        state = state_keys(settings, federation)
+        for name, keys in state.items():
+            for piece in in_pieces(requests(name, names_in(keys)), lambda one: len(one.payload), _BYTES_PER_SEND):
+                self.log.send(piece)
+        if not wait_for_group(settings, processor, settings.topic("events")):
+            raise UnavailableError("The processor is not getting on: see its log. It will write the rows once it does.")
+        if not wait_for_group(settings, self._scorer_group, settings.topic("changes")):
+            notify("The rows are written, and their scores will follow once `fedgauge serve` has got to them.")
+        return list(state)
+
     def settled(self, *, scores: bool) -> bool:
         settings = self._settings
         if self.consumer_lag():
@@ -79,6 +110,12 @@ class Cluster:
     def consumer_lag(self) -> int:
         return kafka_topics.consumer_lag(self._settings, kafka_topics.PROCESSOR_GROUP, self._settings.topic("events"))
 
+    def checks(self) -> list[Check]:
+        return [
+            Check(self._processor_faults, _NO_KAFKA, pause=2),
+            Check(lambda: [] if self._influx.has_database() else [_NO_DATABASE], _NO_INFLUXDB),
+        ]
+
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         self._influx.write(status_points(federations, rules, consumer_lag))
 
@@ -86,6 +123,15 @@ class Cluster:
         self.log.close()
         self._scores.close()
         self._influx.close()
+
+    def _processor_faults(self) -> Iterator[Fault]:
+        settings, group = self._settings, kafka_topics.PROCESSOR_GROUP
+        waiting = kafka_topics.backlog(settings, group, settings.topic("events"))
+        return processor_faults(
+            is_running=kafka_topics.has_members(settings, group),
+            start_seconds=_PROCESSOR_START_SECONDS,
+            waiting_at=[(partition, offsets.start) for partition, offsets in waiting.items()],
+        )
 
     def _emit(self, rows: Sequence[ScoreRow]) -> None:
         # The topic first: the stored scores tell a restarted service what it has yet to do.

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Protocol
@@ -9,6 +10,7 @@ from typing import Protocol
 from fedgauge.errors import UnavailableError
 from fedgauge.extras import require_extra
 from fedgauge.infra.embedded.read_only import is_read_only, working_copy
+from fedgauge.infra.health import Check
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
@@ -19,6 +21,8 @@ from fedgauge.settings import Settings
 from fedgauge.transports.transport import Transport
 
 _RETRY_SECONDS = 2.0
+# An attempt on a server that is down takes less than this, so one that fails later has met a new outage.
+_LONGEST_ATTEMPT_SECONDS = 90.0
 _log = logging.getLogger("fedgauge")
 
 
@@ -52,11 +56,20 @@ class Pipeline(Protocol):
     def catch_up(self, *, scores: bool) -> None:
         """Process, and with `scores` score, what is outstanding, if this pipeline needs no service for that."""
 
+    def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
+        """Write the rows and scores of one federation, or with None of each, again from the processor's state.
+
+        Returns the names of those that it has a state of. `notify` is told what remains to be done.
+        """
+
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
     def consumer_lag(self) -> int:
         """The number of records in the log that the processor has yet to count."""
+
+    def checks(self) -> list[Check]:
+        """The health checks of the log, the series store and the processor."""
 
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         """Store the present state where Grafana can read it, if this pipeline has such a store."""
@@ -118,19 +131,21 @@ class Worker:
 
         Any error but UnavailableError stops every worker, since a service that is half alive serves stale numbers.
         """
+        logged = None
         try:
             while not self.stop.is_set():
                 recovered = threading.Timer(2 * _RETRY_SECONDS, setattr, (self, "trouble", None))
                 recovered.daemon = True
                 recovered.start()
+                began = time.monotonic()
                 try:
                     self._run(self.stop)
                     return
                 except UnavailableError as error:
                     recovered.cancel()
-                    if self.trouble != str(error):
+                    if logged != str(error) or time.monotonic() - began > _LONGEST_ATTEMPT_SECONDS:
                         _log.warning("The %s is waiting: %s", self.name, error)
-                    self.trouble = str(error)
+                    self.trouble = logged = str(error)
                     self.stop.wait(_RETRY_SECONDS)
         except Exception as error:
             self.failure = error

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.health import Check, Fault, Watchdog, WatchedLog, disk_check
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.pipeline import Pipeline, Worker
 from fedgauge.scoring.scoreboard import Scoreboard
@@ -20,6 +21,8 @@ DEFAULT_PORT = 8750
 # Embedded, a read waits this long for batches that were just posted to be scored.
 _READ_WAIT_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 2.0
+# A worker that failed once, as some do on a first start, is over it by then.
+_RECOVERY_SECONDS = 10.0
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02) -> bool:
@@ -65,30 +68,47 @@ def run_server(
 def with_server(
     workers: Sequence[Worker], pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket
 ) -> list[Worker]:
-    """Add the workers of the alerts and the HTTP routes to `workers`. They all stop together."""
+    """Add the workers of the alerts, the health checks and the HTTP routes to `workers`. They all stop together."""
     import uvicorn
 
     from fedgauge.infra.http.api import create_app
 
     stop, monitor = workers[0].stop, Monitor(pipeline, settings)
     watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]
+    log = WatchedLog(pipeline.log)
+    watchdog = Watchdog([disk_check(settings.data_dir), *pipeline.checks(), log.check, _workers_check(watched)])
     app = create_app(
-        pipeline.log,
+        log,
         Scoreboard(pipeline.series, pipeline.scorer),
         monitor,
         access,
-        troubles=lambda: [worker.name for worker in watched if worker.trouble],
+        troubles=watchdog.causes,
         before_reading=lambda: (
             settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), _READ_WAIT_SECONDS)
         ),
     )
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5, **access.tls))
+    config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=5, **access.tls)
+    server = uvicorn.Server(config)
 
     def end_server(stop: threading.Event) -> None:
         stop.wait()
         server.should_exit = True
 
-    return [*watched, Worker("server", lambda _: server.run([listener]), stop), Worker("shutdown", end_server, stop)]
+    return [
+        *watched,
+        *(Worker("health check", check.run, stop) for check in watchdog.checks),
+        Worker("watchdog", watchdog.run, stop),
+        Worker("server", lambda _: server.run([listener]), stop),
+        Worker("shutdown", end_server, stop),
+    ]
+
+
+def _workers_check(workers: Sequence[Worker]) -> Check:
+    def look() -> Iterator[Fault]:
+        for name in (worker.name for worker in workers if worker.trouble):
+            yield Fault(name, f"The {name} is waiting for a server or a file.", _RECOVERY_SECONDS)
+
+    return Check(look, Fault("service", "The service is overloaded."))
 
 
 @contextmanager

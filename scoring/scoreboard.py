@@ -10,6 +10,7 @@ from fedgauge.model.phases import PHASES
 from fedgauge.model.rows import FederationRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.movement import movement
 from fedgauge.scoring.report import Report, federation_report, iso_time
 from fedgauge.scoring.scorer import Scorer, present_score
@@ -57,14 +58,10 @@ class Scoreboard:
             if overrides or between:
                 raise not_a_federation(variant.report)
             return variant.report
-        report = federation_report(
-            totals,
-            self._scorer.latest(federation, series),
-            series.parts(federation, "site"),
-            series.parts(federation, "region"),
-            self._profile,
-            overrides,
-        )
+        snapshot = self._scorer.latest(federation, series)
+        sites, regions = series.parts(federation, "site"), series.parts(federation, "region")
+        report = federation_report(totals, snapshot, sites, regions, self._profile, overrides)
+        report["warnings"][:0] = lost_rows(series, totals, sites, regions)
         report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
             report["moved"] = movement(

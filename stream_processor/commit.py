@@ -1,6 +1,6 @@
 """The last stage: writing a federation's changed state to its store, and making a row of each change."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fedgauge.model.exact import ONE, add_all
@@ -8,6 +8,7 @@ from fedgauge.model.layouts import FiguresByLayout, add_figures
 from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.rows import AggregateRow, PackedRow, PartRow, RoundRow
 from fedgauge.stream_processor.open_federation import OpenFederation
+from fedgauge.stream_processor.open_site import ROUNDS_PER_PAGE
 from fedgauge.stream_processor.records import FederationState, RegionState, RoundState
 from fedgauge.stream_processor.sites import SiteState
 
@@ -62,6 +63,25 @@ def reopen_rows(federation: OpenFederation, names: Iterable[RowName]) -> None:
             if number not in site.changing and (work := site.reopen(number, federation.replaced[number])):
                 site.changing[number] = work
                 federation.weight += 1
+
+
+def names_in(keys: Iterable[str]) -> list[RowName]:
+    """The rows that a federation's state holds under these keys, by round. A site need not have each round named."""
+
+    def names(kind: str, rest: str) -> Iterator[RowName]:
+        number, _, key = rest.partition("/")
+        if kind == "federation":
+            yield kind, None, ""
+        elif kind == "site":
+            yield kind, None, rest
+        elif kind in ("round", "region"):
+            yield kind, None if number == "all" else int(number), key
+        elif kind == "work":
+            first = int(number) * ROUNDS_PER_PAGE
+            yield from (("site", round, key) for round in range(max(1, first), first + ROUNDS_PER_PAGE))
+
+    found = (name for key in keys for name in names(*key.partition("/")[::2]))
+    return sorted(found, key=lambda name: name[1] or 0)
 
 
 def name_of(row: AggregateRow) -> RowName:

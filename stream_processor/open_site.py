@@ -7,7 +7,7 @@ from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import Store
 
 # A site's rounds are stored this many to a key, one to a line, since a key costs more than a round's arithmetic.
-_ROUNDS_PER_PAGE = 8
+ROUNDS_PER_PAGE = 8
 
 
 class OpenSite:
@@ -23,7 +23,7 @@ class OpenSite:
 
     def reopen(self, round: int, replaced: FiguresByLayout) -> SiteRound | None:
         """Its stored work in a round, if any. What that had added leaves its sums, and is noted in `replaced`."""
-        page, slot = divmod(round, _ROUNDS_PER_PAGE)
+        page, slot = divmod(round, ROUNDS_PER_PAGE)
         if round > self.state.highest_round or not (line := self._page(page)[slot]):
             return None
         work = SiteRound.unpack(line)
@@ -41,7 +41,7 @@ class OpenSite:
             layout, figures = work.figures()
             own.setdefault(layout, []).append(figures)
             added[work.round].setdefault(layout, []).append(figures)
-            page, slot = divmod(work.round, _ROUNDS_PER_PAGE)
+            page, slot = divmod(work.round, ROUNDS_PER_PAGE)
             row = work.packed_row(federation, key)
             (self._pages.get(page) or self._page(page))[slot] = row.doc
             rows.append(row)
@@ -53,7 +53,7 @@ class OpenSite:
 
     def _page(self, number: int) -> list[bytes]:
         if number not in self._pages:
-            begun = number * _ROUNDS_PER_PAGE <= self.state.highest_round
+            begun = number * ROUNDS_PER_PAGE <= self.state.highest_round
             stored = self._store.get(f"work/{number}/{self._key}") if begun else None
-            self._pages[number] = stored.split(b"\n") if stored else [b""] * _ROUNDS_PER_PAGE
+            self._pages[number] = stored.split(b"\n") if stored else [b""] * ROUNDS_PER_PAGE
         return self._pages[number]

@@ -4,23 +4,28 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.errors import FedgaugeError
 from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.infra.embedded import health
 from fedgauge.infra.embedded.series import SqliteSeries, SqliteStore
+from fedgauge.infra.health import Check
 from fedgauge.model.events import parse_batch
+from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
+from fedgauge.stream_processor.commit import Rewrite, names_in
 from fedgauge.stream_processor.process import Arrival, process
 from fedgauge.transports.folder import FolderLog
 
 _RECORDS_PER_COMMIT = 2000
+_ROWS_PER_REWRITE = 10_000
 _POLL_SECONDS = 0.05
 _CHORES_SECONDS = 5.0
 _SECONDS_PER_DAY = 86_400
@@ -51,13 +56,14 @@ class Embedded:
 
     def run_processor(self, stop: threading.Event) -> None:
         chores_at, pruning = 0.0, False
-        while not stop.is_set():
-            if time.monotonic() >= chores_at:
-                self._collect_spools()
-                chores_at, pruning = time.monotonic() + _CHORES_SECONDS, True
-            pruning = pruning and self._prune()
-            if not self._process():
-                stop.wait(_POLL_SECONDS)
+        with health.as_a_processor(self._settings.data_dir):
+            while not stop.is_set():
+                if time.monotonic() >= chores_at:
+                    self._collect_spools()
+                    chores_at, pruning = time.monotonic() + _CHORES_SECONDS, True
+                pruning = pruning and self._prune()
+                if not self._process():
+                    stop.wait(_POLL_SECONDS)
 
     def run_scorer(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -74,6 +80,18 @@ class Embedded:
         if scores:
             self._score()
 
+    def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
+        self.catch_up(scores=False)
+        chosen = [name for name in self._writer.federations_with_state() if federation in (None, name)]
+        for name in chosen:
+            # One transaction, or a running scoring service would score the whole run again after each piece.
+            with self._writer.database.transaction() as sql:
+                store = SqliteStore(sql, name)
+                for piece in in_pieces(names_in(store.keys()), lambda _: 1, _ROWS_PER_REWRITE):
+                    self._writer.write(process([(Rewrite(name, piece), 0, store)], self._settings.kwh_per_byte))
+            self._score()
+        return chosen
+
     def settled(self, *, scores: bool) -> bool:
         if self.consumer_lag():
             return False
@@ -83,6 +101,14 @@ class Embedded:
 
     def consumer_lag(self) -> int:
         return max(0, self.log.end() - self.series.cursor(self._log_cursor()))
+
+    def checks(self) -> list[Check]:
+        log, series = self._settings.data_dir / "log.db", self._settings.data_dir / "series.db"
+        return [
+            *health.file_checks("log", log),
+            *health.file_checks("store", series),
+            health.processor_check(series, self.consumer_lag),
+        ]
 
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
         """Grafana does not read the data folder."""

@@ -23,6 +23,11 @@ def is_read_only(data_dir: Path) -> bool:
     return any(not os.access(path, os.W_OK) and path.exists() for path in paths)
 
 
+def open_read_only(path: Path, options: str = "") -> sqlite3.Connection:
+    """Connect to a SQLite file without creating or changing it. `options` are further parameters of its URI."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro{options}", uri=True)
+
+
 @contextmanager
 def working_copy(data_dir: Path) -> Iterator[Path]:
     """A temporary folder with the series, the log, the hardware table and the spools."""
@@ -44,8 +49,7 @@ def _copy_database(source: Path, target: Path) -> None:
     index, journal = Path(f"{source}-shm"), Path(f"{source}-wal")
     if index.exists() and journal.exists():
         # Its owner may be writing, and only SQLite can then make a consistent copy. It needs these two files for that.
-        original = sqlite3.connect(f"{source.absolute().as_uri()}?mode=ro", uri=True)
-        with closing(original), closing(sqlite3.connect(target)) as copy:
+        with closing(open_read_only(source)) as original, closing(sqlite3.connect(target)) as copy:
             original.backup(copy)
         return
     modified = source.stat().st_mtime_ns

@@ -77,6 +77,9 @@ class SqliteSeries:
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
 
+    def count_rounds(self, federation: str) -> int:
+        return int(self.database.query("SELECT count(*) FROM rounds WHERE federation = ?", federation)[0][0])
+
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
         return [decode(PartRow, doc) for doc in self._part_docs(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS)]
 
@@ -154,8 +157,15 @@ class SqliteSeries:
                 self.database.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def revision(self) -> int:
-        """A number that rises with every write that changes a round."""
-        return int(self.database.query("SELECT coalesce(max(revision), 0) FROM rounds")[0][0])
+        """A number that rises with every write that changes a round. It stays up when scored rounds are lost."""
+        written = "SELECT coalesce(max(revision), 0) FROM rounds"
+        scored = "SELECT coalesce(max(position), 0) FROM cursors WHERE name GLOB 'scores/*'"
+        return int(self.database.query(f"SELECT max(({written}), ({scored}))")[0][0])
+
+    def federations_with_state(self) -> list[str]:
+        """The federations that the processor has a state of, whether or not their rows are there."""
+        query = "SELECT federation FROM state WHERE key = 'federation' AND federation != '' ORDER BY 1"
+        return [name for (name,) in self.database.query(query)]
 
     def changes(self, since: int) -> dict[str, int]:
         """The first round of each federation that has changed after a revision."""
@@ -205,6 +215,10 @@ class SqliteStore:
         query = "SELECT value FROM state WHERE federation = ? AND key = ?"
         row = self._sql.execute(query, (self._federation, key)).fetchone()
         return None if row is None else bytes(row[0])
+
+    def keys(self) -> list[str]:
+        """Every key that has a value."""
+        return [key for (key,) in self._sql.execute("SELECT key FROM state WHERE federation = ?", (self._federation,))]
 
     def set(self, key: str, value: bytes) -> None:
         self._sql.execute(_SET_STATE, (self._federation, key, value))

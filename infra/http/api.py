@@ -35,13 +35,13 @@ def create_app(
     scoreboard: Scoreboard,
     monitor: Monitor,
     access: Access,
-    troubles: Callable[[], list[str]],
+    troubles: Callable[[], dict[str, str]],
     before_reading: Callable[[], object],
 ) -> FastAPI:
     """Build the FastAPI application: ingest, the reading routes, the page and the health check.
 
-    `troubles` names the workers that are waiting for a server. `before_reading` runs before each route that reads data,
-    so that it can wait for batches that were just posted.
+    `troubles` gives each failing part with its cause, without waiting. `before_reading` runs before each route that
+    reads data, so that it can wait for batches that were just posted.
     """
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="fedgauge", docs_url=None, redoc_url=None, openapi_url=None, **_NO_TELEMETRY)
@@ -57,9 +57,10 @@ def create_app(
         return HTMLResponse(page(None), headers={"X-Frame-Options": "DENY"})
 
     @app.get("/healthz")
-    def health() -> JSONResponse:
-        waiting = troubles()
-        return JSONResponse({"status": "waiting" if waiting else "ok", "waiting": waiting}, 503 if waiting else 200)
+    async def health() -> JSONResponse:  # async, so that it needs none of the threads that a hung server holds
+        if causes := troubles():
+            return JSONResponse({"status": "waiting", "waiting": list(causes), "causes": causes}, 503)
+        return JSONResponse({"status": "ok", "waiting": []})
 
     @app.post("/v1/batches")
     async def ingest(request: Request, authorization: Annotated[str, Header()] = "") -> JSONResponse:

@@ -44,8 +44,18 @@ class Influx:
     def create_database(self) -> None:
         """Create the database if it is missing."""
         # Version 2 lists its buckets here, and has no CREATE DATABASE.
-        if [self._database] not in self.query("SHOW DATABASES"):
+        if not self.has_database():
             self.query(f'CREATE DATABASE "{self._database}"')
+
+    def has_database(self) -> bool:
+        """Whether the database exists."""
+        return [self._database] in self.query("SHOW DATABASES")
+
+    def keeps_for_ever(self) -> bool:
+        """Whether the database's default retention policy has no limit."""
+        policies = self.query(f'SHOW RETENTION POLICIES ON "{self._database}"')
+        # A row is the name, the duration, and last, whether it is the default.
+        return all(row[1] == "0s" for row in policies if row[-1] is True)
 
     def write(self, points: Iterable[Point | bytes]) -> None:
         """Store points. One that is given as bytes is a line of line protocol."""

@@ -48,6 +48,10 @@ class InfluxSeries:
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return self._from_round(RoundRow, "round", {"federation": federation}, first)
 
+    def count_rounds(self, federation: str) -> int:
+        query = f'SELECT count("round") FROM "round" WHERE "federation" = $federation AND {_ANY_TIME}'
+        return sum(count for _, count in self._influx.query(query, federation=federation))
+
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
         return self._select(PartRow, f"{dimension}_total", lambda row: row.key, {"federation": federation})
 
@@ -111,9 +115,9 @@ class InfluxSeries:
         self._influx.write([variant_point(row)])
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
-        # A federation's own row goes last, so that whoever sees its count of batches finds their rounds too.
-        self._influx.write(aggregate_lines(row for row in rows if not isinstance(row, FederationRow)))
-        self._influx.write(aggregate_lines(row for row in rows if isinstance(row, FederationRow)))
+        # The points of one request appear in any order.
+        for _, stage in groupby(sorted(rows, key=_stage), _stage):
+            self._influx.write(aggregate_lines(stage))
 
     def _parts_by_round(
         self, kind: type[Part], federation: str, dimension: Dimension, first: int, last: int
@@ -168,6 +172,13 @@ class InfluxSeries:
             row: Any = SiteRound.unpack(doc) if kind is SiteRound else decode(kind, doc)
             rows[identity(row)] = row
         return [rows[key] for key in sorted(rows)]
+
+
+def _stage(row: AggregateRow) -> int:
+    """When a row is written: those that count other rows go after them."""
+    if isinstance(row, PartRow) and row.dimension == "site":
+        return 1
+    return 2 if isinstance(row, FederationRow) else 0
 
 
 def _matching(tags: dict[str, str]) -> str:

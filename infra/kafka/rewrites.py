@@ -8,7 +8,7 @@ the events topic, and whoever has the federation's state writes them once more.
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +32,12 @@ class _Request:
 
 
 _REQUEST = TypeAdapter(_Request)
+
+
+def requests(federation: str, names: Iterable[RowName]) -> Iterator[Record]:
+    """The records that ask to have these rows written again."""
+    for piece in in_pieces(names, lambda _: 1, _NAMES_PER_RECORD):
+        yield Record(federation, json.dumps({"rewrite": piece, "v": 1, "federation": federation}).encode())
 
 
 def requested(payload: bytes) -> list[RowName] | None:
@@ -73,11 +79,6 @@ class UncommittedRows:
         """Name the rows of failed commits on the events topic, unless that has just been done."""
         if not self._names or not (now or time.monotonic() >= self._ask_at):
             return
-        records = [
-            Record(federation, json.dumps({"rewrite": piece, "v": 1, "federation": federation}).encode())
-            for federation, names in self._names.items()
-            for piece in in_pieces(names, lambda _: 1, _NAMES_PER_RECORD)
-        ]
-        self._events.send(records)
+        self._events.send([one for federation, names in self._names.items() for one in requests(federation, names)])
         self._names.clear()
         self._ask_at = time.monotonic() + _PAUSE_SECONDS

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -98,13 +98,14 @@ def events_identity(settings: Settings) -> tuple[str, str]:
 
 
 @contextmanager
-def consumer(settings: Settings, group: str) -> Iterator[Consumer]:
+def consumer(settings: Settings, group: str, options: Mapping[str, Any] = {}) -> Iterator[Consumer]:
     """A consumer that is assigned its partitions. It never joins the group, which only names its stored offsets."""
     config = {
         "group.id": f"{settings.topic_prefix}.{group}",
         "enable.auto.commit": False,
         "auto.offset.reset": "earliest",
         "fetch.wait.max.ms": 100,
+        **options,
     }
     with reaching(settings), closing(Consumer(config | _config(settings))) as client:
         yield client
@@ -120,14 +121,28 @@ def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
     return [TopicPartition(topic, number) for number in sorted(found.partitions)]
 
 
-def consumer_lag(settings: Settings, group: str, topic: str) -> int:
-    """The number of a topic's records that the consumer group has not committed yet."""
+def backlog(settings: Settings, group: str, topic: str) -> dict[int, range]:
+    """By partition, the offsets that the consumer group has not committed yet, where there are any."""
     with consumer(settings, group) as client:
-        waiting = 0
+        waiting = {}
         for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):
             low, high = client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
-            waiting += max(0, high - max(low, partition.offset))
+            if offsets := range(max(low, partition.offset), high):
+                waiting[partition.partition] = offsets
         return waiting
+
+
+def consumer_lag(settings: Settings, group: str, topic: str) -> int:
+    """The number of a topic's records that the consumer group has not committed yet."""
+    return sum(map(len, backlog(settings, group, topic).values()))
+
+
+def has_members(settings: Settings, group: str) -> bool:
+    """Whether any consumer has joined the group, and is still heard from."""
+    name = f"{settings.topic_prefix}.{group}"
+    with reaching(settings):
+        admin = AdminClient(_config(settings))
+        return bool(admin.describe_consumer_groups([name], request_timeout=TIMEOUT_SECONDS)[name].result().members)
 
 
 def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:

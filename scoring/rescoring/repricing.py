@@ -73,7 +73,7 @@ class Repricing:
         if sum(_reported(site.sums) for site in found) < _reported(row.sums):
             raise UnavailableError(
                 f"The store lacks some sites of round {row.round} of {row.federation!r}. "
-                "If that round is being written now, try again."
+                "If that round is being written now, try again; if not, run `fedgauge rebuild`."
             )
         return found
 

@@ -15,6 +15,7 @@ from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.factsheet import FactSheet, overridden
+from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.rescoring.changes import Change
@@ -57,6 +58,7 @@ class Rescorer:
         """Rescore one federation; None if it has no round in the range. `progress` gets (round, last round)."""
         series, name, (first, last) = self.series, totals.federation, self.rounds
         sites, regions = series.parts(name, "site"), series.parts(name, "region")
+        lost = lost_rows(series, totals, sites, regions)
         changes = self.what_if.changes(sites, pseudonym)
         end = min(last, max((p.site.attendance.last_round for p in sites if p.site and p.site.attendance), default=1))
         before, after, repricing = self._read(name, changes, lambda round: progress(min(round, end), end))
@@ -77,7 +79,7 @@ class Rescorer:
             "emissions_g": float(frame["total_g"].sum()),
             "before_emissions_g": float(frame["before_total_g"].sum()),
         }
-        report["warnings"] += self._notes(changes)
+        report["warnings"] = [*lost, *report["warnings"], *self._notes(changes)]
         return Rescored(report, frame, scored, {one.option: why for one in changes if (why := one.why_unused())})
 
     def _read(

@@ -29,7 +29,7 @@ def served():
         pipeline.prepare()
         monitor, run = Monitor(pipeline, settings), Run()
         board = Scoreboard(pipeline.series, pipeline.scorer)
-        app = create_app(pipeline.log, board, monitor, Access(settings, "127.0.0.1"), list, lambda: None)
+        app = create_app(pipeline.log, board, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
         with TestClient(app, base_url="http://localhost") as client:
 
             def post(*batches):

@@ -68,6 +68,9 @@ class Memory:
         rows = (row for row in self.rows[RoundRow].values() if row.federation == federation and row.round >= first)
         return iter(sorted(rows, key=lambda row: row.round))
 
+    def count_rounds(self, federation):
+        return len(list(self.rounds(federation)))
+
     def parts(self, federation, dimension, round=None):
         rows = (row for key, row in self.rows[PartRow].items() if key[:3] == (federation, dimension, round))
         return sorted(rows, key=lambda row: row.key)

@@ -11,6 +11,7 @@ from fedgauge.cli import batches, grafana, importing, lookups, reading, rescorin
 from fedgauge.cli.console import say, tolerate_any_encoding
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
+from fedgauge.cli.rebuilding import rebuild
 from fedgauge.errors import FedgaugeError, FormatError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -30,6 +31,7 @@ app.command("import")(importing.import_batches)
 app.command()(batches.export)
 app.command()(batches.send)
 app.command()(batches.finish)
+app.command()(rebuild)
 app.add_typer(grafana.app, name="grafana")
 app.command()(doctor)
 app.add_typer(lookups.hardware, name="hardware")

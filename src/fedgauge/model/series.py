@@ -26,6 +26,9 @@ class Series(Protocol):
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         """Rounds from `first` on, ascending, read in bounded pieces."""
 
+    def count_rounds(self, federation: str) -> int:
+        """The number of rounds that are stored, without reading them."""
+
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
         """The totals of each site or region, by key."""
 
@@ -48,7 +51,10 @@ class Series(Protocol):
         """Every scored round, ascending. The store may merge those with the same `round // width`, or more."""
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
-        """Store the processor's rows, replacing earlier values of the same rows."""
+        """Store the processor's rows, replacing earlier values of the same rows.
+
+        A reader finds the sites' totals no sooner than the other rows, and the federation's own row last of all.
+        """
 
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         """Store scores, replacing those of the same federation, profile and round."""
