@@ -1,121 +1,132 @@
-"""Reading an intensity series from CSV: an Electricity Maps export, or plain times and values."""
+"""Reading an intensity series from CSV: a grid operator's or a service's export, or plain times and values."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC
-from itertools import pairwise
 from pathlib import Path
 
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
-from fedgauge.hardware_refs.tabular import Sheet, heading, parse_sheet
-from fedgauge.hardware_refs.timestamps import column_times, possible_times
-from fedgauge.model.values import MAX_G_PER_KWH
-from fedgauge.text import read_text
+from fedgauge.hardware_refs.series_columns import Column, intensity_columns
+from fedgauge.hardware_refs.series_headings import Claim, Meaning, words
+from fedgauge.hardware_refs.series_times import is_time, names_a_time, row_periods
+from fedgauge.hardware_refs.series_zones import ZoneChoice
+from fedgauge.hardware_refs.summary_rows import is_summary
+from fedgauge.hardware_refs.tabular import HeaderTest, Sheet, parse_sheet
+from fedgauge.text import brief, counted, read_text
 
-_TIME = re.compile(r"datetime|timestamp|time|pointtime|date|start|from")
-_VALUE = re.compile(r"intensity|kwh|mwh|^value")
-_LIFECYCLE = re.compile(r"lca|lifecycle")
-_OTHER_UNIT = re.compile(r"lb|pound|kg.*kwh|(?<![k])g(co2?e?q?)?(per)?mwh|t(onnes?)?(co2?e?q?)(per)?mwh")
-_OTHER_ZONE = re.compile(r"\((?!utc\)|gmt\)|z\)|iso)[^)]*\)|local", re.IGNORECASE)
-_LONE_ROW_SECONDS = 3600
+Warn = Callable[[str], None]
 
 
-def read_series(path: Path, zone: str | None = None, warn: Callable[[str], None] = lambda _: None) -> IntensitySeries:
+def read_series(
+    path: Path, zone: str | None = None, warn: Warn = lambda _: None, column: str | None = None
+) -> IntensitySeries:
     """Read an intensity series from a CSV file. Raises InputError.
 
-    `zone` picks from a file that holds several. `warn` is told what was assumed.
+    `zone` picks from a file that holds several, and `column` names the intensity. `warn` is told what was assumed,
+    in sentences that give the file's name but not its folder.
     """
-    sheet = _with_clock(_one_zone(_sheet(path), zone))
-    names = [heading(cell) for cell in sheet.header]
-    time_column, value_column = _columns(sheet.header) or (0, 1)
-    if _OTHER_UNIT.search(names[value_column]) or names[time_column] == "pointtime":
-        raise InputError(
-            f"{path}: the values under {sheet.header[value_column]!r} are not in g/kWh (WattTime's are lb/MWh, "
-            "of 0.4536 g/kWh each). Convert them, and name the columns time and g_per_kwh."
-        )
-    times = column_times(sheet, time_column)
-    if (naive := next((i for i, time in enumerate(times) if not time.tzinfo), None)) is not None:
-        if _OTHER_ZONE.search(sheet.header[time_column]):
-            raise sheet.error(
-                sheet.rows[naive][0], time_column, "add each time's offset, as in 2025-03-01T10:00+01:00."
-            )
-        if not re.search("utc|gmt", names[time_column]):
-            warn(f"{path}: times without a zone are read as UTC. Write 2025-03-01T10:00+01:00 for any other.")
-
-    values: dict[float, float | None] = {}
-    for (line, _), time, value in zip(sheet.rows, times, sheet.numbers(value_column, MAX_G_PER_KWH), strict=True):
-        start = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        if values.setdefault(start, value) != value:
-            raise sheet.error(line, time_column, "an earlier line gives this time another value. Keep one of them.")
-    basis = (
-        "lifecycle" if _LIFECYCLE.search(names[value_column]) else "direct" if "direct" in names[value_column] else None
-    )
-    periods = [
-        Period(start, end, g, basis) for start, end in _intervals(sorted(values)) if (g := values[start]) is not None
-    ]
+    doubts: list[str] = []
+    zones = ZoneChoice(zone, doubts.append)
+    sheet, row_zone = zones.rows(_sheet(path))
+    (chosen, *forecasts), column_zone = intensity_columns(sheet, column, zones)
+    periods = _periods(chosen, doubts.append)
     if not periods:
-        raise InputError(f"{path}: no row has a value under {sheet.header[value_column]!r}.")
-    return IntensitySeries(periods, next(iter(_zones(sheet)), None) or None)
+        raise InputError(f"{path}: no row has a value under {chosen.name!r}.")
+    doubts += _doubts(chosen)
+    for forecast in forecasts:
+        with suppress(InputError):  # the actual values do not depend on it
+            if filling := {at: each for at, each in _periods(forecast, lambda _: None).items() if at not in periods}:
+                doubts.append(f"the forecast stands in for {counted(len(filling), 'period')} without an actual value.")
+                periods |= filling
+    for doubt in doubts:
+        warn(f"{path.name}: {doubt}")
+    return IntensitySeries(periods.values(), column_zone or row_zone)
 
 
 def _sheet(path: Path) -> Sheet:
+    """The table, without the titles above it or the sums and notes among its rows."""
     text = read_text(path)
-    if sheet := parse_sheet(path, text, lambda cells: _columns(cells) is not None):
-        return sheet
-    bare = parse_sheet(path, text, lambda cells: len(cells) == 2 and bool(possible_times(cells[0])))
-    if bare is None or bare.header_line != 1:
+    sheet = next(filter(None, (parse_sheet(path, text, test) for test in _HEADER_TESTS)), None)
+    if sheet and sheet.header_line == 1 and is_time(sheet.header[0]):
+        sheet = replace(sheet, header=["time", "value"], rows=[(1, sheet.header), *sheet.rows])
+    if sheet is None:
+        raise InputError(f"{path}: not an intensity series. Give the columns time and g_per_kwh.")
+    rows = [(line, row) for line, row in sheet.rows if not _is_summary(row)]
+    while rows and _is_footnote(rows[-1][1]):
+        rows.pop()
+    if rows and _is_units(rows[0][1]):
+        units = zip(sheet.header, rows.pop(0)[1], strict=False)
+        sheet = replace(sheet, header=[f"{name} ({unit})" if unit else name for name, unit in units])
+    return replace(sheet, rows=rows)
+
+
+def _has_time(cells: Sequence[str]) -> bool:
+    return any(names_a_time(cell) and not _is_intensity(cell) for cell in cells)
+
+
+def _is_intensity(cell: str) -> bool:
+    return Meaning(words(cell)).claim >= Claim.PLAIN
+
+
+def _are_headings(cells: Sequence[str]) -> bool:
+    return any(cells[1:]) and not any(map(is_time, cells))
+
+
+# The surest sign of a header comes first, since a title may have some of its words.
+_HEADER_TESTS: tuple[HeaderTest, ...] = (
+    lambda cells: _has_time(cells) and any(map(_is_intensity, cells)) and _are_headings(cells),
+    lambda cells: _are_headings(cells) and _has_time(cells),
+    lambda cells: _are_headings(cells) and any(map(_is_intensity, cells)),
+    lambda cells: _are_headings(cells) or (len(cells) == 2 and is_time(cells[0])),
+)
+
+
+def _is_summary(row: Sequence[str]) -> bool:
+    label = next(filter(None, row), "")
+    return is_summary(label) and not any(map(is_time, row))
+
+
+def _is_units(row: Sequence[str]) -> bool:
+    return not any(re.match(r"[-+.]?\d", cell) or is_time(cell) for cell in row)
+
+
+def _is_footnote(row: Sequence[str]) -> bool:
+    return not any(row[1:]) and not re.match(r"\d", row[0])
+
+
+def _periods(column: Column, warn: Warn) -> dict[float, Period]:
+    """A column's values by their start. Of two for one time, the later line is taken as the revision."""
+    sheet, values, basis = column.sheet, column.g_per_kwh(), column.meaning.basis
+    if not sheet.rows:
+        return {}
+    periods: dict[float, Period] = {}
+    revised: dict[float, int] = {}
+    for (line, _), (start, end), value in zip(sheet.rows, row_periods(sheet, warn), values, strict=True):
+        if value is None:
+            continue
+        if (earlier := periods.get(start)) and earlier.g_per_kwh != value:
+            revised[start] = line
+        periods[start] = Period(start, end, value, basis)
+    if len(revised) > len(periods) / 2:
         raise InputError(
-            f"{path}: not an intensity series. Give the columns time and g_per_kwh, or an Electricity Maps export."
+            f"{sheet.path}, line {min(revised.values())}: an earlier line gives this time another value, as for "
+            "most times. Keep one series, head the column that tells them apart `zone`, or add each row's time of day."
         )
-    return replace(bare, header=["time", "g_per_kwh"], rows=[(1, bare.header), *bare.rows])
+    if revised:
+        warn(
+            f"it gives {counted(len(revised), 'time')} more than one value, first on line {min(revised.values())}. "
+            "The last value is used."
+        )
+    return periods
 
 
-def _columns(cells: Sequence[str]) -> tuple[int, int] | None:
-    names = [heading(cell) for cell in cells]
-    times = [i for i, name in enumerate(names) if _TIME.match(name)]
-    values = [i for i, name in enumerate(names) if _VALUE.search(name) and i not in times[:1]]
-    # Life-cycle figures are the ones that compare with the countries' yearly figures.
-    values.sort(key=lambda i: (not _LIFECYCLE.search(names[i]), not re.search("intensity|perkwh|^g", names[i])))
-    return (times[0], values[0]) if times and values else None
-
-
-def _with_clock(sheet: Sheet) -> Sheet:
-    """Where the date and the time of day have a column each, both columns get the two together."""
-    names = [re.sub("utc|gmt", "", heading(cell)) for cell in sheet.header]
-    if not {"date", "time"} <= set(names):
-        return sheet
-    both = names.index("date"), names.index("time")
-    rows = [
-        (line, [" ".join(row[part] for part in both) if i in both else cell for i, cell in enumerate(row)])
-        for line, row in sheet.rows
-    ]
-    return replace(sheet, rows=rows)
-
-
-def _zones(sheet: Sheet) -> list[str]:
-    """Each row's zone, or nothing if the file names none."""
-    columns = [i for i, cell in enumerate(sheet.header) if heading(cell) in ("zoneid", "zone")]
-    return [row[columns[0]].upper() for _, row in sheet.rows] if columns else []
-
-
-def _one_zone(sheet: Sheet, zone: str | None) -> Sheet:
-    zones = _zones(sheet)
-    if len(set(zones) - {""}) <= 1:
-        return sheet
-    rows = [row for row, its_zone in zip(sheet.rows, zones, strict=True) if its_zone == (zone or "?").upper()]
-    if not rows:
-        raise InputError(f"{sheet.path} holds several zones. Set grid_zone to one of: {', '.join(sorted(set(zones)))}.")
-    return replace(sheet, rows=rows)
-
-
-def _intervals(starts: list[float]) -> list[tuple[float, float]]:
-    """Each value's start and end. It holds until the next, but in a regular series a missing row is a gap."""
-    gaps = [later - earlier for earlier, later in pairwise(starts)] or [_LONE_ROW_SECONDS]
-    step, count = Counter(gaps).most_common(1)[0]
-    regular = count > len(gaps) / 2
-    # Months differ in length, so only a step that is half as long again is a gap.
-    lengths = [step if regular and gap > 1.5 * step else gap for gap in gaps]
-    return [(start, start + length) for start, length in zip(starts, [*lengths, lengths[-1]], strict=False)]
+def _doubts(column: Column) -> Iterator[str]:
+    meaning, name = column.meaning, brief(column.name)
+    if meaning.marginal:
+        yield f"{name} holds marginal intensities, which do not compare with the averages that a footprint calls for."
+    if meaning.forecast:
+        yield f"{name} holds forecasts, and not actual intensities."
+    if meaning.claim < Claim.PLAIN and not meaning.has_unit:
+        yield f"{name} does not say what it holds, and is read as an intensity in g/kWh."

@@ -21,10 +21,10 @@ _FALSE_FRIENDS = {"columbia", "guadalupe", "salvador"}
 _AREA_LANGUAGES = ("en", "de", "es", "fr", "it", "ja", "nl", "pl", "ro", "ru", "sv", "uk", "zh_CN")
 # Words for a kind of area, which people add or leave out.
 _KIND = re.compile(
-    r"\b(state|provinc\w+|region\w*|[ck]anton\w*|county|city|prefecture|district|department|voivodeship|oblast|kraj"
+    r"\b(state|provinc\w+|region\w*|[ck]anton\w*|county|city|prefecture|department|voivodeship|oblast|kraj"
     r"|lan|freistaat|comunidad|community|greater|of|de)\b|[省市県]$"
 )
-_SMALL_KIND = re.compile(r"\b(county|city|district)\b")
+_SMALL_KIND = re.compile(r"\b(county|city)\b")
 # Shorter translations are abbreviations, which would be taken for codes.
 _ABBREVIATION = re.compile(r"[a-z ]{0,3}")
 

@@ -98,7 +98,7 @@ def site_grid(settings: Settings) -> SiteGrid:
         place = find_place(location) if location else None
 
     zone = settings.grid_zone or (place.grid if place else None)
-    series = _series(settings.grid_series, zone, place) if settings.grid_series else None
+    series = _series(settings.grid_series, zone, settings.grid_column, place) if settings.grid_series else None
     service = _service(settings, place) if settings.grid_service else None
     # The zone that the user's own source names is a better guide to the place than the time zone is.
     named = "GB" if settings.grid_service == "gb" else (series and series.zone) or (service and settings.grid_zone)
@@ -107,9 +107,9 @@ def site_grid(settings: Settings) -> SiteGrid:
     return SiteGrid(yearly, series, service, _ip(settings) if by_ip and not declared else None)
 
 
-def _series(path: Path, zone: str | None, place: Place | None) -> IntensitySeries:
+def _series(path: Path, zone: str | None, column: str | None, place: Place | None) -> IntensitySeries:
     try:
-        series = _read_once(path, zone, path.exists() and path.stat().st_mtime_ns)
+        series = _read_once(path, zone, column, path.exists() and path.stat().st_mtime_ns)
     except InputError as error:
         raise SettingsError(f"grid_series: {error}") from None
     if place and series.zone and not series.zone.startswith(place.country):
@@ -118,10 +118,10 @@ def _series(path: Path, zone: str | None, place: Place | None) -> IntensitySerie
 
 
 @lru_cache(maxsize=8)
-def _read_once(path: Path, zone: str | None, _stamp: object) -> IntensitySeries:
+def _read_once(path: Path, zone: str | None, column: str | None, _stamp: object) -> IntensitySeries:
     from fedgauge.hardware_refs.intensity_files import read_series
 
-    return read_series(path, zone, lambda message: warn_once("series", message))
+    return read_series(path, zone, lambda message: warn_once(message, message), column)
 
 
 def _service(settings: Settings, place: Place | None) -> Feed:

@@ -1,7 +1,7 @@
 """What the user asks to be different, checked and with its files read before any round is."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,10 +63,18 @@ class WhatIf:
             self.notes += [f"{option}: {figure.note}"] if figure.note else []
             self._moves.append((option, origin, figure.region, figure.g_per_kwh))
 
-    def price_by(self, files: Iterable[tuple[str | None, Path]]) -> None:
-        """Add grid series. A file without a name beside it is for the zone that it names, or else for all sites."""
+    def price_by(
+        self, files: Iterable[tuple[str | None, Path]], columns: Mapping[str | None, str] | None = None
+    ) -> None:
+        """Add grid series. A file without a name beside it is for the zone that it names, or else for all sites.
+
+        `columns` names the intensity in the file of each name, and under None, in all the others.
+        """
+        files, columns = list(files), columns or {}
+        for name in columns.keys() - {name for name, _ in files} - ({None} if files else set()):
+            raise InputError(f"--grid-column goes with --grid-series {f'{name}=' if name else ''}FILE.")
         for name, path in files:
-            series = read_series(path, name, self.notes.append)
+            series = read_series(path, name, self.notes.append, columns.get(name, columns.get(None)))
             name = name or series.zone or "all"
             self._series.append((f"--grid-series {name}={path.name}", name, series))
 

@@ -50,6 +50,7 @@ class Settings(AlertSettings):
     watts: Annotated[float, Field(gt=0, le=1e7)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] = 1.0
     grid_series: Path | None = None
+    grid_column: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     grid_service: Literal["electricitymaps", "gb"] | None = None
     grid_zone: Annotated[str, Field(pattern=r"^[A-Za-z0-9 -]{1,32}$")] | None = None
     grid_token: SecretStr | None = None

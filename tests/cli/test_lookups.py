@@ -98,6 +98,16 @@ def test_grid_lookup_reads_a_series_at_a_time():
     assert "--at: write" in run(*series, "--at", "noon", expect=2).stderr
 
 
+def test_a_column_and_a_zone_are_named_by_option_or_by_variable():
+    Path("grid.csv").write_text("time,area,ours,theirs\n2025-03-01 10:00,DK1,1,2\n2025-03-01 10:00,DK2,3,4\n")
+    series = ("grid", "lookup", "DK", "--series", "grid.csv", "--at", "2025-03-01T10:30Z", "--zone", "DK2")
+    assert "'ours', 'theirs'. Name one" in " ".join(run(*series, expect=2).stderr.split())
+    assert run_json(*series, env={"FEDGAUGE_GRID_COLUMN": "ours"})["g_per_kwh"] == 3
+    shown = run(*series, "--column", "theirs")
+    assert "DK: 4 g/kWh" in shown.stdout
+    assert ("read as UTC" in shown.stderr, "read as an intensity" in shown.stderr) == (True, True)
+
+
 def test_doctor_says_what_would_be_used_and_how_to_improve_it():
     env = {"FEDGAUGE_METER": "cpu_time", "FEDGAUGE_CPU": "AMD EPYC 9654", "TZ": "Europe/London"}
     found = run_json("doctor", env=env)

@@ -53,6 +53,19 @@ def test_json_csv_and_python_give_the_same_rounds():
     assert (document["rounds"], document["range"]["before_emissions_g"]) == (3, 1400)
 
 
+def test_the_report_warns_of_what_a_series_and_a_place_assume():
+    Path("grid.csv").write_text("from,to,intensity,marginal intensity\n2000-01-01T00:00Z,2100-01-01T00:00Z,10,50")
+    series = ("--grid-series", f"DE={Path('grid.csv').absolute()}", "--grid-column", "DE=marginal")
+    report = run_json("rescore", "cape", "--move", "ZA=Munich, Germany", *series)
+    assert report["emissions_g"]["total"] == 200
+    assert any(warning.endswith("so DE's is used.") for warning in report["warnings"])
+    assert any(warning.startswith("grid.csv: 'marginal intensity' holds marginal") for warning in report["warnings"])
+
+
+def test_a_town_does_not_name_every_site_of_its_country():
+    assert "no site is left" in run("rescore", "cape", "--move", "Stellenbosch, ZA=CH", expect=2).stderr
+
+
 def test_python_is_warned_of_what_the_report_warns_of():
     with pytest.warns(UserWarning, match="^cape: .* changes the score alone"):
         frame = fedgauge.rescore(values={"avg_carbon_intensity_clients": 20})
@@ -77,6 +90,7 @@ def test_all_federations_go_into_one_csv_in_which_no_name_is_a_formula():
         (("cape", "--rounds", "9-"), "has no rounds from 9"),
         (("cape", "--rounds", "3-1"), "a range goes upwards"),
         (("cape", "--grid-series", "none.csv"), "none.csv"),
+        (("cape", "--grid-column", "DE=actual"), "goes with --grid-series DE=FILE"),
         (("cape", "--save", "a b"), "a name has up to 63"),
     ],
 )

@@ -211,8 +211,7 @@ def test_one_zone_is_picked_from_several():
         ("time,value\n2025-03-13,5000.1", "line 2.*from 0 to 5,000"),
         ("time,value\n2025-03-13,5\n2025-03-13,6", "line 3.*another value"),
         ("Time (CET),value\n2025-03-13 00:00,5", "line 2.*offset"),
-        ("time,kgCO2/kWh\n2025-03-13,0.3", "not in g/kWh"),
-        ("time,intensity (lb/MWh)\n2025-03-13,900", "not in g/kWh"),
+        ("time,kgCO2/kWh\n2025-03-13,300", "line 2.*from 0 to 5 "),
         ("point_time,value\n2025-03-13T00:00Z,900", "WattTime"),
     ],
 )

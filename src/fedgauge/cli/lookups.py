@@ -97,15 +97,21 @@ def _store(rows: list[passmark.Benchmark], as_json: bool) -> None:
 @grid.command("lookup")
 def grid_lookup(
     place: Annotated[
-        str | None, typer.Argument(help="A country, state or cloud region. Without it, this machine's settings apply.")
+        str | None,
+        typer.Argument(
+            help="A country, region, cloud region or 'Austin, TX'. Without it, this machine's settings apply."
+        ),
     ] = None,
     series: Annotated[Path | None, typer.Option(help="A CSV series of intensities, in place of grid_series.")] = None,
+    column: Annotated[str | None, typer.Option(help="The series' intensity, in place of grid_column.")] = None,
+    zone: Annotated[str | None, typer.Option(help="One of the series' zones, in place of grid_zone.")] = None,
     at: Annotated[str | None, typer.Option(help="A time such as 2025-03-01T10:00Z, in place of now.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the intensity that a collector would use, and where it comes from."""
     seconds = _seconds(at) if at else time.time()
-    show(grid_document(site_grid(load_settings(location=place, grid_series=series)), seconds), grid_text, as_json)
+    settings = load_settings(location=place, grid_series=series, grid_column=column, grid_zone=zone)
+    show(grid_document(site_grid(settings), seconds), grid_text, as_json)
 
 
 def _seconds(at: str) -> float:

@@ -51,6 +51,9 @@ def rescore(
     grid_series: Annotated[
         list[str] | None, typer.Option(metavar="[FOR=]FILE", help="Price by a CSV series. FOR is as --move's FROM.")
     ] = None,
+    grid_column: Annotated[
+        list[str] | None, typer.Option(metavar="[FOR=]NAME", help="The column of a series that holds the intensity.")
+    ] = None,
     kwh_per_byte: Annotated[float | None, typer.Option(help="Another energy for each byte sent.")] = None,
     hardware: Annotated[
         list[str] | None, typer.Option(metavar="FROM=TO", help="A model, cpu or gpu; to a model or to marks per watt.")
@@ -78,7 +81,7 @@ def rescore(
     settings = load_settings()
     what_if = WhatIf(load_profile(profile or settings.profile), overrides_from(factsheet, assignments), kwh_per_byte)
     what_if.move(_pairs("--move", move, "ZA=CH"))
-    what_if.price_by(map(_series_file, grid_series or []))
+    what_if.price_by(map(_series_file, grid_series or []), dict(map(_series_column, grid_column or [])))
     swaps = _pairs("--hardware", hardware, "cpu=i7-1250U")
     what_if.rate(hardware_table or [], swaps, settings, scale_energy=scale_energy)
     with _progress() as progress:
@@ -133,6 +136,11 @@ def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str
 def _series_file(text: str) -> tuple[str | None, Path]:
     name, equals, file = text.partition("=")
     return (name.strip(), Path(file).expanduser()) if equals and not Path(text).exists() else (None, Path(text))
+
+
+def _series_column(text: str) -> tuple[str | None, str]:
+    name, _, column = text.rpartition("=")
+    return name.strip() or None, column
 
 
 def _range(text: str | None) -> tuple[int, int]:
