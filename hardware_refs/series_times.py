@@ -120,8 +120,10 @@ def _sides(sheet: Sheet, index: int) -> list[_Times]:
     if not (names_a_time(heading) or is_time(first) or ":" in first):
         return []
     hint = " ".join([heading, *(note[0] for note in _ZONE_NOTE.finditer(first))])
-    cells = [_ZONE_NOTE.sub("", row[index]) for _, row in sheet.rows]
-    pairs = _tight_ranges(cells) or [_RANGE.split(cell) for cell in cells]
+    cells = [_ZONE_NOTE.sub("", row[index]) if "(" in row[index] else row[index] for _, row in sheet.rows]
+    pairs = _tight_ranges(cells) if _TIGHT_RANGE.match(first) else None
+    if pairs is None:
+        pairs = [*map(_RANGE.split, cells)] if _RANGE.search(first) else [[cell] for cell in cells]
 
     def side(position: int, is_end: bool) -> _Times:
         rows = [(line, [pair[position]]) for (line, _), pair in zip(sheet.rows, pairs, strict=True)]

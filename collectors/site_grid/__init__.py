@@ -13,7 +13,7 @@ from fedgauge.collectors.site_grid.feeds import Feed, shared_feed
 from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, inferred_figure, local_figure
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
-from fedgauge.hardware_refs.places import Place, find_place
+from fedgauge.hardware_refs.places import Place, find_place, listed_place
 from fedgauge.settings import Settings
 
 BY_IP = "ip"
@@ -95,7 +95,7 @@ def site_grid(settings: Settings) -> SiteGrid:
     yearly = grid_figure(location, settings.g_per_kwh) if declared else local_figure()
     place = None
     with suppress(SettingsError):  # with g_per_kwh, any label will do
-        place = find_place(location) if location else None
+        place = (find_place if settings.g_per_kwh is None else listed_place)(location) if location else None
 
     zone = settings.grid_zone or (place.grid if place else None)
     series = _series(settings.grid_series, zone, settings.grid_column, place) if settings.grid_series else None

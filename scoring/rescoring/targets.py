@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 from fedgauge.errors import SettingsError, suggestion
-from fedgauge.hardware_refs.places import Place, find_place
+from fedgauge.hardware_refs.places import Place, find_place, listed_place
 from fedgauge.model.rows import PartRow
 from fedgauge.model.site_round import SiteRound
 
@@ -15,10 +15,10 @@ _LISTED = 12
 
 
 @cache
-def _place(text: str) -> Place | None:
+def _place(text: str, find: Callable[[str], Place | None]) -> Place | None:
     with suppress(SettingsError):
         # A town does not name all the sites of the country that stands in for it.
-        if (place := find_place(text)) and not place.stands_in:
+        if (place := find(text)) and not place.stands_in:
             return place
     return None
 
@@ -74,7 +74,8 @@ def _width(name: str, role: str, region: str) -> int | None:
         return _ROLE if role in _ROLES[word] else None
     if word == region.casefold():
         return _REGION
-    wanted, found = _place(name), _place(region)
+    # A stored region is a code, or else a site's own label.
+    wanted, found = _place(name, find_place), _place(region, listed_place)
     if wanted and found and wanted.region in (found.region, found.country):
         return _REGION if wanted.region == found.region else _COUNTRY
     return None

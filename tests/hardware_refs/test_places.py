@@ -101,8 +101,9 @@ def test_a_town_is_in_neither_the_region_nor_the_note(place):
     assert "garching" not in repr(grid_figure(place)).lower()
 
 
-def test_a_code_loads_no_other_names():
-    code = "import sys, fedgauge; fedgauge.Collector('f', location='DE').close(); print(*sys.modules)"
+@pytest.mark.parametrize("arguments", ["location='DE'", "location='Our lab', g_per_kwh=5"])
+def test_a_code_or_a_label_loads_no_other_names(arguments):
+    code = f"import sys, fedgauge; fedgauge.Collector('f', {arguments}).close(); print(*sys.modules)"
     assert set(python(code).stdout.split()).isdisjoint({"airportsdata", "fedgauge.hardware_refs.place_names"})
 
 
