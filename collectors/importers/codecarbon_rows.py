@@ -14,7 +14,7 @@ from fedgauge.collectors.importers.damaged_tables import IMPOSSIBLE, Table, amou
 from fedgauge.collectors.importers.doubts import Doubt, Warn
 from fedgauge.collectors.importers.parts import UNNAMED_REGION, Machine
 from fedgauge.errors import SettingsError
-from fedgauge.hardware_refs.places import find_place
+from fedgauge.hardware_refs.places import listed_place
 from fedgauge.hardware_refs.tabular import Sheet, heading, signed_number
 from fedgauge.hardware_refs.timestamps import column_times, possible_times
 from fedgauge.text import brief
@@ -206,10 +206,13 @@ def _identities(sheet: Sheet) -> Iterator[tuple[str, tuple[str, int] | None]]:
 
 @lru_cache(maxsize=256)
 def _region(country: str, area: str) -> str:
-    """A state where it has a grid figure of its own, as a collector's would, and otherwise only the country."""
+    """A state where it has a grid figure of its own, as a collector's would, and otherwise only the country.
+
+    Stored sites, and runs without an id, are named by this. So it keeps to the names in ISO 3166.
+    """
     if not re.fullmatch("[A-Za-z]{3}", country):
         return UNNAMED_REGION
     with suppress(SettingsError):
-        if place := find_place(f"{area}, {country}") or find_place(country):
+        if place := listed_place(f"{area}, {country}") or listed_place(country):
             return place.grid
     return UNNAMED_REGION
