@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt, listening
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.quantities import EventType
 from fedgauge.model.values import LARGEST, MAX_CLASSES, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
@@ -25,9 +25,18 @@ def number(value: Any) -> int | float | None:
 
 
 def quantities(event: EventType, **values: Any) -> Fields:
-    """Those of an event's `values` that are usable. The table of FactSheet fields gives the kind of each."""
+    """Those of an event's `values` that are usable. The table of FactSheet fields gives the kind of each.
+
+    An evaluation also names the others, so that no earlier result stands in for them.
+    """
     kinds = {quantity.key: quantity.kind for quantity in QUANTITIES if quantity.event == event}
-    return _usable(values, kinds)
+    if event != "evaluation":
+        return _usable(values, kinds)
+    # The report warns of these for as long as they are the latest, so they need no lasting caveat.
+    with listening(lambda _: None):
+        usable = _usable(values, kinds)
+    unusable = [name for name, value in values.items() if value is not None and name not in usable]
+    return usable | ({"unusable": unusable} if unusable else {})
 
 
 def counts(**values: Any) -> Fields:
@@ -43,7 +52,7 @@ def _usable(values: Fields, kinds: Mapping[str, Any]) -> Fields:
         if value is not None and (plain := convert(value)) is not None:
             usable[name] = plain
         elif value is not None:
-            warn_once(name, f"{name} must be {rule}, and was left out.")
+            doubt(f"{name} must be {rule}, and was left out.")
     return usable
 
 

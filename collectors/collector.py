@@ -10,8 +10,7 @@ from dataclasses import asdict
 from typing import Any, Literal, Self, get_args
 
 from fedgauge.collectors import arguments
-from fedgauge.collectors.arguments import number
-from fedgauge.collectors.notices import contained
+from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.recorder import Recorder
 from fedgauge.errors import SettingsError
@@ -24,8 +23,8 @@ class Collector:
     """Measures one node of a federation, and publishes what it finds.
 
     Wrong settings raise SettingsError here. After that no method raises: trouble goes to the ``fedgauge``
-    logger and training goes on. Events are written to a local spool and sent by a background thread, so
-    only `flush` and `close` wait for the network, and for a limited time.
+    logger, and to the run's report if it touches a figure, and training goes on. Events are written to a local
+    spool and sent by a background thread, so only `flush` and `close` wait for the network, and for a limited time.
 
     An argument that is left out comes from its FEDGAUGE_* variable, or else from fedgauge.toml.
 
@@ -91,20 +90,23 @@ class Collector:
         self, round: int, *, samples: int | None = None, local_steps: int | None = None
     ) -> AbstractContextManager[None]:
         """Measure local training. Rounds count from 1. If the block raises, the site is a dropout."""
-        return self._recorder.span("training", round, arguments.counts(samples=samples, local_steps=local_steps))
+        counts: Fields = {}
+        with self._recorder.contained("training", round):
+            counts = arguments.counts(samples=samples, local_steps=local_steps)
+        return self._recorder.span("training", round, counts)
 
     def aggregation(self, round: int) -> AbstractContextManager[None]:
         """Measure the merging of updates."""
         return self._recorder.span("aggregation", round, {})
 
     def evaluation(self, round: int) -> AbstractContextManager[None]:
-        """Measure the testing of a model."""
-        return self._recorder.span("evaluation", round, {})
+        """Measure the testing of a model. That of the untrained one, in round 0, counts towards round 1."""
+        return self._recorder.span("evaluation", _tested_in(round)[0], {})
 
     def sent(self, round: int, bytes: int) -> None:
         """Report payload bytes that this node sent. A server reports the sum over all receivers."""
-        with contained("sent"):
-            self._publisher.transfer(self._recorder.see_round(round), bytes)
+        with self._recorder.contained("sent", round):
+            self._publisher.transfer(self._recorder.see_round(round, is_work=True), number(bytes))
 
     def configure(
         self,
@@ -128,7 +130,7 @@ class Collector:
 
         Giving `dp_epsilon` declares differential privacy. Of all declarations, the least private stands.
         """
-        with contained("configure"):
+        with self._recorder.contained("configure", round):
             plan = arguments.quantities(
                 "config",
                 rounds=rounds,
@@ -159,7 +161,7 @@ class Collector:
         preprocessing: str | None = None,
     ) -> None:
         """Describe the project and its data. The text is sent as it is, up to 2,000 characters of each."""
-        with contained("describe"):
+        with self._recorder.contained("describe"):
             description = arguments.quantities(
                 "config",
                 overview=overview,
@@ -172,7 +174,7 @@ class Collector:
 
     def model(self, model: object, *, round: int | None = None) -> None:
         """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
-        with contained("model"):
+        with self._recorder.contained("model", round):
             from fedgauge.collectors.models import describe_model
 
             self._publisher.publish(
@@ -184,14 +186,18 @@ class Collector:
 
         Only the counts are sent, under keyed hashes. Call it again when the data change.
         """
-        with contained("dataset"):
+        with self._recorder.contained("dataset", round):
             self._publisher.dataset(self._recorder.round_or_latest(round), arguments.class_counts(labels))
 
     def evaluated(self, round: int, *, accuracy: float | None = None, loss: float | None = None) -> None:
-        """Report how the model did on this node's test data. `accuracy` is from 0 to 1."""
-        with contained("evaluated"):
+        """Report how the model did on this node's test data. `accuracy` is from 0 to 1.
+
+        Round 0 is for the untrained model. A result that is NaN or out of range withdraws this node's earlier one.
+        """
+        with self._recorder.contained("evaluated", round):
             result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss)
-            self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result)
+            round, marks = _tested_in(round)
+            self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result | marks)
 
     def probe(self, round: int, model: object, inputs: object) -> None:
         """Measure a classifier's robustness (CLEVER) and feature importance (SHAP) around some of its inputs.
@@ -199,28 +205,31 @@ class Collector:
         Needs the `probes` extra. It works on a copy, in a process of its own, takes seconds, and counts as evaluation.
         Two numbers are sent, or the reason why there is none.
         """
-        with contained("probe"):
+        with self._recorder.contained("probe", round):
             from fedgauge.collectors.probes.run import run_probes
 
             with self.evaluation(round):
                 results = run_probes(model, inputs)
+            round, marks = _tested_in(round)
             self._publisher.publish(
-                self._recorder.see_round(round), *({"type": "probe"} | asdict(one) for one in results)
+                self._recorder.see_round(round), *({"type": "probe"} | asdict(one) | marks for one in results)
             )
 
     def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:
         """On the server: open a round. `selected` holds the clients' `node` names."""
-        with contained("start_round"):
-            self._publisher.with_nodes(self._recorder.see_round(round), "round_start", "selected", selected)
+        with self._recorder.contained("start_round", round):
+            self._publisher.with_nodes(
+                self._recorder.see_round(round, is_work=True), "round_start", "selected", selected
+            )
 
     def end_round(self, round: int, *, failed: Iterable[str | int] = ()) -> None:
         """On the server: close a round. `failed` names the clients whose update did not arrive."""
-        with contained("end_round"):
-            self._publisher.with_nodes(self._recorder.see_round(round), "round_end", "failed", failed)
+        with self._recorder.contained("end_round", round):
+            self._publisher.with_nodes(self._recorder.see_round(round, is_work=True), "round_end", "failed", failed)
 
     def move(self, location: str | None = None, *, g_per_kwh: float | None = None) -> None:
         """Price all further work at another grid's fixed figure. An unknown place becomes the world average."""
-        with contained("move"):
+        with self._recorder.contained("move"):
             self._recorder.cut_spans()
             before = self._publisher.grid.yearly
             self._publisher.move(WORLD)
@@ -236,7 +245,7 @@ class Collector:
         return self._recorder.flush(seconds)
 
     def close(self) -> None:
-        """Flush. A server first marks the federation as finished, and a peer its own part in it."""
+        """Flush, and give back threads and files. A server first marks the run as finished, and a peer its own part."""
         self._recorder.close(finished=True)
 
     def __enter__(self) -> Self:
@@ -260,6 +269,11 @@ class Collector:
     @property
     def _publisher(self) -> Publisher:
         return self._recorder.publisher
+
+
+def _tested_in(round: int) -> tuple[int, Fields]:
+    """The round that a test is stored in, and the mark of one that came before any training."""
+    return (1, {"initial": True}) if number(round) == 0 else (round, {})
 
 
 def recorder_of(collector: Collector) -> Recorder:

@@ -1,13 +1,19 @@
-"""How a collector reports trouble: in the log, once per cause, and never by raising."""
+"""How a collector reports trouble: never by raising, but in the log, and in the run's report if figures suffer."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+from fedgauge.collectors.uninterrupted import StillRunningError
+
+Listener = Callable[[str], object]
 
 _REPEAT_SECONDS = 3600
 _log = logging.getLogger("fedgauge")
 _last: dict[str, float] = {}
+_listener: ContextVar[Listener | None] = ContextVar("fedgauge's listener", default=None)
 
 
 def warn_once(cause: str, message: str) -> None:
@@ -18,15 +24,33 @@ def warn_once(cause: str, message: str) -> None:
         _log.warning("fedgauge: %s", message)
 
 
-def warn_failed(call: str, error: Exception) -> None:
-    """Log that a call failed and that training goes on."""
-    warn_once(f"{call} {type(error).__name__}", f"{call} failed, and training goes on: {error}")
+def doubt(caveat: str, detail: object = "") -> None:
+    """Log a doubt about the figures, and pass it to whoever is `listening`, to be stored with the run.
+
+    `caveat` leaves the machine, so it is our own words. `detail`, such as an exception, goes to the log alone.
+    """
+    warn_once(caveat, f"{caveat} ({detail})" if detail else caveat)
+    if listener := _listener.get():
+        listener(caveat)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Pass the block's doubts to `listener`."""
+    outer = _listener.get()
+    try:
+        _listener.set(listener)
+        yield
+    finally:
+        _listener.set(outer)
 
 
 @contextmanager
 def contained(call: str) -> Iterator[None]:
-    """Log any exception of the block instead of raising it into training code."""
+    """Report any exception of the block as a doubt, instead of raising it into training code."""
     try:
         yield
+    except StillRunningError as error:
+        warn_once("overdue", str(error))
     except Exception as error:
-        warn_failed(call, error)
+        doubt(f"{call} failed with {type(error).__name__}, so its figures are missing; training goes on.", error)

@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from fedgauge.collectors.arguments import Fields, number
-from fedgauge.collectors.delivery.outbox import Outbox, process_outbox
+from fedgauge.collectors.delivery.outbox import Outbox
+from fedgauge.collectors.delivery.senders import process_sender
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt, warn_once
 from fedgauge.collectors.site_grid import SiteGrid, site_grid
 from fedgauge.collectors.spans import Slice
+from fedgauge.collectors.uninterrupted import uninterrupted
 from fedgauge.errors import FedgaugeError, SettingsError
 from fedgauge.hardware_refs.grid import GridFigure
 from fedgauge.hardware_refs.stored_table import has_local_figures, load_catalogue
 from fedgauge.model.values import (
     LARGEST,
+    MAX_CAVEAT_CHARS,
     MAX_NODES_PER_EVENT,
     MAX_ROUND,
     NAME_RULE,
@@ -32,9 +35,12 @@ from fedgauge.model.values import (
     is_name,
 )
 from fedgauge.settings import Settings, load_settings
+from fedgauge.text import printable
 
 if TYPE_CHECKING:
     from fedgauge.hardware_refs.processors import Catalogue
+
+_MOST_CAVEATS = 20
 
 
 class Publisher:
@@ -48,6 +54,7 @@ class Publisher:
         if settings.show_name and not is_name(settings.node):
             raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
         self.grid, self._moved = site_grid(settings), False
+        self._caveats: set[str] = set()
         self._ratings: dict[tuple[ProcessorKind, str], Fields] = {}
         self.pseudonyms = Pseudonyms(federation, settings)
         self.federation, self.settings = federation, settings
@@ -68,7 +75,18 @@ class Publisher:
     @property
     def outbox(self) -> Outbox:
         """This process's outbox for the federation."""
-        return process_outbox(self.federation, self.settings)
+        return process_sender(self.settings).outbox(self.federation, self.settings, self)
+
+    def close(self, seconds: float) -> bool:
+        """Flush the outbox and let go of it, and say whether everything was delivered. It can be used again."""
+        sender, outbox = process_sender(self.settings), self.outbox
+        try:
+            delivered = outbox.flush(sender.patient_for(seconds))
+            if seconds and outbox.tried < outbox.waited_for:
+                sender.waited_in_vain(seconds)
+            return delivered
+        finally:
+            sender.release(outbox, self)
 
     def move(self, figure: GridFigure) -> None:
         """Price all further batches at a fixed intensity."""
@@ -84,7 +102,7 @@ class Publisher:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         withheld = state.pop("_withheld")
-        vars(self).update(state)
+        vars(self).update(state, _caveats=set())
         with suppress(SettingsError):
             own = load_settings()
             self.settings = self.settings.model_copy(update={name: getattr(own, name) for name in withheld})
@@ -93,7 +111,16 @@ class Publisher:
             try:
                 self.grid = site_grid(self.settings)
             except SettingsError as error:
+                self.grid.doubts = ("the grid series or service is not at hand, so the yearly figure stands in.",)
                 warn_once("grid", f"{error} The yearly figure stands in.")
+
+    @uninterrupted
+    def caveat(self, round: int, text: str) -> None:
+        """Publish a doubt about this node's figures, unless it has been."""
+        if text not in self._caveats and len(self._caveats) < _MOST_CAVEATS:
+            self._caveats.add(text)
+            with suppress(Exception):  # it is in the log, and may be about the very failure to publish
+                self.publish(round, {"type": "caveat", "text": printable(text, MAX_CAVEAT_CHARS)})
 
     def publish(self, round: Any, *events: Fields) -> None:
         """Spool one batch. An invalid one is sent too, so that the report can say that it was rejected."""
@@ -109,8 +136,13 @@ class Publisher:
         if not _is_surely_valid(body[-1], now):
             _warn_if_invalid(payload, body[-1])
 
+    @uninterrupted
     def energy(self, round: Any, phase: str, piece: Slice, once: Fields) -> None:
         """Publish a slice with its hardware and grid. `once` holds the fields that only a span's first slice has."""
+        for text in piece.doubts:
+            doubt(text)
+        if not piece.draws:  # every meter failed
+            return
         by_meter: dict[tuple[str, str], float] = {}
         for draw in piece.draws:
             meter = (draw.device.method, draw.device.source)
@@ -126,10 +158,11 @@ class Publisher:
             events[0]["failed"] = True
         self.publish(round, self._hardware_event(piece.draws), self._grid_event(piece.seconds), *events)
 
-    def transfer(self, round: Any, size: Any) -> None:
+    @uninterrupted
+    def transfer(self, round: Any, size: float | None) -> None:
         """Publish bytes that this node sent: downlink from a server, and uplink from any other."""
         direction = "downlink" if self.role == "server" else "uplink"
-        self.publish(round, self._grid_event(), {"type": "transfer", "direction": direction, "bytes": number(size)})
+        self.publish(round, self._grid_event(), {"type": "transfer", "direction": direction, "bytes": size})
 
     def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object], **more: Any) -> None:
         """Publish an event that lists nodes, in as many batches as the list needs."""
@@ -168,7 +201,7 @@ class Publisher:
         try:
             return load_catalogue(self.settings)
         except (FedgaugeError, OSError) as error:
-            warn_once("table", f"the hardware table is not used: {error}")
+            doubt("this machine's hardware table cannot be read, and is not used.", error)
             return Catalogue((), self.settings.mark_per_watt)
 
     def _hardware_event(self, draws: list[Draw]) -> Fields:
@@ -212,7 +245,7 @@ def _is_surely_valid(event: Fields, now: datetime) -> bool:
         case {"type": "model", "parameters": int(size)}:
             return 0 <= size <= LARGEST
     # These hold only hashes, and values that `arguments` has checked.
-    return event["type"] in ("config", "evaluation", "round_start", "round_end", "finish")
+    return event["type"] in ("config", "evaluation", "round_start", "round_end", "finish", "caveat")
 
 
 def _warn_if_invalid(payload: bytes, event: Fields) -> None:

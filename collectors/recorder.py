@@ -4,123 +4,177 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.delivery.spool_files import SpoolFiles
 from fedgauge.collectors.meters.choice import process_ledger
-from fedgauge.collectors.notices import contained, warn_failed, warn_once
+from fedgauge.collectors.meters.ledger import Ledger
+from fedgauge.collectors.notices import contained, listening, warn_once
 from fedgauge.collectors.publisher import Publisher
-from fedgauge.collectors.spans import Span
+from fedgauge.collectors.spans import Span, open_spans
+from fedgauge.collectors.termination import close_guard, guard_spans, release_guard
+from fedgauge.collectors.ticker import process_ticker
+from fedgauge.collectors.uninterrupted import StillRunningError, run_uninterrupted, stop_worker, uninterrupted
 from fedgauge.errors import SettingsError
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.text import counted
 
+# A jump of more rounds than this is taken back if the calls after it go on from before it.
+_FAR_ROUNDS = 10
+
 
 class Recorder:
-    """One node's open spans, latest round and publisher.
+    """One node's spans, latest round and publisher.
 
     A Collector checks the user's arguments and passes them here. An adapter that needs more than the public API
     gets the same object from `recorder_of`. A meter that cannot be used raises SettingsError at construction.
     """
 
+    # A pickle of an earlier release lacks these.
+    _round_before = 0
+    _follows_rounds = False  # it has started, ended or worked in one
+
     def __init__(self, publisher: Publisher, own_meter: Callable[[], float] | None = None) -> None:
         self.publisher, self._own_meter = publisher, own_meter
-        self._spans: list[Span] = []
         self._last_round: int | None = None
         self._pid: int | None = os.getpid()
         try:
-            process_ledger(publisher.settings, own_meter)
+            self._ledger()
         except SettingsError:
             raise
         except Exception as error:
-            warn_failed("start", error)
+            warn_once("start", f"the meters did not start, and training goes on: {error}")
         with contained("start"):
-            publisher.grid.announce()
-            publisher.grid.refresh()
             publisher.outbox.wake()  # for what an earlier process left in the spool
-            if publisher.role != "client" and self._finished_marker().exists():
-                warn_once(
-                    f"reused {publisher.federation}",
-                    f"a run named {publisher.federation!r} has already finished on this machine, and this one's "
-                    "figures will be added to it. Unless you are continuing that run, give this one a name of its own.",
-                )
+            self._start()
+
+    @uninterrupted
+    def _start(self) -> None:
+        publisher = self.publisher
+        publisher.grid.announce()
+        publisher.grid.refresh()
+        if publisher.role != "client" and self._finished_marker().exists():
+            warn_once(
+                f"reused {publisher.federation}",
+                f"a run named {publisher.federation!r} has already finished on this machine, and this one's "
+                "figures will be added to it. Unless you are continuing that run, give this one a name of its own.",
+            )
+
+    @contextmanager
+    def contained(self, call: str, round: object = None) -> Iterator[None]:
+        """Keep the block's exceptions from the training code, and store them and its other doubts with the run."""
+
+        def store(caveat: str) -> None:
+            with suppress(StillRunningError):
+                self.publisher.caveat(_valid(number(round)) or self._last_round or 1, caveat)
+
+        with listening(store), contained(call):
+            yield
 
     @contextmanager
     def span(self, phase: str, round: int, once: Fields) -> Iterator[None]:
         """Measure the block as one phase of a round. `once` holds the fields that only its first slice carries."""
-        span, failed = None, True
-        with contained(phase):
-            plain_round, settings = self.see_round(round), self.publisher.settings
-            self.publisher.grid.refresh()
-            span = Span(
-                process_ledger(settings, self._own_meter),
-                settings.slice_seconds,
-                lambda piece: self.publisher.energy(plain_round, phase, piece, once),
-                lambda error: warn_failed(phase, error),
-            )
-            self._spans.append(span)
+        plain_round = self.see_round(round, is_work=phase != "evaluation")
+        span = Span(
+            self,
+            self.publisher.settings.slice_seconds,
+            lambda piece: self.publisher.energy(plain_round, phase, piece, once),
+            partial(self.contained, phase, plain_round),
+        )
+        # Wherever an interrupt comes, even within the first `_end`, the second is reached.
         try:
+            with contained(phase):
+                span.begin(self._refreshed_ledger)
+                guard_spans()
             yield
-            failed = False
-        finally:
-            # A child forked inside the block leaves through here too, and the span is its parent's.
-            if span is not None and os.getpid() == span.pid:
-                with contained(phase):
-                    self._spans.remove(span)
-                    span.end(failed=failed)
+            _end(span, failed=False)
+        except BaseException:
+            _end(span, failed=True)
+            raise
 
     def cut_spans(self) -> None:
-        """Report what this process's open spans have used so far."""
-        for span in [span for span in self._spans if span.pid == os.getpid()]:
-            span.cut()
+        """Report what this node's open spans have used so far, in this process."""
+        for span in open_spans():
+            if span.owner is self:
+                span.cut()
 
-    def see_round(self, round: int) -> float | None:
+    def see_round(self, round: int, *, is_work: bool = False) -> float | None:
         """Remember the highest round so far, and return this one as a plain number.
 
         The caller may change a tensor while a span runs.
         """
         plain = number(round)
-        if isinstance(plain, int) and 1 <= plain <= MAX_ROUND:
-            self._last_round = max(plain, self._last_round or 1)
+        if valid := _valid(plain):
+            last = self._last_round or 0
+            if valid > last:
+                self._round_before, self._last_round = last, valid
+            elif 0 < self._round_before <= valid < last - _FAR_ROUNDS:
+                self._round_before = self._last_round = valid
+            self._follows_rounds |= is_work
         return plain
 
     def round_or_latest(self, round: int | None) -> float | None:
         """The given round, as `see_round` returns it, or else the highest so far."""
-        return (self._last_round or 1) if round is None else self.see_round(round)
+        return self.see_round((self._last_round or 1) if round is None else round)
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
+        return self._wait_for(lambda limit: self.publisher.outbox.flush(limit), seconds)
+
+    def close(self, *, finished: bool) -> None:
+        """Flush, warn of what is left, and give back threads and descriptors.
+
+        With `finished`, a server or peer first publishes the end of its run.
+        """
+        with contained("close"):
+            self.cut_spans()
+            if finished and os.getpid() == self._pid:
+                self._publish_finish()
+        with contained("close"):
+            outbox = self.publisher.outbox
+            if not self._wait_for(self.publisher.close, None) and self.publisher.settings.flush_seconds:
+                _warn_of_leftovers(outbox.unsaved)
+        with contained("close"):
+            close_guard()
+            run_uninterrupted(process_ticker().stop_if_idle)
+            stop_worker()
+
+    @uninterrupted
+    def _publish_finish(self) -> None:
+        role, last_round = self.publisher.role, self._last_round
+        if last_round and (role == "server" or (role == "peer" and self._follows_rounds)):
+            # A server that only states the plan or tests the model cannot know which round was the last.
+            self.publisher.publish(
+                last_round, {"type": "finish"} | ({} if self._follows_rounds else {"or_later": True})
+            )
+            self._last_round, self._follows_rounds = None, False
+            with suppress(OSError):
+                self._finished_marker().touch(mode=0o600)
+
+    def _wait_for(self, delivery: Callable[[float], bool], seconds: float | None) -> bool:
         with contained("flush"):
             limit, started = self.publisher.settings.flush_seconds if seconds is None else seconds, time.monotonic()
-            delivered = self.publisher.outbox.flush(limit)
+            delivered = delivery(limit)
             # Or a process that lives for one message would never leave a grid service's answer to the next.
             self.publisher.grid.wait_for_services(limit - (time.monotonic() - started))
             return delivered
         return False
 
-    def close(self, *, finished: bool) -> None:
-        """Flush, and warn of what is left. With `finished`, a server or peer first publishes the end of its run."""
-        with contained("close"):
-            if finished and self.publisher.role != "client" and self._last_round and os.getpid() == self._pid:
-                last_round, self._last_round = self._last_round, None
-                self.publisher.publish(last_round, {"type": "finish"})
-                with suppress(OSError):
-                    self._finished_marker().touch(mode=0o600)
-        with contained("close"):
-            if self.flush() or not self.publisher.settings.flush_seconds:
-                return
-            if unsaved := self.publisher.outbox.unsaved:
-                warn_once("unsaved", f"{counted(unsaved, 'batch', 'batches')} will be lost if this process ends now.")
-            else:
-                warn_once("close", "some events are still in the spool. The next run, or `fedgauge send`, sends them.")
+    def _ledger(self) -> Ledger:
+        return process_ledger(self.publisher.settings, self._own_meter)
+
+    def _refreshed_ledger(self) -> Ledger:
+        self.publisher.grid.refresh()
+        return self._ledger()
 
     def __getstate__(self) -> dict[str, Any]:
         """The unpickled copy reports as the same node. Open spans, and the right to finish the run, stay here."""
         import pickle
 
-        state: dict[str, Any] = vars(self) | {"_spans": [], "_pid": None}
+        state: dict[str, Any] = vars(self) | {"_pid": None}
         try:
             pickle.dumps(self._own_meter)
         except Exception:
@@ -133,8 +187,28 @@ class Recorder:
         """Take a recorder's attributes out of the state of a Collector that release dd86378 pickled."""
         recorder = cls.__new__(cls)
         recorder.publisher = state.pop("_publisher")
-        vars(recorder).update({name: state.pop(name) for name in ("_own_meter", "_spans", "_last_round", "_pid")})
+        vars(recorder).update({name: state.pop(name) for name in ("_own_meter", "_last_round", "_pid")})
+        del state["_spans"]
         return recorder
 
     def _finished_marker(self) -> Path:
         return SpoolFiles.of(self.publisher.settings.data_dir, self.publisher.federation).finished
+
+
+def _valid(round: float | None) -> int | None:
+    return round if isinstance(round, int) and 1 <= round <= MAX_ROUND else None
+
+
+def _end(span: Span, *, failed: bool) -> None:
+    # A child forked inside the block leaves through here too, and the span is its parent's.
+    if os.getpid() == span.pid:
+        with contained("ending a span"):
+            span.end(failed=failed)
+            release_guard()
+
+
+def _warn_of_leftovers(unsaved: int) -> None:
+    if unsaved:
+        warn_once("unsaved", f"{counted(unsaved, 'batch', 'batches')} will be lost if this process ends now.")
+    else:
+        warn_once("close", "some events are still in the spool. `fedgauge send`, or a run with this `url`, sends them.")

@@ -3,124 +3,92 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from fedgauge.collectors.meters.ledger import Ledger
+from fedgauge.collectors.meters.ledger import Account, Ledger
 from fedgauge.collectors.meters.meter import Draw
+from fedgauge.collectors.ticker import process_ticker
+from fedgauge.collectors.uninterrupted import uninterrupted
 
 
 @dataclass(frozen=True, slots=True)
 class Slice:
-    """The energy that a span has used since it last reported. `failed` is true if its block raised."""
+    """The energy that a span has used since it last reported, and the meters' doubts about it.
+
+    `failed` is true if its block raised.
+    """
 
     draws: list[Draw]
     seconds: float
     first: bool
     failed: bool
+    doubts: Collection[str] = ()
 
 
 class Span:
     """One measured block of work, which reports a slice every `slice_seconds` and when it ends.
 
-    Starts measuring when it is made. `on_error` gets the failures of the slicing thread.
+    No method raises: each runs inside `contained()`, which reports what goes wrong.
     """
 
     def __init__(
         self,
-        ledger: Ledger,
+        owner: object,
         slice_seconds: float,
         report: Callable[[Slice], None],
-        on_error: Callable[[Exception], None],
+        contained: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._ledger, self._slice_seconds = ledger, slice_seconds
-        self._report, self._on_error = report, on_error
+        self._slice_seconds, self._report, self._contained = slice_seconds, report, contained
         self._lock = threading.RLock()
-        self._ended = False
-        self.pid = os.getpid()
-        self._first = True
-        self._since = time.monotonic()
-        self.tick_seconds = min(slice_seconds, ledger.poll_seconds)
-        self._ticker = _TICKERS.get(self.pid) or _TICKERS.setdefault(self.pid, _Ticker())
-        self._account = ledger.open()
-        try:
-            self._ticker.add(self)
-        except RuntimeError as error:  # out of threads: the span still reports when it ends
-            on_error(error)
+        self._open: tuple[Ledger, Account] | None = None
+        self._first, self._since = True, 0.0
+        self.owner, self.pid = owner, os.getpid()
+        self.tick_seconds = slice_seconds
 
-    def cut(self) -> None:
+    @uninterrupted
+    def begin(self, ledger_of: Callable[[], Ledger]) -> None:
+        """Start measuring."""
+        with self._contained():
+            ledger = ledger_of()
+            self.tick_seconds = min(self._slice_seconds, ledger.poll_seconds)
+            self._since = time.monotonic()
+            self._open = ledger, ledger.open()
+            process_ticker().add(self)
+
+    @uninterrupted
+    def cut(self, *, failed: bool = False) -> None:
         """Report what has been used so far."""
-        self._take(last=False, failed=False)
+        self._take(last=False, failed=failed)
 
+    @uninterrupted
     def end(self, *, failed: bool) -> None:
-        """Report the last slice."""
-        self._ticker.remove(self)
+        """Report the last slice, unless the span has ended or never began."""
+        process_ticker().remove(self)
         self._take(last=True, failed=failed)
 
+    def tick(self) -> None:
+        """Report a slice if one is due, or else read the meters that must be polled."""
+        if time.monotonic() - self._since >= self._slice_seconds:
+            self.cut()
+        elif opened := self._open:
+            with self._contained():
+                opened[0].keep_up()
+
     def _take(self, *, last: bool, failed: bool) -> None:
-        with self._lock:
-            if self._ended:
+        with self._lock, self._contained():
+            if self._open is None:
                 return
-            self._ended = last
-            draws = self._ledger.take(self._account, close=last)
+            ledger, account = self._open
+            if last:
+                self._open = None
+            taken = ledger.take(account, close=last)
             start, self._since = self._since, time.monotonic()
             first, self._first = self._first, False
-            self._report(Slice(draws, self._since - start, first, failed))
-
-    def tick(self) -> None:
-        """Report a slice if one is due, or else read the meters that must be polled. It never raises."""
-        try:
-            if time.monotonic() - self._since >= self._slice_seconds:
-                self.cut()
-            else:
-                self._ledger.keep_up()
-        except Exception as error:
-            self._on_error(error)
+            self._report(Slice(list(taken.draws.values()), self._since - start, first, failed, taken.doubts))
 
 
-class _Ticker:
-    """One thread for a process's open spans. Starting one for each would make training wait for the scheduler."""
-
-    def __init__(self) -> None:
-        self._due: dict[Span, float] = {}
-        self._changed = threading.Condition()
-        self._running = False
-        self._wakes_at = 0.0
-
-    def add(self, span: Span) -> None:
-        with self._changed:
-            self._due[span] = time.monotonic() + span.tick_seconds
-            if not self._running:
-                self._wakes_at = self._due[span]
-                threading.Thread(target=self._run, name="fedgauge-spans", daemon=True).start()
-                self._running = True
-            elif self._due[span] < self._wakes_at:
-                self._changed.notify()
-
-    def remove(self, span: Span) -> None:
-        with self._changed:
-            self._due.pop(span, None)
-
-    def _run(self) -> None:
-        while span := self._next():
-            span.tick()
-            with self._changed:
-                if span in self._due:
-                    self._due[span] = time.monotonic() + span.tick_seconds
-
-    def _next(self) -> Span | None:
-        """Waits for a span that is due. None, which ends the thread, if none is open by then."""
-        with self._changed:
-            while self._due or time.monotonic() < self._wakes_at:
-                if self._due:
-                    span = min(self._due, key=self._due.__getitem__)
-                    self._wakes_at = self._due[span]
-                    if self._wakes_at <= time.monotonic():
-                        return span
-                self._changed.wait(self._wakes_at - time.monotonic())
-            self._running = False
-            return None
-
-
-# By process, since a forked child inherits no thread.
-_TICKERS: dict[int, _Ticker] = {}
+def open_spans() -> list[Span]:
+    """This process's spans that have begun and not ended."""
+    return [one for one in process_ticker().tasks() if isinstance(one, Span)]

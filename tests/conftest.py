@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedgauge.collectors import notices
-from fedgauge.collectors.delivery import outbox
+from fedgauge.collectors.delivery import senders
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.settings import load_settings
 from support.environment import ROOT
@@ -48,11 +48,13 @@ def data_dir(tmp_path, monkeypatch, detected_host):
 
 def _retire_outboxes():
     """A sender whose destination is down retries for good, and its warnings would take the place of a later test's."""
-    while outbox._OUTBOXES:
-        _, left = outbox._OUTBOXES.popitem()
-        left._deliver = lambda: None
-        if left._running:
+    for sender in senders._SENDERS.pop(os.getpid(), {}).values():
+        for left in sender.undelivered():
+            left.deliver = lambda send: True
             left.flush(5)  # until an attempt that is under way has ended
+        for left in list(sender._outboxes.values()):
+            left.users.clear()
+            sender.release(left, sender)
 
 
 @pytest.fixture

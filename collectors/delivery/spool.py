@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgauge.collectors.delivery.salvage import is_damage, readable_rows
-from fedgauge.collectors.delivery.spool_files import SpoolFiles, SpoolMetadata, try_lock
+from fedgauge.collectors.delivery.spool_files import SpoolFiles, SpoolMetadata, destination_id, try_lock
 from fedgauge.collectors.notices import warn_once
 from fedgauge.database import Database, Schema
 from fedgauge.errors import FedgaugeError
 from fedgauge.model.values import WIRE_VERSION
 from fedgauge.pieces import in_pieces
+from fedgauge.settings import Settings
 from fedgauge.text import digest
 from fedgauge.transports.transport import Record
 
@@ -32,6 +33,7 @@ SPOOL_SCHEMA = Schema(
 _FIRST_ID = "INSERT INTO sqlite_sequence SELECT 'batches', {} WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence)"
 # Made when a spool first fills. A reader needs nothing of it.
 _OVERFLOW = "CREATE TABLE IF NOT EXISTS overflow (stream TEXT PRIMARY KEY, batch INTEGER NOT NULL)"
+_BOUND_FOR = "local = coalesce(?, local)"
 _SIZE_PRAGMAS = ("page_count", "freelist_count", "page_size")
 _EMPTY_PAGES = 5
 _BATCHES_PER_SEND = 500
@@ -53,6 +55,7 @@ class Spool:
         self, path: Path | None, max_bytes: float = math.inf, federation: str | None = None, node: str = "spool"
     ) -> None:
         self.files = SpoolFiles(path) if path else None
+        self.name = path.stem if path else "memory"
         self.dropped = 0
         self._max_bytes, self._federation, self._node = max_bytes, federation, node
         self._origins: dict[SpoolMetadata, str] = {}
@@ -61,8 +64,16 @@ class Spool:
 
     @classmethod
     def of(cls, data_dir: Path, federation: str, max_bytes: float = math.inf) -> "Spool":
-        """A federation's spool in a data folder."""
+        """A federation's spool for the data folder itself. Earlier releases kept every destination's here."""
         return cls(SpoolFiles.of(data_dir, federation).queue(1), max_bytes, federation)
+
+    @classmethod
+    def for_destination(cls, settings: Settings, federation: str) -> "Spool":
+        """A federation's spool for the configured destination."""
+        if settings.url is None:
+            return cls.of(settings.data_dir, federation, settings.spool_max_mb * 1e6)
+        path = settings.data_dir / "spool" / f"{digest(federation)}-to-{destination_id(settings)}.db"
+        return cls(path, settings.spool_max_mb * 1e6, federation)
 
     @classmethod
     def for_relay(cls, data_dir: Path, federation: str, node: str, max_bytes: float = math.inf) -> "Spool":
@@ -70,16 +81,24 @@ class Spool:
         return cls(data_dir / "relay" / f"{digest(federation)}-{digest(node)}.db", max_bytes, federation, node)
 
     @classmethod
-    def all_of(cls, data_dir: Path, federation: str) -> list["Spool"]:
-        """Every spool of a federation that exists, those that wait for a relay included."""
-        relayed = _first_queues(data_dir / "relay", f"{digest(federation)}-*.db")
-        spools = (cls.of(data_dir, federation), *(cls(path, federation=federation) for path in relayed))
-        return [spool for spool in spools if spool.exists()]
+    def all_remote(cls, data_dir: Path, federation: str) -> list["Spool"]:
+        """A federation's spools for services and brokers, one for each that has been used."""
+        return cls._matching(data_dir / "spool", f"{digest(federation)}-to-*.db", federation)
 
     @classmethod
-    def all_in(cls, data_dir: Path) -> list["Spool"]:
-        """Every federation's spool in a data folder, without those of the relay."""
-        return [cls(path) for path in _first_queues(data_dir / "spool", "*.db")]
+    def all_relayed(cls, data_dir: Path, federation: str) -> list["Spool"]:
+        """A federation's spools that wait for a relay, one for each node."""
+        return cls._matching(data_dir / "relay", f"{digest(federation)}-*.db", federation)
+
+    @classmethod
+    def all_local(cls, data_dir: Path) -> list["Spool"]:
+        """Every federation's spool for the data folder itself."""
+        return [spool for spool in cls._matching(data_dir / "spool", "*.db", None) if "-" not in spool.name]
+
+    @classmethod
+    def _matching(cls, folder: Path, pattern: str, federation: str | None) -> list["Spool"]:
+        first_queues = {folder / f"{path.name.partition('.')[0]}.db" for path in folder.glob(pattern)}
+        return [cls(path, federation=federation) for path in sorted(first_queues)]
 
     def append(self, federation: str, owner: str, encode: Callable[[str, int], bytes], *, local: bool) -> bytes:
         """Store `encode(stream, seq)` as the owner's next batch. `local` marks it as bound for the data folder."""
@@ -121,35 +140,36 @@ class Spool:
             return False
         return True
 
-    def waiting(self) -> int:
-        """The number of batches in the spool."""
-        return int(self._read("SELECT count(*) FROM batches")[0][0])
+    def waiting(self, *, local: bool | None = None) -> int:
+        """The number of batches in the spool. `local` is as in `drain`."""
+        return int(self._read(f"SELECT count(*) FROM batches WHERE {_BOUND_FOR}", local)[0][0])
 
-    def drain(self, send: Callable[[Sequence[Record]], None], *, only_local: bool = False) -> int | None:
+    def drain(self, send: Callable[[Sequence[Record]], None], *, local: bool | None = None) -> int | None:
         """Send everything, oldest first, and return the count; None if another sender is at it.
 
+        `local` takes only the batches that are bound for the data folder, or only the others.
         A batch is removed only after `send` has returned, so a crash can repeat it but never lose it.
         """
         self._report_abandoned()
         sent = 0
-        while self._read("SELECT 1 FROM batches WHERE local >= ? LIMIT 1", only_local):
+        while self._read(f"SELECT 1 FROM batches WHERE {_BOUND_FOR} LIMIT 1", local):
             with self._sole_sender() as ours:
                 if not ours:
                     return None
-                if not (rows := self.oldest(only_local=only_local)):
+                if not (rows := self.oldest(local=local)):
                     break
                 send([Record(federation, payload) for _, federation, payload in rows])
                 self.forget([row[0] for row in rows])
                 sent += len(rows)
         return sent
 
-    def oldest(self, *, only_local: bool = False) -> list[tuple[int, str, bytes]]:
+    def oldest(self, *, local: bool | None = None) -> list[tuple[int, str, bytes]]:
         """The (id, federation, payload) of as many batches as one send may carry. They stay in the spool."""
-        query = "SELECT id, federation, CAST(payload AS BLOB) FROM batches WHERE local >= ? ORDER BY id LIMIT ?"
+        query = f"SELECT id, federation, CAST(payload AS BLOB) FROM batches WHERE {_BOUND_FOR} ORDER BY id LIMIT ?"
         # A batch that damage had emptied or split into two lines would never get its receipt.
         rows = [
             (row, federation, (payload or b"").replace(b"\n", b" ").replace(b"\r", b" ").strip() or b"?")
-            for row, federation, payload in self._read(query, only_local, _BATCHES_PER_SEND)
+            for row, federation, payload in self._read(query, local, _BATCHES_PER_SEND)
         ]
         # A number that was sent and then lost to a power cut would be used again, and the
         # new batch dropped as a repeat.
@@ -238,7 +258,7 @@ class Spool:
 
     def _metadata(self) -> SpoolMetadata | None:
         return (self.files and self.files.metadata()) or (
-            SpoolMetadata(self._federation, False) if self._federation else None
+            SpoolMetadata(self._federation, "-" not in self.name) if self._federation else None
         )
 
     def _report_abandoned(self) -> None:
@@ -270,7 +290,3 @@ def _stream_of(payload: bytes) -> str:
     with suppress(ValueError, LookupError, TypeError):
         return str(json.loads(payload)["stream"])
     return ""
-
-
-def _first_queues(folder: Path, pattern: str) -> list[Path]:
-    return sorted({folder / f"{path.name.partition('.')[0]}.db" for path in folder.glob(pattern)})

@@ -1,4 +1,4 @@
-"""The files of one spool. All begin with the same stem.
+"""The files of one spool. All begin with the same stem, which stands for a federation and a destination.
 
 STEM.db         the queue; after damage, STEM.2.db and so on, of which the highest is in use
 STEM.label      whose queue it is, which a damaged or empty queue cannot say
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from fedgauge.files import private_folder
+from fedgauge.settings import Settings
 from fedgauge.text import digest
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ def try_lock(path: Path) -> "BaseFileLock | None":
     return lock
 
 
+def destination_id(settings: Settings) -> str:
+    """A short hash of where batches go. Stored files are found by it, so it must not change."""
+    return digest(f"{settings.url} {settings.topic_prefix}")[:8]
+
+
 class SpoolMetadata(NamedTuple):
     """Whose spool it is. `local` is true if its batches are bound for the data folder."""
 
@@ -57,7 +63,7 @@ class SpoolFiles:
 
     @classmethod
     def of(cls, data_dir: Path, federation: str) -> "SpoolFiles":
-        """The files of a federation's spool in a data folder."""
+        """The files of a federation's spool for the data folder itself."""
         return cls(data_dir / "spool" / f"{digest(federation)}.db")
 
     def named(self, ending: str) -> Path:

@@ -53,7 +53,9 @@ class FlareClient(FLComponent):
                 self._begin(fl_ctx.get_prop(FLContextKey.TASK_DATA))
             elif event_type == EventType.AFTER_TASK_RESULT_FILTER and self._task:
                 self._measuring.close()
-                self._read(*self._task[:2], fl_ctx.get_prop(FLContextKey.TASK_RESULT))
+                site, note, _ = self._task
+                with site.reading_reply(note):
+                    self._read(site, note, fl_ctx.get_prop(FLContextKey.TASK_RESULT))
             elif event_type == EventType.BEFORE_SEND_TASK_RESULT and self._task:
                 (site, _, cookies), self._task = self._task, None
                 self._measuring.close()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt
 
 
 def exchanged(shareable: Any) -> tuple[str | None, Mapping[str, Any], Mapping[str, Any]]:
@@ -23,7 +23,7 @@ def payload_bytes(shareable: Any) -> int | None:
     try:
         return None if kind is None else _size(data)
     except TypeError as error:
-        warn_once("payload", f"a transfer is not counted: {error}")
+        doubt("a transfer is not counted, since its size could not be told.", error)
         return None
 
 

@@ -62,7 +62,7 @@ class FlowerMod:
         finally:
             _CURRENT.reset(token)
 
-        with contained("Flower mod"):
+        with site.reading_reply(note):
             if reply.has_content():
                 values = scalars(reply.content)
                 work |= named(values, "samples", "local_steps")

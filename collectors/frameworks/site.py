@@ -2,7 +2,7 @@
 
 import atexit
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,12 @@ class _SitePublisher(Publisher):
     def outbox(self) -> Outbox | RelayOutbox:  # type: ignore[override]
         return self.relay or super().outbox
 
+    def close(self, seconds: float) -> bool:
+        if self.relay is None:
+            return super().close(seconds)
+        with closing(self.relay):
+            return self.relay.flush(seconds)
+
 
 # Pickles of release dd86378 name this class.
 SiteCollector = Collector
@@ -61,14 +67,19 @@ class FrameworkSite:
             if self.publisher.relay:
                 self.publisher.relay.acknowledge(note.received)
         used = 0.0
-        with contained("start-up"):
+        recorder = recorder_of(self.collector)
+        with recorder.contained("start-up", note.round):
             used = process_tree_seconds() if with_start_up else 0.0
-        with recorder_of(self.collector).span(note.phase, note.round, {}):
+        with recorder.span(note.phase, note.round, {}):
             # Reported before the work, so that it counts even if the process is killed.
             if used:
-                with contained("start-up"):
+                with recorder.contained("start-up", note.round):
                     self._estimate(note, "start_up", used, {})
             yield
+
+    def reading_reply(self, note: Note) -> AbstractContextManager[None]:
+        """Contain the reading of a task's reply, and store any doubt about it with the run."""
+        return recorder_of(self.collector).contained("reading the reply", note.round)
 
     def replied(self, note: Note, size: int | None, work: Fields, results: Fields) -> None:
         """Report what the reply shows. `work` may hold `samples` and `local_steps`."""

@@ -15,7 +15,7 @@ from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
 from fedgauge.collectors.meters.rapl import RaplMeter
 from fedgauge.collectors.meters.time_share import TimeShare
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt, warn_once
 from fedgauge.errors import SettingsError
 from fedgauge.settings import Settings
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 OwnMeter = Callable[[], float]
 
 _ALLOW_RAPL = "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
+_NO_GPU_METER = "the machine has a GPU whose meter did not start, so any GPU energy is missing."
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,7 @@ class FallbackMeter:
             draws = self._meter.read()
         except Exception as error:
             self._failed = True
-            warn_once("meter", f"the {self.devices[0].method} meter failed ({error}), so CPU time stands in.")
+            doubt(f"the {self.devices[0].method} meter failed, so CPU time stands in.", error)
             return fallback
         # The first reading after a failure reaches back over time that the fallback has already counted.
         return fallback if failed_before else draws
@@ -82,7 +83,9 @@ def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = 
     for problem in missing:
         warn_once("gpu", problem)
     meters += filter(None, (nvidia, amd))
-    return MeterChoice(Ledger(meters, time_share if amd else None), advice + missing)
+    return MeterChoice(
+        Ledger(meters, time_share if amd else None, [_NO_GPU_METER] if missing else []), advice + missing
+    )
 
 
 def _cpu_sensor(choice: str, cpu: HostCpu, root: Path, advice: list[str]) -> Meter | None:

@@ -4,21 +4,20 @@ from collections.abc import Callable
 
 from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.meter import Device, Draw
-from fedgauge.collectors.meters.processes import process_tree_seconds
+from fedgauge.collectors.meters.processes import TreeClock
 from fedgauge.model.units import JOULES_PER_KWH
 
 
 class CpuClock:
     """A stopwatch for CPU time, by default that of this process and its children."""
 
-    def __init__(self, seconds: Callable[[], float] = process_tree_seconds) -> None:
-        self._seconds = seconds
-        self._last = seconds()
+    def __init__(self, seconds: Callable[[], float] | None = None) -> None:
+        self._seconds = seconds or TreeClock()
+        self._last = self._seconds()
 
     def lap(self) -> float:
         """The CPU seconds since the previous call."""
         before, self._last = self._last, self._seconds()
-        # An orphaned grandchild takes its time out of the tree.
         return max(0.0, self._last - before)
 
 

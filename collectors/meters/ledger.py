@@ -7,24 +7,27 @@ from dataclasses import dataclass, field
 
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
 from fedgauge.collectors.meters.time_share import TimeShare
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt, listening
 
 
 @dataclass(eq=False)
 class Account:
-    """What one span has used and not yet reported."""
+    """What one span has used and not yet reported, and the meters' doubts about it."""
 
     draws: dict[Device, Draw] = field(default_factory=dict)
+    doubts: set[str] = field(default_factory=set)
 
 
 class Ledger:
     """One process's meters, whose readings it splits evenly among the open spans' accounts.
 
-    `time_share` is told whether any span is open, for the meters that share by it.
+    `time_share` is told whether any span is open, for the meters that share by it. `doubts` hold for every reading.
     """
 
-    def __init__(self, meters: Sequence[Meter], time_share: TimeShare | None = None) -> None:
-        self.meters, self._time_share = meters, time_share
+    def __init__(
+        self, meters: Sequence[Meter], time_share: TimeShare | None = None, doubts: Sequence[str] = ()
+    ) -> None:
+        self.meters, self._time_share, self._doubts = meters, time_share, doubts
         self._accounts: list[Account] = []
         self._read_at = [0.0] * len(meters)
         self._lock = threading.RLock()
@@ -34,10 +37,11 @@ class Ledger:
         """Open an account for a span, which shares in every reading from now on."""
         with self._lock:
             self.poll()
+            account = Account(doubts=set(self._doubts))
             if self._time_share and not self._accounts:
                 self._time_share.set_working(True)
-            self._accounts.append(Account())
-            return self._accounts[-1]
+            self._accounts.append(account)
+            return account
 
     def poll(self) -> None:
         """Read the meters, and split the reading evenly. With no span open, it belongs to nobody."""
@@ -52,7 +56,7 @@ class Ledger:
                 if time.monotonic() - self._read_at[index] >= meter.poll_seconds - self.poll_seconds / 2:
                     self._read(index)
 
-    def take(self, account: Account, *, close: bool) -> list[Draw]:
+    def take(self, account: Account, *, close: bool) -> Account:
         """What the account has used since the last take."""
         with self._lock:
             try:
@@ -62,18 +66,23 @@ class Ledger:
                     self._accounts.remove(account)
                     if self._time_share and not self._accounts:
                         self._time_share.set_working(False)
-            draws, account.draws = account.draws, {}
-            return list(draws.values())
+            taken, account.draws, account.doubts = Account(account.draws, account.doubts), {}, set()
+            return taken
 
     def _read(self, index: int) -> None:
         self._read_at[index] = time.monotonic()
-        try:
-            draws = self.meters[index].read()
-        except Exception as error:  # the other meters' readings still count
-            warn_once(f"meter {index}", f"a meter failed, so some energy is missing: {error}")
-            return
+        with listening(self._share_doubt):
+            try:
+                draws = self.meters[index].read()
+            except Exception as error:  # the other meters' readings still count
+                doubt("a meter failed, so some energy is missing.", error)
+                return
         for draw in draws:
             for account in self._accounts:
                 before = account.draws.get(draw.device, Draw(draw.device, 0.0, worked=False))
                 kwh = before.kwh + draw.kwh / len(self._accounts)
                 account.draws[draw.device] = Draw(draw.device, kwh, before.worked or draw.worked)
+
+    def _share_doubt(self, caveat: str) -> None:
+        for account in self._accounts:
+            account.doubts.add(caveat)

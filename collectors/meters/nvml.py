@@ -10,11 +10,13 @@ from typing import Any
 
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import has_open, tree_pids
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt
 from fedgauge.model.units import JOULES_PER_KWH
 
 # The inode that Linux reserves for the host's own PID namespace.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
+_MIG_SHARE = "a MIG slice has no meter of its own, so its GPU's energy is split among the processes that can be seen."
+_MIG_MISSING = "the MIG slice could not be metered, so its energy is missing. Set `watts`."
 
 
 def own_pids() -> set[int] | None:
@@ -22,8 +24,19 @@ def own_pids() -> set[int] | None:
     pids = tree_pids()
     with suppress(OSError):
         if str(Path("/proc/self/ns/pid").readlink()) != _HOST_PID_NAMESPACE:
-            return None if any(has_open(pid, "nvidia-uvm", "dxg") for pid in pids) else set()
+            return None if any(map(uses_cuda, pids)) else set()
     return pids
+
+
+def uses_cuda(pid: int) -> bool:
+    """Whether a process has started CUDA."""
+    return has_open(pid, "nvidia-uvm", "dxg")
+
+
+def _mig_slice() -> str | None:
+    """The MIG slice that CUDA_VISIBLE_DEVICES names. CUDA takes the first, and then no other device."""
+    entries = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    return next((entry for entry in entries if entry.startswith("MIG-")), None)
 
 
 def visible_indices(uuids: list[str], setting: str | None) -> list[int]:
@@ -32,9 +45,6 @@ def visible_indices(uuids: list[str], setting: str | None) -> list[int]:
         return list(range(len(uuids)))
     indices: list[int] = []
     for entry in map(str.strip, setting.split(",")):
-        if entry.startswith("MIG-"):
-            # The entry names a slice and not its GPU, which leaves the choice to the list of processes.
-            return list(range(len(uuids)))
         named = [i for i, uuid in enumerate(uuids) if entry == str(i) or (entry and uuid.startswith(entry))]
         if len(named) != 1 or named[0] in indices:
             break
@@ -86,12 +96,24 @@ class NvmlMeter:
                 if share:
                     draws.append(Draw(gpu.device, joules * share / JOULES_PER_KWH, worked))
                 if worked and share and gpu.device.method == "none":
-                    warn_once("gpu", f"{gpu.device.name} reports no power, so its energy is missing. Set `watts`.")
+                    doubt(f"{gpu.device.name} reports no power, so its energy is missing. Set `watts`.")
+        if _mig_slice() and (pids is None or draws or any(map(uses_cuda, pids))):
+            doubt(_MIG_SHARE if draws else _MIG_MISSING)
         return draws
 
     def _visible(self) -> list[int]:
         # Scripts often set the variable after their imports, so it is read each time.
-        return visible_indices(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        name = _mig_slice()
+        return visible_indices(self._uuids, self._parent_of(name) if name else os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def _parent_of(self, name: str) -> str:
+        """The UUID of the GPU that a MIG slice is part of, or "" if that cannot be told."""
+        if name.startswith("MIG-GPU-"):  # as drivers before 470 write it
+            return name.removeprefix("MIG-").partition("/")[0]
+        with suppress(Exception):
+            parent = self._nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._nvml.nvmlDeviceGetHandleByUUID(name))
+            return _text(self._nvml.nvmlDeviceGetUUID(parent))
+        return self._uuids[0] if len(self._uuids) == 1 else ""
 
     def _open(self, index: int, handle: Any) -> _Gpu:
         name = _text(self._nvml.nvmlDeviceGetName(handle))
@@ -112,7 +134,8 @@ class NvmlMeter:
 
     def _share(self, gpu: _Gpu, pids: set[int] | None) -> tuple[float, bool]:
         """Our share of the GPU since the last read, and whether we made it work."""
-        present = {process.pid for process in self._ask("ComputeRunningProcesses", gpu.handle) or []}
+        listed = self._ask("ComputeRunningProcesses", gpu.handle)
+        present = {process.pid for process in listed or []}
         samples = self._ask("ProcessUtilization", gpu.handle, gpu.last_sample_us) or []
         gpu.last_sample_us = max([gpu.last_sample_us, *(sample.timeStamp for sample in samples)])
         active = [sample for sample in samples if sample.smUtil > 0]
@@ -121,6 +144,8 @@ class NvmlMeter:
             return share, share > 0
         rates = self._ask("UtilizationRates", gpu.handle)
         busy = bool(active) or bool(rates and rates.gpu)
+        if (not listed and rates is None) if pids is None else (listed is None and any(map(uses_cuda, pids))):
+            doubt(f"the driver does not say who uses {gpu.device.name}, so its energy may be missing. Set `watts`.")
         if pids is not None:
             return len(present & pids) / max(1, len(present)), busy
         users = len({sample.pid for sample in active}) or len(present) or int(busy)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
+_MOST_SCANS = 3
 _ALONE: set[int] = set()
 
 
@@ -47,14 +48,52 @@ def tree_pids() -> set[int]:
     return {os.getpid(), *(child.pid for child in descendants())}
 
 
+class TreeClock:
+    """The CPU seconds of this process and its children, living or ended, as a total that never falls.
+
+    An ended child's time moves to its parent's count of ended children. On Windows, or if nobody waits for it, the
+    time vanishes instead. So each process is followed by itself, and what it had been seen to use stays counted.
+    """
+
+    def __init__(self) -> None:
+        self._total = self._own = self._ended = 0.0
+        self._children: dict[psutil.Process, tuple[float, float]] = {}
+
+    def __call__(self) -> float:
+        if os.getpid() in _ALONE:
+            return time.process_time()
+        own, (ended, children) = time.process_time(), _children_seconds()
+        gone = sum(sum(seconds) for child, seconds in self._children.items() if child not in children)
+        self._total += own - self._own
+        moved = ended - self._ended
+        for child, (its_own, its_ended) in children.items():
+            own_before, ended_before = self._children.get(child, (0.0, 0.0))
+            self._total += max(0.0, its_own - own_before)
+            moved += its_ended - ended_before
+        self._total += max(0.0, moved - gone)
+        self._own, self._ended, self._children = own, ended, children
+        return self._total
+
+
+def _children_seconds() -> tuple[float, dict["psutil.Process", tuple[float, float]]]:
+    """The CPU seconds of our ended children; and of each living descendant, and of its ended children."""
+    for _ in range(_MOST_SCANS):
+        ended, living = _ended_seconds(), {}
+        for child in descendants():
+            with suppress(Exception):  # it ended, or belongs to another user
+                times = child.cpu_times()
+                living[child] = (times.user + times.system, times.children_user + times.children_system)
+        # A child that ended during the scan would be in both counts, or in neither.
+        if _ended_seconds() == ended:
+            break
+    return ended, living
+
+
+def _ended_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def process_tree_seconds() -> float:
-    """CPU time of this process and its children, living or ended."""
-    if os.getpid() in _ALONE:
-        return time.process_time()
-    ended = os.times()
-    seconds = time.process_time() + ended.children_user + ended.children_system
-    for child in descendants():
-        with suppress(Exception):  # it ended, or belongs to another user
-            times = child.cpu_times()
-            seconds += times.user + times.system + times.children_user + times.children_system
-    return seconds
+    """The CPU seconds that this process and its children have used so far."""
+    return TreeClock()()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt
 from fedgauge.files import private_folder
 from fedgauge.text import digest
 
@@ -43,9 +43,7 @@ class TimeShare:
         try:
             now, shared = self._advance()
         except OSError as error:
-            warn_once(
-                "time share", f"cannot share this machine's energy with other clients ({error}), so all of it counts."
-            )
+            doubt("this machine's energy cannot be shared with its other clients, so all of it counts.", error)
             return 1.0
         (before, shared_before), self._last = self._last, (now, shared)
         return min((shared - shared_before) / (now - before), 1.0) if now > before and shared > shared_before else 1.0

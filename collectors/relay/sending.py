@@ -8,6 +8,7 @@ from fedgauge.collectors.delivery.buffer import BatchBuffer
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.relay.formats import Parcel
+from fedgauge.collectors.uninterrupted import uninterrupted
 from fedgauge.errors import FedgaugeError
 from fedgauge.settings import Settings
 
@@ -25,11 +26,13 @@ class RelayOutbox:
         """The number of batches that are only in memory, and would be lost with this process."""
         return self._buffer.unsaved
 
+    @uninterrupted
     def put(self, owner: str, encode: Callable[[str, int], bytes]) -> bytes:
         """Spool the next batch of `owner`, and return it."""
         # The prefix lets the server check that no client uses up the numbers of another's stream.
         return self._buffer.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))
 
+    @uninterrupted
     def parcel(self) -> str:
         """The oldest unacknowledged batches, as the JSON of a Parcel."""
         batches: list[str] = []
@@ -40,6 +43,7 @@ class RelayOutbox:
                 warn_once("spool", f"the spool cannot be read: {error}")
         return Parcel(batches=batches).model_dump_json()
 
+    @uninterrupted
     def acknowledge(self, received: Mapping[str, int]) -> None:
         """Delete the batches that the server has stored. `received` has each stream's highest `seq`."""
         for spool in self._buffer.spools():
@@ -49,9 +53,15 @@ class RelayOutbox:
     def wake(self) -> None:
         """Do nothing, since no batch can leave before the next reply."""
 
+    @uninterrupted
     def flush(self, seconds: float) -> bool:
         """Say, without waiting, whether every batch has been acknowledged."""
         return not any(spool.waiting() for spool in self._buffer.spools())
+
+    @uninterrupted
+    def close(self) -> None:
+        """Close the spool, which opens again on next use."""
+        self._buffer.disk.close()
 
 
 def _is_acknowledged(payload: bytes, received: Mapping[str, int]) -> bool:

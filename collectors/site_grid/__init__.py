@@ -3,12 +3,12 @@
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from fedgauge.collectors.notices import warn_once
+from fedgauge.collectors.notices import doubt, warn_once
 from fedgauge.collectors.site_grid.feeds import Feed, shared_feed
 from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, inferred_figure, local_figure
@@ -22,7 +22,12 @@ _IP_SECONDS = 86_400
 
 
 class SiteGrid:
-    """A site's grid intensity: its series where that has a value, else its service, else its yearly figure."""
+    """A site's grid intensity: its series where that has a value, else its service, else its yearly figure.
+
+    `doubts` are the warnings about its series, which hold for every figure.
+    """
+
+    doubts: Sequence[str] = ()  # a pickle of an earlier release has none
 
     def __init__(
         self,
@@ -30,7 +35,9 @@ class SiteGrid:
         series: IntensitySeries | None = None,
         service: Feed | None = None,
         ip: Feed | None = None,
+        doubts: Sequence[str] = (),
     ) -> None:
+        self.doubts = doubts
         self._yearly, self._series, self._service, self._ip = yearly, series, service, ip
         self._feeds = [feed for feed in (service, ip) if feed]
         self.varies = bool(series or service)
@@ -47,12 +54,14 @@ class SiteGrid:
         return [feed.trouble for feed in self._feeds if feed.trouble]
 
     def announce(self) -> None:
-        """Log what was assumed about the place."""
+        """Log what was assumed about the place and the series."""
+        for text in self.doubts:
+            warn_once(text, text)
         yearly = self.yearly
         if self._ip:
             return
         if yearly.note:
-            warn_once(f"place {yearly.region}", yearly.note)
+            warn_once(yearly.note, yearly.note)
         elif yearly is WORLD and not self.varies:
             warn_once("place", "no location is set, so emissions are priced at the world average.")
 
@@ -68,16 +77,21 @@ class SiteGrid:
             feed.wait(max(0.0, deadline - time.monotonic()))
 
     def over(self, start: float, end: float) -> GridFigure:
-        """The mean intensity between two Unix times, with its source."""
+        """The mean intensity between two Unix times, with its source. It raises a doubt about what was assumed."""
         self.refresh()
+        for text in self.doubts:
+            doubt(text)
         yearly = self.yearly
         for source, series in (("series", self._series), ("service", self._served())):
             if series and (period := series.over(start, end)):
                 region = "unnamed" if yearly is WORLD else yearly.region
                 return GridFigure(region, float(period.g_per_kwh), source, yearly.place_source, period.basis)
         if self._series or (self._service and (self._service.answer or self._service.trouble)):
-            problem = " ".join(self.troubles) or "The grid series or service has no value for this time."
-            warn_once("gap", f"{problem} {yearly.g_per_kwh:g} g/kWh stands in, labelled {yearly.source}.")
+            stands_in = f"{yearly.g_per_kwh:g} g/kWh stands in, labelled {yearly.source}"
+            doubt(f"the grid series or service has no value for some times, so {stands_in}.", " ".join(self.troubles))
+        # The note on an inferred place names its clue, which stays on this machine.
+        if yearly.note and yearly.place_source == "declared":
+            doubt(yearly.note)
         return yearly
 
     def _served(self) -> IntensitySeries | None:
@@ -98,30 +112,34 @@ def site_grid(settings: Settings) -> SiteGrid:
         place = (find_place if settings.g_per_kwh is None else listed_place)(location) if location else None
 
     zone = settings.grid_zone or (place.grid if place else None)
-    series = _series(settings.grid_series, zone, settings.grid_column, place) if settings.grid_series else None
+    series, doubts = (
+        _series(settings.grid_series, zone, settings.grid_column, place) if settings.grid_series else (None, ())
+    )
     service = _service(settings, place) if settings.grid_service else None
     # The zone that the user's own source names is a better guide to the place than the time zone is.
     named = "GB" if settings.grid_service == "gb" else (series and series.zone) or (service and settings.grid_zone)
     if named and not declared and (country := inferred_figure(named[:2], f"the grid zone {named}")):
         yearly = country
-    return SiteGrid(yearly, series, service, _ip(settings) if by_ip and not declared else None)
+    return SiteGrid(yearly, series, service, _ip(settings) if by_ip and not declared else None, doubts)
 
 
-def _series(path: Path, zone: str | None, column: str | None, place: Place | None) -> IntensitySeries:
+def _series(path: Path, zone: str | None, column: str | None, place: Place | None) -> tuple[IntensitySeries, list[str]]:
     try:
-        series = _read_once(path, zone, column, path.exists() and path.stat().st_mtime_ns)
+        series, doubts = _read_once(path, zone, column, path.exists() and path.stat().st_mtime_ns)
     except InputError as error:
         raise SettingsError(f"grid_series: {error}") from None
     if place and series.zone and not series.zone.startswith(place.country):
         raise SettingsError(f"grid_series: {path} describes {series.zone}, but location is {place.region}.")
-    return series
+    return series, doubts
 
 
 @lru_cache(maxsize=8)
-def _read_once(path: Path, zone: str | None, column: str | None, _stamp: object) -> IntensitySeries:
+def _read_once(path: Path, zone: str | None, column: str | None, _stamp: object) -> tuple[IntensitySeries, list[str]]:
     from fedgauge.hardware_refs.intensity_files import read_series
 
-    return read_series(path, zone, lambda message: warn_once(message, message), column)
+    warnings: list[str] = []
+    series = read_series(path, zone, warnings.append, column)
+    return series, [warning.replace(str(path), path.name) for warning in warnings]  # no folder leaves the machine
 
 
 def _service(settings: Settings, place: Place | None) -> Feed:

@@ -123,10 +123,10 @@ class Embedded:
 
     def _collect_spools(self) -> None:
         """Take in what killed training processes had spooled for this folder."""
-        for spool in Spool.all_in(self._settings.data_dir):
+        for spool in Spool.all_local(self._settings.data_dir):
             try:
                 with closing(spool):
-                    spool.drain(self.log.send, only_local=True)
+                    spool.drain(self.log.send, local=True)
             except (FedgaugeError, OSError) as error:
                 if str(error) not in self._unreadable_spools:
                     self._unreadable_spools.add(str(error))

@@ -5,13 +5,18 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedgauge.errors import FormatError, UnavailableError
 from fedgauge.files import private_folder
+
+_BUSY_SECONDS = 0.02
+_PAUSE_SECONDS = 0.002
+
+_Result = TypeVar("_Result")
 
 
 class Schema:
@@ -45,18 +50,31 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Hold the write lock, and commit all or nothing. A nested transaction joins the outer one."""
-        with self._connected() as connection:
-            if connection.in_transaction:
-                yield connection
-                return
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                yield connection
+        for is_last in self._attempts():
+            with self._locked():
+                if self._connection is not None and self._connection.in_transaction:
+                    yield self._connection
+                    return
+                try:
+                    if connection := self._unless_busy(_begin, is_last):
+                        # A file that is not in write-ahead mode has to wait for its readers to commit.
+                        connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._wait_seconds)}")
+                        yield connection
+                        connection.commit()
+                        return
+                finally:
+                    if self._connection is not None:
+                        self._connection.rollback()  # nothing, after a commit
+                        self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _BUSY_SECONDS)}")
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """Run one statement, and return all its rows."""
-        with self._connected() as connection:
-            return connection.execute(sql, parameters).fetchall()
+        attempts, rows = self._attempts(), None
+        while rows is None:
+            is_last = next(attempts)
+            with self._locked():
+                rows = self._unless_busy(lambda connection: connection.execute(sql, parameters).fetchall(), is_last)
+        return rows
 
     def sync(self) -> None:
         """Put every commit so far on the disk itself, without holding up writers."""
@@ -72,13 +90,30 @@ class Database:
                 self._connection.close()
                 self._connection = None
 
+    def _attempts(self) -> Iterator[bool]:
+        """Yields for each try at a file that another process may hold, and says whether it is the last.
+
+        The wait is here and not in SQLite, where it would keep our own lock, and with it a fork, waiting too.
+        """
+        deadline = time.monotonic() + self._wait_seconds
+        while True:
+            yield time.monotonic() >= deadline
+            time.sleep(_PAUSE_SECONDS)
+
+    def _unless_busy(self, work: Callable[[sqlite3.Connection], _Result], is_last: bool) -> _Result | None:
+        try:
+            self._connection = self._connection or self._connect()
+            return work(self._connection)
+        except sqlite3.OperationalError as error:
+            if is_last or not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise
+            return None
+
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
+    def _locked(self) -> Iterator[None]:
         with self._lock:
             try:
-                if self._connection is None:
-                    self._connection = self._connect()
-                yield self._connection
+                yield
             except sqlite3.Error as error:
                 raise UnavailableError(f"Cannot use {self.path}: {error}.") from error
 
@@ -92,7 +127,7 @@ class Database:
             except OSError as error:
                 raise UnavailableError(f"Cannot create {self.path}: {error.strerror}.") from error
         connection = sqlite3.connect(
-            self.path or ":memory:", timeout=self._wait_seconds, isolation_level=None, check_same_thread=False
+            self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             self._prepare(connection)
@@ -105,7 +140,7 @@ class Database:
         found = self._stored_version(connection)
         connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         if found == 0:
-            self._switch_to_wal(connection)
+            connection.execute("PRAGMA journal_mode = WAL").close()
         if found < self._schema.version:
             self._migrate(connection)
 
@@ -126,39 +161,37 @@ class Database:
                     connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {self._schema.version}")
 
-    def _switch_to_wal(self, connection: sqlite3.Connection) -> None:
-        # SQLite does not wait for this lock, and clients that start together all ask for it.
-        deadline = time.monotonic() + self._wait_seconds
-        while True:
-            try:
-                with closing(connection.execute("PRAGMA journal_mode = WAL")):
-                    return
-            except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
+
+def _begin(connection: sqlite3.Connection) -> sqlite3.Connection:
+    connection.execute("BEGIN IMMEDIATE")
+    return connection
 
 
 # A connection that crosses a fork corrupts its file: the child believes that it holds the parent's locks.
 # Data loaders fork, so every connection is closed for the moment of a fork and reopens on next use.
 _OPEN: weakref.WeakSet[Database] = weakref.WeakSet()
 _REGISTRY_LOCK = threading.RLock()
-_PAUSED: list[Database] = []
+_FORKING = threading.local()
 
 
 def _pause() -> None:
+    held = _FORKING.held = [_REGISTRY_LOCK]
     _REGISTRY_LOCK.acquire()
     for database in list(_OPEN):
+        held.append(database._lock)
         database._lock.acquire()
-        _PAUSED.append(database)
         database.close()
 
 
 def _resume() -> None:
-    while _PAUSED:
-        _PAUSED.pop()._lock.release()
-    _REGISTRY_LOCK.release()
+    held = getattr(_FORKING, "held", [])
+    while held:
+        with suppress(RuntimeError):  # an interrupt came before it was acquired
+            held[-1].release()
+        held.pop()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
+    # Python drops a hook that Ctrl-C interrupts, so it is run once more.
+    os.register_at_fork(after_in_parent=_resume, after_in_child=_resume)

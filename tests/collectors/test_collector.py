@@ -207,7 +207,7 @@ def test_training_goes_on_while_the_destination_hangs(data_dir, monkeypatch):
                     pass
         # The first request is still unanswered, so nothing above can have waited for it.
         assert held.recv(4) == b"POST"
-        assert Spool.of(data_dir, "mnist").waiting() == 20
+        assert [spool.waiting() for spool in Spool.all_remote(data_dir, "mnist")] == [20]
         held.close()
 
 
@@ -255,7 +255,7 @@ def test_many_collectors_share_one_sender(data_dir):
     clients = [Collector("mnist", node=number) for number in range(100)]
     for client in clients:
         client.sent(1, 1)
-    assert threading.active_count() <= before + 1
+    assert threading.active_count() <= before + 2  # one records, and one sends
     assert clients[0].flush(60)
     assert report(data_dir)["clients"] == 100
 

@@ -12,7 +12,7 @@ def test_a_batch_stays_spooled_without_a_receipt(data_dir, status, body):
         client.sent(1, 5)
         assert not client.flush(30)
     assert requests
-    assert Spool.of(data_dir, "mnist").waiting() == 1
+    assert [spool.waiting() for spool in Spool.all_remote(data_dir, "mnist")] == [1]
 
 
 def test_a_redirect_is_not_followed():

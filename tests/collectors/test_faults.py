@@ -58,7 +58,7 @@ def children(code, count, **options):
 def delivered(source, destination):
     """What `fedgauge send` does."""
     with closing(FolderLog(destination)) as log:
-        for spool in Spool.all_of(source, "mnist"):
+        for spool in Spool.all_remote(source, "mnist"):
             with closing(spool):
                 eventually(lambda spool=spool: spool.drain(log.send) is not None)
     return report(destination)
@@ -82,7 +82,7 @@ def test_a_day_offline_arrives_whole_and_with_its_own_times(tmp_path, monkeypatc
         assert not client.flush()
         with service("up", "--port", port, log=tmp_path / "log") as up:
             # No call is needed: the sender has kept trying.
-            with closing(Spool.of(tmp_path / "site", "mnist")) as spool:
+            with closing(Spool.all_remote(tmp_path / "site", "mnist")[0]) as spool:
                 eventually(lambda: not spool.waiting(), 120)
             route = f"{up.url}/v1/federations/mnist/report"
             eventually(lambda: http(route)[0] == 200 and http(route)[1]["rounds"] == 24)
@@ -97,7 +97,7 @@ def test_at_the_cap_the_spool_stops_growing_and_every_dropped_batch_is_counted(d
         for _ in range(1000):
             client.sent(1, 1)
         server.start_round(1)
-    with closing(Spool.of(data_dir, "mnist")) as spool:
+    with closing(Spool.all_remote(data_dir, "mnist")[0]) as spool:
         assert 50_000 < sum(len(payload) for _, _, payload in spool.oldest()) <= 100_000
         assert spool.waiting() == len(spool.oldest())
     assert "spool_max_mb" in caplog.text
@@ -257,9 +257,9 @@ def spooled_by_an_ended_process(data_dir, down, count):
 def test_a_damaged_spool_is_replaced_and_its_loss_shows(data_dir, down, caplog, damage, least_saved):
     path = spooled_by_an_ended_process(data_dir, down, 600)
     path.write_bytes(damage(path.read_bytes()))
-    with Collector("mnist") as client:
+    with Collector("mnist", url=down) as client:
         client.sent(2, 1000)
-    arrived, missing = uplink_and_missing(report(data_dir))
+    arrived, missing = uplink_and_missing(delivered(data_dir, data_dir))
     assert 1000 + least_saved <= arrived <= 1600
     assert missing == 1 + (1600 - arrived if least_saved else 0)
     assert f"{path} is damaged" in caplog.text
@@ -272,9 +272,9 @@ def test_a_damaged_spool_is_replaced_and_its_loss_shows(data_dir, down, caplog, 
 
 def test_processes_that_meet_one_damaged_spool_replace_it_once(data_dir, down):
     spooled_by_an_ended_process(data_dir, down, 1).write_bytes(b"?" * 9000)
-    with children("import fedgauge; fedgauge.Collector('mnist').sent(1, 10)", 4) as started:
+    with children(f"import fedgauge; fedgauge.Collector('mnist', url='{down}').sent(1, 10)", 4) as started:
         assert [child.wait(120) for child in started] == [0] * 4
-    assert uplink_and_missing(run_json("report", "mnist")) == (40, 1)
+    assert uplink_and_missing(delivered(data_dir, data_dir)) == (40, 1)
 
 
 def test_a_damaged_batch_holds_up_none_behind_it(data_dir, down, tmp_path):
@@ -286,14 +286,15 @@ def test_a_damaged_batch_holds_up_none_behind_it(data_dir, down, tmp_path):
     assert uplink_and_missing(report(tmp_path / "server")) == (3, 2)
 
 
-def test_a_spool_of_a_newer_release_is_left_as_it_is(data_dir, down, caplog):
-    path = spooled_by_an_ended_process(data_dir, down, 1)
+def test_a_spool_of_a_newer_release_is_left_as_it_is(data_dir, caplog):
+    python("import fedgauge; fedgauge.Collector('mnist').sent(1, 1)")
+    (path,) = data_dir.glob("spool/*.db")
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 99")
     before = path.read_bytes()
     with Collector("mnist") as client:
         client.sent(1, 10)
-    assert (path.read_bytes(), report(data_dir)["bytes"]["uplink"]) == (before, 10)
+    assert (path.read_bytes(), report(data_dir)["bytes"]["uplink"]) == (before, 11)
     assert "Upgrade fedgauge" in caplog.text
 
 

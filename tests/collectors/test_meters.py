@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from fedgauge import SettingsError
-from fedgauge.collectors.meters import choice, host
+from fedgauge.collectors.meters import choice, host, processes
 from fedgauge.collectors.meters.choice import choose_meters
 from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter
 from fedgauge.collectors.meters.host import HostCpu
@@ -85,9 +85,9 @@ def test_overlapping_spans_share_the_energy_and_gaps_belong_to_nobody():
     cpu.value += 2
     second = ledger.open()
     cpu.value += 6
-    assert joules(ledger.take(first, close=True)) == 2 + 3
+    assert joules(ledger.take(first, close=True).draws.values()) == 2 + 3
     cpu.value += 1
-    assert joules(ledger.take(second, close=True)) == 3 + 1
+    assert joules(ledger.take(second, close=True).draws.values()) == 3 + 1
 
 
 class Sysfs:
@@ -138,7 +138,7 @@ def test_a_rapl_counter_that_is_reset_is_not_taken_for_one_that_wrapped(tmp_path
     ledger = choose_meters(load_settings(), root=tmp_path).ledger
     account = ledger.open()
     sysfs.advance(1, {"intel-rapl:0": -900})
-    assert [draw.device.method for draw in ledger.take(account, close=True)] == ["cpu_time"]
+    assert [draw.device.method for draw in ledger.take(account, close=True).draws.values()] == ["cpu_time"]
 
 
 @pytest.mark.parametrize(("second_die", "expected"), [(10**9 + 40, 100), (5 * 10**9, 200)])
@@ -177,6 +177,7 @@ class FakeNvml:
 
     def __init__(self, *gpus):
         self.gpus = [SimpleNamespace(joules=1, watts=0, load={}, sampled=True, **gpu) for gpu in gpus]
+        self.slices, self.unsupported = {}, ()
 
     def nvmlInit(self):  # noqa: N802
         pass
@@ -187,6 +188,8 @@ class FakeNvml:
                 "Count": lambda: len(self.gpus),
                 "HandleByIndex": lambda: None if self.gpus[gpu].name == "denied" else self.gpus[gpu],
                 "UUID": lambda: f"GPU-{self.gpus.index(gpu)}abc",
+                "HandleByUUID": lambda: self.slices.get(gpu),
+                "DeviceHandleFromMigDeviceHandle": lambda: gpu.parent,
                 "Name": lambda: gpu.name,
                 "TotalEnergyConsumption": lambda: gpu.joules * 1000 if gpu.counter else None,
                 "PowerUsage": lambda: gpu.watts and gpu.watts * 1000,
@@ -198,7 +201,7 @@ class FakeNvml:
                     else None
                 ),
             }[call.removeprefix("nvmlDeviceGet")]()
-            if value is None:
+            if value is None or call.endswith(self.unsupported):
                 raise self.NVMLError
             return value
 
@@ -248,6 +251,42 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(setting, expected):
     assert visible_indices(["GPU-aa", "GPU-bb", "GPU-cc"], setting) == expected
 
 
+BLIND = ("ComputeRunningProcesses", "UtilizationRates", "ProcessUtilization")
+
+
+@pytest.mark.parametrize(
+    ("setting", "unsupported", "counted", "caveat"),
+    [
+        ("MIG-slice", (), {"c": 100}, "a MIG slice has no meter of its own"),
+        ("MIG-GPU-1abc/1/0", (), {"b": 100}, "a MIG slice has no meter of its own"),
+        ("MIG-unknown", (), {}, "its energy is missing"),
+        ("MIG-slice", BLIND, {}, "its energy is missing"),
+        ("0", BLIND, {}, "does not say who uses a"),
+    ],
+)
+def test_in_a_container_a_mig_slice_or_a_blind_driver_is_doubted(monkeypatch, setting, unsupported, counted, caveat):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
+    nvml = FakeNvml(*({"name": name, "counter": True} for name in "abcd"))
+    nvml.slices, nvml.unsupported = {"MIG-slice": SimpleNamespace(parent=nvml.gpus[2])}, unsupported
+    ledger = Ledger([NvmlMeter(nvml, lambda: None)])
+    account = ledger.open()
+    for gpu in nvml.gpus:
+        gpu.load, gpu.joules = {901: 40}, 101
+    taken = ledger.take(account, close=True)
+    assert {device.name: joules([draw]) for device, draw in taken.draws.items()} == counted
+    assert caveat in " ".join(taken.doubts)
+
+
+@pytest.mark.parametrize(("moved", "expected"), [(0, 2 + 1), (9, 2 + 1 + 1)], ids=["as on Windows", "as on Linux"])
+def test_a_worker_that_ends_takes_nobody_elses_time_with_it(monkeypatch, moved, expected):
+    own, ended, living = Dial(), Dial(), {"ending": 8, "staying": 4}
+    monkeypatch.setattr(processes.time, "process_time", own)
+    monkeypatch.setattr(processes, "_children_seconds", lambda: (ended(), {k: (v, 0) for k, v in living.items()}))
+    clock = CpuClock()
+    own.value, ended.value, living = 2, moved, {"staying": 5}
+    assert (clock.lap(), clock.lap()) == (expected, 0)
+
+
 def test_a_gpu_that_is_denied_does_not_hide_the_others(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     meter = NvmlMeter(FakeNvml({"name": "denied", "counter": True}, {"name": "ours", "counter": True}))
@@ -267,7 +306,7 @@ def test_a_meter_that_fails_does_not_cost_the_others_their_reading(caplog):
     ledger = Ledger([SimpleNamespace(poll_seconds=1, read=lambda: 1 / 0), CpuTimeMeter(HostCpu("x", 1), CpuClock(cpu))])
     account = ledger.open()
     cpu.value = 3
-    assert joules(ledger.take(account, close=True)) == 3
+    assert joules(ledger.take(account, close=True).draws.values()) == 3
     assert "some energy is missing" in caplog.text
 
 
@@ -335,7 +374,7 @@ def test_cpu_time_stands_in_while_a_meter_fails_and_nothing_counts_twice(tmp_pat
     account = ledger.open()
     taken = []
     for total.value in (10, "offline", 50, 57, 3, 4, 9):
-        (draw,) = ledger.take(account, close=False)
+        (draw,) = ledger.take(account, close=False).draws.values()
         taken.append(joules([draw]) if draw.device.method == "own_meter" else draw.device.method)
     assert taken == [10, "cpu_time", "cpu_time", 7, "cpu_time", "cpu_time", 5]
 
@@ -346,7 +385,7 @@ def test_a_whole_machine_figure_includes_the_gpu_and_still_names_it(tmp_path, wi
     ledger = choose_meters(load_settings(), total, tmp_path).ledger
     account = ledger.open()
     total.value, with_gpu.gpus[0].load, with_gpu.gpus[0].joules = 500, {7: 90}, 301
-    draws = ledger.take(account, close=True)
+    draws = ledger.take(account, close=True).draws.values()
     assert (joules(draws), [draw.device.kind for draw in draws if draw.worked]) == (500, ["cpu", "gpu"])
 
 

@@ -15,7 +15,7 @@ import pytest
 from fedgauge.scoring.profile_files import load_profile
 from support.batches import lines
 from support.deployment import deployed, settings_from, stores
-from support.environment import ROOT, http, module, python, run, run_json
+from support.environment import ROOT, http, module, python, run, run_json, service
 from support.memory import Memory
 from support.rescoring import assert_same_scores, leaves
 
@@ -79,9 +79,20 @@ def test_the_spool_and_the_key(sample):
     from support.samples import OFFLINE_ROUND
 
     python(OFFLINE_ROUND.format(round=2))
+    assert run_json("report", "offline")["bytes"]["uplink"] == 1000  # the first round's were for a server
+    assert run_json("send", "offline") == {"batches": 1}
     report = run_json("report", "offline")
     assert (report["rounds"], report["bytes"]["uplink"], report["site_count"]) == (2, 2000, 1)
     assert report["telemetry"]["missing_batches"] == 0
+
+
+def test_the_spool_is_sent_by_the_next_run_with_a_server(sample, tmp_path):
+    from support.samples import OFFLINE_ROUND
+
+    with service("up", "--port", 0, env={"FEDGAUGE_DATA_DIR": str(tmp_path / "server")}, log=tmp_path / "log") as up:
+        python(OFFLINE_ROUND.format(round=2), env={"FEDGAUGE_URL": up.url, "FEDGAUGE_FLUSH_SECONDS": "60"})
+        report = run_json("report", "offline", env={"FEDGAUGE_URL": up.url})
+    assert (report["bytes"]["uplink"], report["site_count"], report["telemetry"]["missing_batches"]) == (2000, 1, 0)
 
 
 def test_the_hardware_table_and_a_profile(sample):

@@ -104,7 +104,7 @@ def run_json(*arguments, env=None):
 def python(code, env=None, expect=0):
     command = [sys.executable, "-P", "-c", code]
     result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=120)
-    assert result.returncode == expect, result.stderr
+    assert result.returncode == expect, f"status {result.returncode}: {result.stderr}"
     return result
 
 

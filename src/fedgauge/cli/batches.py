@@ -13,7 +13,7 @@ import typer
 from fedgauge.cli.console import AsJson, say, show
 from fedgauge.cli.options import Federation
 from fedgauge.cli.reading import open_board
-from fedgauge.collectors.delivery.spool import Spool
+from fedgauge.collectors.delivery.leftovers import leftovers
 from fedgauge.collectors.importers.batch_files import distinct_lines
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.files import atomic_write, check_replaceable
@@ -62,16 +62,26 @@ def _open_export(path: Path) -> AbstractContextManager[BinaryIO]:
 
 def send(
     federation: Annotated[str, typer.Argument(help="The federation whose events are waiting.")],
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also send the events that were recorded for other destinations.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Deliver what ended training jobs left in this machine's spool, to FEDGAUGE_URL."""
     settings = load_settings()
-    if not (spools := Spool.all_of(settings.data_dir, federation)):
+    chosen, others = leftovers(settings, federation)
+    if not chosen and not others:
         raise InputError(f"{settings.data_dir} has no spool for a federation named {federation!r}.")
+    if everything:
+        chosen, others = chosen + others, []
     with closing(open_transport(settings)) as transport, ExitStack() as opened:
-        waiting = sum(opened.enter_context(closing(spool)).waiting() for spool in spools)
-        if not wait_until(lambda: all(spool.drain(transport.send) is not None for spool in spools), 60):
+        for spool, _ in chosen + others:
+            opened.enter_context(closing(spool))
+        waiting, left = (sum(spool.waiting(local=local) for spool, local in some) for some in (chosen, others))
+        if not wait_until(lambda: all(one.drain(transport.send, local=local) is not None for one, local in chosen), 60):
             raise UnavailableError("A running collector is sending this spool, and has not finished.")
+    if left:
+        say(f"Left {counted(left, 'batch', 'batches')} of other destinations. --all sends those here too.")
     show({"batches": waiting}, lambda _: f"Sent {counted(waiting, 'batch', 'batches')}.", as_json)
 
 

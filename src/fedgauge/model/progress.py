@@ -65,13 +65,15 @@ class _Ending(NamedTuple):
         return _Ending(False, self.finished_at, self.any_round_finished_at, started_at)
 
     def after_finish(self, row: RoundRow) -> "_Ending":
-        stated, started_at = row.finished_at or 0.0, self.started_at
-        if row.finished_or_later and row.round == 1:
-            # That server may have only stated the plan, and closed before the first round's work.
-            return _Ending(True, stated, stated, row.last_at if "rounds" in row.sums else started_at)
+        stated = row.finished_at or 0.0
         # Clients go on reporting a round for a moment after its server has closed.
         latest = max(self.finished_at, stated, row.last_at)
-        return _Ending(True, latest, latest if row.finished_or_later else self.any_round_finished_at, started_at)
+        if not row.finished_or_later:
+            return _Ending(True, latest, self.any_round_finished_at, self.started_at)
+        if row.round == 1 and "rounds" in row.sums and row.last_at > stated:
+            # That server may have only stated the plan, and closed before the first round's work.
+            return _Ending(True, -math.inf, stated, self.started_at)
+        return _Ending(True, latest, max(self.any_round_finished_at, stated), self.started_at)
 
 
 class Progress(NamedTuple):
