@@ -103,6 +103,8 @@ class Publisher:
     def __setstate__(self, state: dict[str, Any]) -> None:
         withheld = state.pop("_withheld")
         vars(self).update(state, _caveats=set())
+        # A setting that is newer than the pickle takes its default.
+        self.settings = Settings.model_construct(**vars(self.settings))
         with suppress(SettingsError):
             own = load_settings()
             self.settings = self.settings.model_copy(update={name: getattr(own, name) for name in withheld})
