@@ -118,7 +118,9 @@ class Recorder:
 
     def round_or_latest(self, round: int | None) -> float | None:
         """The given round, as `see_round` returns it, or else the highest so far."""
-        return self.see_round((self._last_round or 1) if round is None else round)
+        if round is None and self.publisher.role == "server":
+            self._last_round = self._last_round or 1  # so that it finishes a run of which it only states the plan
+        return (self._last_round or 1) if round is None else self.see_round(round)
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
@@ -145,11 +147,10 @@ class Recorder:
     @uninterrupted
     def _publish_finish(self) -> None:
         role, last_round = self.publisher.role, self._last_round
-        if last_round and (role == "server" or (role == "peer" and self._follows_rounds)):
+        if last_round and role != "client":
             # A server that only states the plan or tests the model cannot know which round was the last.
-            self.publisher.publish(
-                last_round, {"type": "finish"} | ({} if self._follows_rounds else {"or_later": True})
-            )
+            later = {"or_later": True} if role == "server" and not self._follows_rounds else {}
+            self.publisher.publish(last_round, {"type": "finish"} | later)
             self._last_round, self._follows_rounds = None, False
             with suppress(OSError):
                 self._finished_marker().touch(mode=0o600)

@@ -115,3 +115,9 @@ def test_a_series_that_has_no_value_for_now_is_in_the_report(data_dir, tmp_path)
     assert any("has no value for some times, so 3" in caveat for caveat in caveats(data_dir))
     assert any("grid.csv" in caveat for caveat in caveats(data_dir))
     assert tmp_path.name.encode() not in b"".join(logged(data_dir))
+
+
+def test_a_peer_that_only_tests_the_model_still_finishes_its_part(data_dir):
+    with Collector("mnist", role="peer") as peer, peer.evaluation(2):
+        pass
+    assert report(data_dir)["finished"]
