@@ -37,7 +37,7 @@ function show({ report, trend, forecast = null, alerts = null, listed = null, or
   fill("sites", sitesView(report, snapshot ? Infinity : undefined));
   const closedRound = snapshot ? Infinity : report.last_round - report.round_open;
   if (trend !== shown?.trend || original?.trend !== shown.original?.trend) {
-    drawCharts(trend, original?.trend, closedRound, shown?.report.federation === report.federation);
+    drawCharts(trend, original?.trend, closedRound, report.unmeasured ?? [], shown?.report.federation === report.federation);
   }
   shown = { report, trend, original };
 }

@@ -68,12 +68,14 @@ function makeCharts() {
   };
 }
 
-function ownColumns(trend, closedRound) {
+function ownColumns(trend, closedRound, unmeasured) {
   // An open round's emissions are left out, since they would look like a fall.
   const closed = (column) => column.map((value, index) => (trend.round[index] > closedRound && index > 0 ? null : value));
+  const line = (column, ...phases) => (phases.every((phase) => unmeasured.includes(phase)) ? column.map(() => null) : closed(column));
+  const computing = line(trend.compute_g, "training", "aggregation", "evaluation");
   return {
     scores: [trend.round, trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
-    emissions: [trend.round, ...[trend.compute_g, trend.uplink_g, trend.downlink_g].map(closed)],
+    emissions: [trend.round, computing, line(trend.uplink_g, "uplink"), line(trend.downlink_g, "downlink")],
   };
 }
 
@@ -88,13 +90,13 @@ function pairedColumns(variant, original) {
 }
 
 // `original` is the trend to draw beside a variant's.
-function drawCharts(trend, original, closedRound, sameFederation) {
+function drawCharts(trend, original, closedRound, unmeasured, sameFederation) {
   if (withOriginal !== Boolean(original)) {
     for (const plot of Object.values(charts ?? {})) plot.destroy();
     withOriginal = Boolean(original);
     charts = makeCharts();
   }
-  const columns = original ? pairedColumns(trend, original) : ownColumns(trend, closedRound);
+  const columns = original ? pairedColumns(trend, original) : ownColumns(trend, closedRound, unmeasured);
   for (const [name, plot] of Object.entries(charts)) {
     const [shown, { min, max }] = [plot.data[0], plot.scales.x];
     const zoomed = sameFederation && shown.length > 1 && (min > shown[0] || max < shown.at(-1));

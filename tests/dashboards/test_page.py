@@ -138,3 +138,21 @@ def test_a_saved_report_stands_alone(tab):
     assert json.loads(tab.page.text_content("#snapshot"))["report"] == report
     assert tab.page.evaluate("charts.scores.data[2].at(-1)") == report["trust_score"]
     assert (file.parent, tab.requests) == (Path.cwd(), [file.as_uri()])
+
+
+def test_both_pages_show_caveats_strays_and_what_was_not_measured(tab, tmp_path):
+    page, federation = tab.page, Run()
+    for number in range(1, 6):
+        federation.add("a", grid(number), energy(number))
+    federation.add("a", event("caveat", 2, text=SITE), event("evaluation", 5000, accuracy=0.5))
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        http(f"{up.url}/v1/batches", lines(federation.batches))
+        run("report", "mnist", "--html", "saved.html")
+        for address in (up.url, (tmp_path / "saved.html").as_uri()):
+            page.goto(address)
+            page.get_by_text(f"At a, first in round 2: {SITE}").wait_for()
+            page.get_by_text("Stray events name round 5000").wait_for()
+            rows = page.locator("tr", has_text="not measured").all_inner_texts()
+            assert [row.split()[0] for row in rows] == ["aggregation", "evaluation", "uplink", "downlink"]
+            rounds, computing, uplink, _ = page.evaluate("charts.emissions.data")
+            assert (rounds, computing[0] > 0, uplink) == ([1, 2, 3, 4, 5], True, [None] * 5)
