@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
@@ -20,6 +21,8 @@ from fedgauge.scoring.rescoring.rescore import EVERY_ROUND, Rescored, Rescorer, 
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
+
+_Value = TypeVar("_Value")
 
 File = str | PathLike[str]
 # Progress callback: (what is being done, done, total).
@@ -91,6 +94,7 @@ def rescore(
     values: Mapping[str, object] | None = None,
     move: Mapping[str, str | float] | None = None,
     grid_series: Mapping[str, File] | File | None = None,
+    grid_column: Mapping[str, str] | str | None = None,
     kwh_per_byte: float | None = None,
     hardware: Mapping[str, str | float] | None = None,
     hardware_table: Iterable[File] | File = (),
@@ -111,10 +115,8 @@ def rescore(
         kwh_per_byte,
     )
     what_if.move(_texts(move))
-    if isinstance(grid_series, Mapping):
-        what_if.price_by((name, Path(file)) for name, file in grid_series.items())
-    elif grid_series is not None:
-        what_if.price_by([(None, Path(grid_series))])
+    files: dict[str | None, File] = _by_name(grid_series)
+    what_if.price_by([(name, Path(file)) for name, file in files.items()], _by_name(grid_column))
     tables = [hardware_table] if isinstance(hardware_table, str | PathLike) else hardware_table
     what_if.rate([Path(file) for file in tables], _texts(hardware), settings, scale_energy=scale_energy)
     results = rescored(settings, federation, what_if, check_rounds(*rounds or EVERY_ROUND), save)
@@ -122,6 +124,11 @@ def rescore(
         for warning in result.report["warnings"]:
             warnings.warn(f"{result.report['federation']}: {warning}", stacklevel=2)
     return pd.concat([result.frame for result in results], ignore_index=True)
+
+
+def _by_name(given: Mapping[str, _Value] | _Value | None) -> dict[str | None, _Value]:
+    """An option that is given for each name, or under None, once for all."""
+    return dict(given.items()) if isinstance(given, Mapping) else {} if given is None else {None: given}
 
 
 def _texts(pairs: Mapping[str, str | float] | None) -> list[tuple[str, str]]:

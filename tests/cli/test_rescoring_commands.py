@@ -60,6 +60,8 @@ def test_the_report_warns_of_what_a_series_and_a_place_assume():
     assert report["emissions_g"]["total"] == 200
     assert any(warning.endswith("so DE's is used.") for warning in report["warnings"])
     assert any(warning.startswith("grid.csv: 'marginal intensity' holds marginal") for warning in report["warnings"])
+    with pytest.warns(UserWarning, match="^cape: "):
+        assert fedgauge.rescore("cape", grid_series="grid.csv", grid_column="marginal")["total_g"].sum() == 200
 
 
 def test_a_town_does_not_name_every_site_of_its_country():
