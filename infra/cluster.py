@@ -16,6 +16,7 @@ from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.kafka.rebuilding import state_keys, wait_for_group
 from fedgauge.infra.kafka.rewrites import UncommittedRows, requests
+from fedgauge.infra.services import wait_until
 from fedgauge.model.rows import ScoreRow
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
@@ -82,7 +83,7 @@ class Cluster:
 
     def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
         settings, processor = self._settings, kafka_topics.PROCESSOR_GROUP
-        if not kafka_topics.has_members(settings, processor):
+        if not wait_until(lambda: kafka_topics.has_members(settings, processor), _PROCESSOR_START_SECONDS, step=1):
             raise UnavailableError("The processor writes the rows, and none is running. Start `fedgauge process`.")
         self.prepare()
         if not self._influx.keeps_for_ever():

@@ -64,6 +64,7 @@ def test_score_takes_a_profile_and_assignments():
     ("arguments", "expected"),
     [
         (["report", "mnsit"], "Did you mean 'mnist'?"),
+        (["report"], "Missing argument"),
         (["export", "mnsit"], "Did you mean 'mnist'?"),
         (["export", "mnist", "-o", "no/where"], "no/where"),
         (["report", "mnist", "--profile", "theses"], "Did you mean 'thesis'?"),

@@ -1,10 +1,13 @@
 import sys
+import tomllib
 from types import SimpleNamespace
 
 import pytest
+from packaging.requirements import Requirement
 
 import fedgauge
 from fedgauge.collectors.frameworks.versions import require
+from support.environment import ROOT
 
 ENTRIES = {
     "flwr": [fedgauge.FlowerMod, lambda: fedgauge.flower_strategy(object(), "mnist")],
@@ -28,6 +31,14 @@ def test_an_unsupported_release_is_named_with_the_fix(monkeypatch, module, versi
     for entry in ENTRIES[module]:
         with pytest.raises(fedgauge.SettingsError, match=message):
             entry()
+
+
+@pytest.mark.parametrize("extra", ["flower", "flare"])
+def test_the_example_is_tested_on_the_oldest_release_that_its_extra_allows(extra):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    (framework,) = map(Requirement, extras[extra])
+    (oldest,) = (bound.version for bound in framework.specifier if bound.operator == ">=")
+    assert f"{framework.name}=={oldest}.0" in (ROOT / "examples" / extra / "constraints.txt").read_text().split()
 
 
 def test_releases_compare_as_numbers(monkeypatch):

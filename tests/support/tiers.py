@@ -17,6 +17,7 @@ LONGEST_FIRST = [
     "faults/test_faults.py",
     "frameworks/test_examples.py",
     "infra/test_cluster.py",
+    "infra/test_health.py",
     "frameworks/test_flare.py",
     "security/test_secured_servers.py",
     "faults/test_outages.py",
