@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 from support import grafana
@@ -41,13 +42,21 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
         assert firing() == [set()] * 3
         train(range(201, 211), 709)
         eventually(lambda: firing() == [BOTH] * 3)
-        sustainability = promql('fedgauge_pillar_score{scope="cumulative", pillar="sustainability"}')
+        sustainability = eventually(
+            lambda: promql('fedgauge_pillar_score{scope="cumulative", pillar="sustainability"}')
+        )
         assert float(sustainability[0]["value"][1]) > 0.74
 
         # Six dirty rounds in ten score 0.506: above the threshold, and short of recovery.
         train(range(211, 216), 33)
         eventually(lambda: promql('fedgauge_alert_signal{alert="sustainability_low"} > 0.5 < 0.52'))
         eventually(lambda: promql("timestamp(ALERTS) > on (federation) group_left timestamp(fedgauge_round)"))
+        up.send_signal(signal.SIGSTOP)
+        try:
+            eventually(lambda: promql("max_over_time(up[4s]) == 0"))  # a few scrapes have failed
+        finally:
+            up.send_signal(signal.SIGCONT)
+        eventually(lambda: promql("fedgauge_round"))
         assert firing()[:2] == [BOTH] * 2
 
         train(range(216, 221), 33)
