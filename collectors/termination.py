@@ -26,33 +26,28 @@ from fedgauge.collectors.uninterrupted import in_main_thread, run_uninterrupted,
 _SIGNALS = (signal.SIGTERM.value, signal.SIGHUP.value) if sys.platform == "linux" else ()
 _SAVE_SECONDS = 2.0
 _FLUSH_SECONDS = 1.0
+# An embedded interpreter may set no handler, and a process may be out of descriptors. Spans work without the guard.
+_UNAVAILABLE = (ValueError, OSError)
 
 
 def guard_spans() -> None:
     """Handle the signals, until `release_guard`. Only the main thread can."""
-    if not in_main_thread():
-        return
-    for number in _SIGNALS:
-        handler, in_c = _signal.getsignal(number), _c_handler(number)
-        if isinstance(handler, _InPlaceOfDefault | _BeforeTheProgram):
-            continue
-        if callable(handler) and in_c == _pythons_c_handler():
-            _signal.signal(number, _BeforeTheProgram(handler))
-        # The kernel lets no default kill a container's first process.
-        elif handler == signal.SIG_DFL and not in_c and os.getpid() != 1 and _WATCH.start():
-            _signal.signal(number, _InPlaceOfDefault())
+    if in_main_thread():
+        with suppress(*_UNAVAILABLE):
+            _set_handlers()
 
 
 def release_guard() -> None:
     """Put the handlers back as they were, unless a span is open. One that the program has set meanwhile stays."""
     if in_main_thread() and not open_spans():
-        _restore()
+        with suppress(*_UNAVAILABLE):
+            _restore()
 
 
 def close_guard() -> None:
     """Release the guard, and give back its descriptors."""
+    release_guard()
     if in_main_thread() and not open_spans():
-        _restore()
         _WATCH.close()
         run_uninterrupted(partial(process_ticker().remove, _WATCH))
 
@@ -157,7 +152,8 @@ def _save(*, failed: bool) -> None:
             span.cut(failed=failed)
 
     with contained("saving the open spans"):
-        run_uninterrupted(cut_all, _SAVE_SECONDS)
+        if open_spans():
+            run_uninterrupted(cut_all, _SAVE_SECONDS)
 
 
 def _save_and_die(number: int) -> None:
@@ -167,6 +163,18 @@ def _save_and_die(number: int) -> None:
     finally:
         _set_c_handler(number, None)
         os.kill(os.getpid(), number)
+
+
+def _set_handlers() -> None:
+    for number in _SIGNALS:
+        handler, in_c = _signal.getsignal(number), _c_handler(number)
+        if isinstance(handler, _InPlaceOfDefault | _BeforeTheProgram):
+            continue
+        if callable(handler) and in_c == _pythons_c_handler():
+            _signal.signal(number, _BeforeTheProgram(handler))
+        # The kernel lets no default kill a container's first process.
+        elif handler == signal.SIG_DFL and not in_c and os.getpid() != 1 and _WATCH.start():
+            _signal.signal(number, _InPlaceOfDefault())
 
 
 def _restore() -> None:
