@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgauge.model.facts import standing_after_each
+from fedgauge.model.progress import Progress
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.sums import Sums
@@ -37,7 +38,7 @@ class RunRecorder:
     """Collects a run's rounds, in ascending order, as plain numbers. All that can wait is left to `RunColumns`."""
 
     def __init__(self) -> None:
-        self.classes, self.progress = BEFORE_ANY_ROUND.classes, BEFORE_ANY_ROUND.progress
+        self.classes, self.progress = BEFORE_ANY_ROUND.classes, Progress()
         # The highest round that is no stray: its index, its row, and the classes after it.
         self.current = (-1, BEFORE_ANY_ROUND.row, self.classes)
         self.marks = bytearray()
@@ -60,7 +61,7 @@ class RunRecorder:
             totals = self.classes = self.classes.after(row.classes)
             self.class_totals.rows.append(index)
             self.class_totals.values.append((totals.classes, totals.samples, totals.squares) if totals else (-1, 0, 0))
-        self.progress = self.progress.after(row)
+        self.progress.add(row)
         if not self.progress.strays:
             self.current = (index, row, self.classes)
 
