@@ -17,9 +17,6 @@ SERIES_VERSION = 1
 CAVEATS_LISTED = 50
 SENDERS_LISTED = 3
 
-# Beyond this many acceptances of incidents, those of the lowest rounds are forgotten.
-ACCEPTANCES_KEPT = 1000
-
 Dimension = Literal["site", "region"]
 
 
@@ -35,13 +32,6 @@ class StoredCaveat:
     text: str
     sites: tuple[str, ...]
     first_round: int
-
-
-class Acceptance(NamedTuple):
-    """An operator's word that an incident is the new normal, from after `round`."""
-
-    round: int
-    incident: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +53,6 @@ class FederationRow:
     round_rows: int = field(default=0, compare=False)
     site_rows: int = field(default=0, compare=False)
     caveats: tuple[StoredCaveat, ...] = ()
-    accepted: tuple[Acceptance, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
