@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fedgauge.collectors.notices import doubt, listening
+from fedgauge.collectors.notices import doubt, logged_only
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.quantities import EventType
 from fedgauge.model.values import LARGEST, MAX_CLASSES, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
@@ -33,7 +33,7 @@ def quantities(event: EventType, **values: Any) -> Fields:
     if event != "evaluation":
         return _usable(values, kinds)
     # The report warns of these for as long as they are the latest, so they need no lasting caveat.
-    with listening(lambda _: None):
+    with logged_only():
         usable = _usable(values, kinds)
     unusable = [name for name, value in values.items() if value is not None and name not in usable]
     return usable | ({"unusable": unusable} if unusable else {})

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from fedgauge.collectors.uninterrupted import StillRunningError
@@ -43,6 +43,11 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.set(outer)
+
+
+def logged_only() -> AbstractContextManager[None]:
+    """Log the block's doubts, and store none of them with the run."""
+    return listening(lambda _: None)
 
 
 @contextmanager

@@ -93,7 +93,7 @@ class Spool:
     @classmethod
     def all_local(cls, data_dir: Path) -> list["Spool"]:
         """Every federation's spool for the data folder itself."""
-        return [spool for spool in cls._matching(data_dir / "spool", "*.db", None) if "-" not in spool.name]
+        return [spool for spool in cls._matching(data_dir / "spool", "*.db", None) if spool._is_local]
 
     @classmethod
     def _matching(cls, folder: Path, pattern: str, federation: str | None) -> list["Spool"]:
@@ -256,9 +256,14 @@ class Spool:
                     sql.executemany("INSERT OR IGNORE INTO batches VALUES (NULL, ?, ?, ?)", [row[1:] for row in rows])
         return True
 
+    @property
+    def _is_local(self) -> bool:
+        """Whether it is for the data folder itself. Any other's name adds its destination or node after a dash."""
+        return "-" not in self.name
+
     def _metadata(self) -> SpoolMetadata | None:
         return (self.files and self.files.metadata()) or (
-            SpoolMetadata(self._federation, "-" not in self.name) if self._federation else None
+            SpoolMetadata(self._federation, self._is_local) if self._federation else None
         )
 
     def _report_abandoned(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
 from fedgauge.collectors.meters.time_share import TimeShare
-from fedgauge.collectors.notices import listening
+from fedgauge.collectors.notices import logged_only
 from fedgauge.model.units import JOULES_PER_KWH
 
 
@@ -38,7 +38,7 @@ class MachineMeter:
         before, self._last = self._last, self._total()
         if self._last < before:
             raise ValueError(f"its total fell from {before:g} to {self._last:g} joules")
-        with listening(lambda _: None):  # what a GPU's own meter misses is in the total
+        with logged_only():  # what a GPU's own meter misses is in the total
             gpus = self._gpus.read() if self._gpus else []
         used = [Draw(self._relabelled(gpu.device), 0.0, gpu.worked) for gpu in gpus]
         return [Draw(self._device, (self._last - before) * share / JOULES_PER_KWH), *used]
