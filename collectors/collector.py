@@ -125,6 +125,7 @@ class Collector:
         model_type: str | None = None,
         model_parameters: int | None = None,
         classes: int | None = None,
+        secure_aggregation: bool | None = None,
     ) -> None:
         """Declare the plan, from `round` on, by default the current one. It wins over what is observed.
 
@@ -146,6 +147,7 @@ class Collector:
                 model_type=model_type,
                 model_parameters=model_parameters,
                 classes=classes,
+                secure_aggregation=secure_aggregation,
             )
             if "dp_epsilon" in plan:
                 plan.setdefault("differential_privacy", True)

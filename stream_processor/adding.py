@@ -3,8 +3,10 @@
 from typing import Any
 
 from fedgauge.model.events import (
+    Accept,
     Batch,
     Caveat,
+    Config,
     Dataset,
     Energy,
     Evaluation,
@@ -16,11 +18,14 @@ from fedgauge.model.events import (
     RoundStart,
     Transfer,
     UnknownEvent,
+    Updates,
 )
 from fedgauge.model.exact import ONE
 from fedgauge.model.exact import add as add_amount
 from fedgauge.model.layouts import FAILED, FINISHED, REPORTED, SELECTED
 from fedgauge.model.pricing import Charge
+from fedgauge.model.remarks import PROTECTIONS, RESULTS
+from fedgauge.model.rows import Acceptance
 from fedgauge.model.site_round import SiteRound
 from fedgauge.stream_processor.evidence import record_evidence, record_selection
 from fedgauge.stream_processor.open_federation import OpenFederation
@@ -33,7 +38,7 @@ OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
 # The events by which a server shows that a round is under way.
 _ROUND_WORK = frozenset({RoundStart, RoundEnd, Energy, Transfer})
 
-_Other = EvidenceEvent | RoundStart | RoundEnd | Finish
+_Other = EvidenceEvent | RoundStart | RoundEnd | Updates | Finish
 
 
 def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None:
@@ -53,6 +58,9 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
             continue
         if kind is Caveat:
             federation.totals.add_caveat(event.text, None if event.whole_run else batch.name or batch.node, event.round)
+            continue
+        if kind is Accept:
+            federation.totals.accept(Acceptance(event.round, event.incident))
             continue
         at = event.at.timestamp()
         if event.round != number:
@@ -112,6 +120,9 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             round.dropouts_listed |= event.complete
             for node in event.failed:
                 federation.work(federation.site("client", node, round), round).flags |= FAILED
+        case Updates():
+            for node, flags in event.flags.items():
+                federation.work(federation.site("client", node, round), round).remark().add_update_flags(flags)
         case Finish() if batch.role == "peer":
             _reported_work(federation, batch, round, order[0]).flags |= FINISHED
         case Finish():
@@ -119,12 +130,30 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             round.finished_at = max(order[0], round.finished_at or 0.0)
             round.finished_or_later |= event.or_later
         case _:
-            if isinstance(event, Dataset | Evaluation) and batch.role != "server":
-                # A client that is never selected is still one of the federation's.
-                sender = _sender(federation, batch, round, order[0])
-                federation.work(sender, round)  # gives it a row in this round
-                _count_once(federation, sender.state, round, "new_clients")
+            if batch.role != "server":
+                _add_to_sender(federation, batch, event, round, order[0])
             record_evidence(federation.state, batch, event, round, order)
+
+
+def _add_to_sender(
+    federation: OpenFederation, batch: Batch, event: EvidenceEvent, round: RoundState, at: float
+) -> None:
+    """Keep with a site's own round the evidence that is about that site."""
+    if isinstance(event, Dataset | Evaluation):
+        # A client that is never selected is still one of the federation's.
+        sender = _sender(federation, batch, round, at)
+        work = federation.work(sender, round)
+        _count_once(federation, sender.state, round, "new_clients")
+        if isinstance(event, Evaluation) and not event.initial:
+            for name in RESULTS:
+                if name in event.unusable:
+                    work.remark().add_result(name, at, None)
+                elif (value := getattr(event, name)) is not None:
+                    work.remark().add_result(name, at, value)
+    elif isinstance(event, Config):
+        for name in PROTECTIONS:
+            if (is_on := getattr(event, name)) is not None:
+                federation.work(_sender(federation, batch, round, at), round).remark().add_protection(name, is_on)
 
 
 def _reported_work(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> SiteRound:

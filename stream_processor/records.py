@@ -9,14 +9,23 @@ from pydantic import Field
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, exact, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
 from fedgauge.model.quantities import UNUSABLE
-from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, RoundRow, StoredCaveat
+from fedgauge.model.rows import (
+    ACCEPTANCES_KEPT,
+    CAVEATS_LISTED,
+    SENDERS_LISTED,
+    Acceptance,
+    FederationRow,
+    PartRow,
+    RoundRow,
+    StoredCaveat,
+)
 from fedgauge.model.values import MAX_CLASSES, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
 
 @dataclass(slots=True)
 class FederationState:
-    """A federation's counts of what has arrived, the serial numbers that it has given out, and its caveats."""
+    """A federation's counts of what has arrived, the serial numbers that it has given out, and its remarks."""
 
     second: int
     version: int = STATE_VERSION
@@ -32,6 +41,11 @@ class FederationState:
     round_parts: int = 0
     rounds: int = 0
     caveats: dict[str, StoredCaveat] = field(default_factory=dict)
+    accepted: tuple[Acceptance, ...] = ()
+
+    def accept(self, acceptance: Acceptance) -> None:
+        """Note that an incident was accepted."""
+        self.accepted = tuple(sorted({*self.accepted, acceptance})[-ACCEPTANCES_KEPT:])
 
     def add_caveat(self, text: str, sender: str | None, round: int) -> None:
         """Note a caveat. Beyond the limits, the first by the alphabet stay, whatever the order of arrival."""
@@ -56,6 +70,7 @@ class FederationState:
             round_rows=self.rounds,
             site_rows=self.sites,
             caveats=tuple(self.caveats[text] for text in sorted(self.caveats)),
+            accepted=self.accepted,
         )
 
 

@@ -19,7 +19,9 @@ EVERY_EVENT = [
     event("probe", 1, probe="clever", value=1.0, reason=None),
     event("round_start", 1, selected=["a"]),
     event("round_end", 1, failed=["b"], complete=True),
+    event("updates", 1, flags={"a": ["idle"], "b": []}),
     event("finish", 1),
+    event("accept", 1, incident="energy_rose-1"),
 ]
 
 

@@ -197,6 +197,18 @@ class RoundEnd(_Event):
     complete: bool = False
 
 
+class Updates(_Event):
+    """The server checked these clients' updates. Each has its flags in this round, and a usual one has none.
+
+    The flags are `broken`, `idle`, `copied`, `scaled` and `opposed`. A long list is spread over several events.
+    """
+
+    type: Literal["updates"]
+    flags: Annotated[
+        dict[Name, Annotated[list[ShortText], Field(max_length=16)]], Field(max_length=MAX_NODES_PER_EVENT)
+    ]
+
+
 class Finish(_Event):
     """Training ended in this round, or with `or_later` in whichever it had reached. From a peer: its own did."""
 
@@ -212,8 +224,15 @@ class Caveat(_Event):
     whole_run: bool = False
 
 
+class Accept(_Event):
+    """An operator took an incident as the new normal, when the run had reached this round."""
+
+    type: Literal["accept"]
+    incident: Annotated[str, Field(min_length=1, max_length=64)]
+
+
 EvidenceEvent = Config | Model | Dataset | Evaluation | Probe
-Event = Hardware | Grid | Energy | Transfer | EvidenceEvent | RoundStart | RoundEnd | Finish | Caveat
+Event = Hardware | Grid | Energy | Transfer | EvidenceEvent | RoundStart | RoundEnd | Updates | Finish | Caveat | Accept
 _KNOWN_TYPES = frozenset(map(_type_name, get_args(Event)))
 
 
@@ -276,9 +295,10 @@ def parse_batch(payload: bytes) -> Batch | Invalid:
 
 
 def nodes_named(batch: Batch) -> list[str]:
-    """The selected and the failed clients, with any repeats."""
+    """The selected, the failed and the checked clients, with any repeats."""
     selected = [node for event in batch.events if isinstance(event, RoundStart) for node in event.selected]
-    return selected + [node for event in batch.events if isinstance(event, RoundEnd) for node in event.failed]
+    failed = [node for event in batch.events if isinstance(event, RoundEnd) for node in event.failed]
+    return selected + failed + [node for event in batch.events if isinstance(event, Updates) for node in event.flags]
 
 
 def _reason(problems: list[ErrorDetails]) -> str:

@@ -143,6 +143,8 @@ UNSCORED = (
     # The report shows these as `dp_settings`.
     Latest("dp_noise_multiplier", "config", Amount),
     Latest("dp_clipping_norm", "config", Amount),
+    # Switching it off is an incident.
+    Lowest("secure_aggregation", "config", bool),
     # The figures on classes need these. The key ids differ exactly when the sites hash under different keys.
     CLASSES,
     Lowest("lowest_key_id", "dataset", ShortText, key="key_id", sender="site"),

@@ -17,6 +17,9 @@ SERIES_VERSION = 1
 CAVEATS_LISTED = 50
 SENDERS_LISTED = 3
 
+# Beyond this many acceptances of incidents, those of the lowest rounds are forgotten.
+ACCEPTANCES_KEPT = 1000
+
 Dimension = Literal["site", "region"]
 
 
@@ -32,6 +35,13 @@ class StoredCaveat:
     text: str
     sites: tuple[str, ...]
     first_round: int
+
+
+class Acceptance(NamedTuple):
+    """An operator's word that an incident is the new normal, from after `round`."""
+
+    round: int
+    incident: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +63,7 @@ class FederationRow:
     round_rows: int = field(default=0, compare=False)
     site_rows: int = field(default=0, compare=False)
     caveats: tuple[StoredCaveat, ...] = ()
+    accepted: tuple[Acceptance, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

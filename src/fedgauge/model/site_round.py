@@ -14,6 +14,7 @@ from fedgauge.model.exact import ONE, SCALE, ExactSums, rounded
 from fedgauge.model.layouts import FAILED, TRAINED, Layout, Rated, layout_of
 from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
 from fedgauge.model.pricing import Price, price_of
+from fedgauge.model.remarks import Remarks
 from fedgauge.model.rows import PackedRow, PartRow, Site, UsedProcessor, site_key
 from fedgauge.model.sums import SOURCES
 from fedgauge.model.values import Role
@@ -34,7 +35,7 @@ class SiteRound:
 
     __slots__ = (
         *("node", "number", "role", "round", "stamp_ns", "flags", "consumption", "processors"),
-        *("place", "hardware", "samples", "local_steps", "update_bytes"),
+        *("place", "hardware", "samples", "local_steps", "update_bytes", "remarks"),
     )
 
     def __init__(self, role: Role, node: str, number: int, round: int, stamp_ns: int) -> None:
@@ -48,6 +49,7 @@ class SiteRound:
         self.samples: int | None = None
         self.local_steps: int | None = None
         self.update_bytes: int | None = None
+        self.remarks: Remarks | None = None
 
     @property
     def key(self) -> str:
@@ -97,6 +99,12 @@ class SiteRound:
         if direction == "uplink" and self.role == "client" and (self.update_bytes is None or size > self.update_bytes):
             self.update_bytes = size
         self.consumption.add(direction, price, kwh, grams, size * ONE)
+
+    def remark(self) -> Remarks:
+        """Its remarks, for adding to."""
+        if self.remarks is None:
+            self.remarks = Remarks()
+        return self.remarks
 
     def with_uses(self, uses: Iterable[GridUse], *, estimated: bool = False) -> "SiteRound":
         """A copy with other energy or prices. `estimated` says that its computing is no longer as it was metered."""
@@ -161,19 +169,22 @@ class SiteRound:
         """The row that stores keep. Its `doc` is one line of JSON, which is the processor's state too."""
         head = (self.node, self.number, self.role, self.round, self.stamp_ns, self.flags)
         tail = (self.processors, self.place, self.hardware, self.samples, self.local_steps, self.update_bytes)
-        doc = to_json(head + self.consumption.pack() + tail)
+        remarks = () if self.remarks is None else self.remarks.pack()
+        doc = to_json(head + self.consumption.pack() + tail + remarks)
         kwh, grams = self.consumption.totals()
         return PackedRow(federation, key, self.round, self.number, self.stamp_ns, kwh / SCALE, grams / SCALE, doc)
 
     @classmethod
     def unpack(cls, doc: bytes | str) -> "SiteRound":
         """Rebuild a site's round from the `doc` of its packed row."""
-        node, number, role, round, stamp_ns, flags, *consumption, processors, place, hardware, samples, steps, size = (
-            from_json(doc)
-        )
+        stored = from_json(doc)
+        node, number, role, round, stamp_ns, flags = stored[:6]
+        processors, place, hardware, samples, steps, size, *remarks = stored[11:]
         work = cls(role, node, number, round, stamp_ns)
         work.flags, work.processors = flags, tuple(map(tuple, processors))
         work.place, work.hardware = place and tuple(place), hardware and tuple(hardware)
         work.samples, work.local_steps, work.update_bytes = samples, steps, size
-        work.consumption = Consumption.unpack(consumption, work.region)
+        work.consumption = Consumption.unpack(stored[6:11], work.region)
+        if remarks:
+            work.remarks = Remarks(*remarks)
         return work

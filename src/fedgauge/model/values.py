@@ -30,6 +30,8 @@ Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
 
 Role = Literal["client", "server", "peer"]
 ProcessorKind = Literal["cpu", "gpu"]
+# The ways in which a client's update can be unusual.
+UpdateFlag = Literal["broken", "idle", "copied", "scaled", "opposed"]
 
 # Line protocol cannot carry a backslash or a control character in a tag without altering it.
 _NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
