@@ -24,6 +24,11 @@ def number(value: Any) -> int | float | None:
     return int(plain) if plain.is_integer() else plain
 
 
+def positive(value: Any) -> float | None:
+    """A number from above 0 up to the largest amount, and anything else as None."""
+    return plain if (plain := number(value)) is not None and 0 < plain <= LARGEST else None
+
+
 def quantities(event: EventType, **values: Any) -> Fields:
     """Those of an event's `values` that are usable. The table of FactSheet fields gives the kind of each.
 

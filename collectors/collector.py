@@ -4,7 +4,7 @@ A framework may start a process for each message, so what only some calls need i
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, Literal, Self, get_args
@@ -223,6 +223,26 @@ class Collector:
             self._publisher.with_nodes(
                 self._recorder.see_round(round, is_work=True), "round_start", "selected", selected
             )
+
+    def updates(
+        self,
+        round: int,
+        before: object,
+        replies: Mapping[Any, object],
+        *,
+        local_steps: Mapping[Any, float] | None = None,
+    ) -> None:
+        """On the server: flag the updates that are broken, idle, copied, scaled or opposed. Only the flags are sent.
+
+        `before` is the model that was sent, and `replies` the model that each client returned, by its `node` name.
+        Call it once a round, before aggregation changes either. `local_steps`, by node, excuses unequal norms.
+        """
+        with self._recorder.contained("updates", round):
+            from fedgauge.collectors.updates.sketches import SentModel
+
+            sent, steps = SentModel(before), local_steps if isinstance(local_steps, Mapping) else {}
+            found = {node: sent.update(reply, arguments.positive(steps.get(node))) for node, reply in replies.items()}
+            self._recorder.check_updates(round, found)
 
     def end_round(self, round: int, *, failed: Iterable[str | int] = ()) -> None:
         """On the server: close a round. `failed` names the clients whose update did not arrive."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 # In a state dict, batch normalisation's statistics lie among the parameters.
-_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 _KIND_OF_LOSS = {"log_loss": "LogisticRegression", "hinge": "SVM", "squared_error": "LinearRegression"}
 # The first group that an estimator has is what it has learned.
 _LEARNED = (
@@ -56,11 +56,21 @@ def describe_model(model: Any) -> ModelFacts:
     return ModelFacts(_network(distinct), _size(distinct), _size(distinct))
 
 
+def learned_arrays(estimator: Any) -> list[Any] | None:
+    """What a scikit-learn estimator has learned, or None if it does not keep that in arrays."""
+    for names in _LEARNED:
+        if all(hasattr(estimator, name) for name in names):
+            if not getattr(estimator, "fit_intercept", True):
+                names = names[:1]
+            return [getattr(estimator, name) for name in names]
+    return None
+
+
 def _arrays(value: Any) -> Iterator[Any]:
     if hasattr(value, "shape"):
         yield value
     elif isinstance(value, Mapping):
-        yield from _arrays([inner for name, inner in value.items() if not str(name).endswith(_BUFFERS)])
+        yield from _arrays([inner for name, inner in value.items() if not str(name).endswith(BUFFERS)])
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from _arrays(inner)
@@ -86,9 +96,5 @@ def _learned(estimator: Any) -> int | None:
         return None if None in sizes else sum(size or 0 for size in sizes)
     if hasattr(estimator, "n_samples_fit_"):
         return int(estimator.n_samples_fit_ * estimator.n_features_in_)
-    for names in _LEARNED:
-        if all(hasattr(estimator, name) for name in names):
-            if not getattr(estimator, "fit_intercept", True):
-                names = names[:1]
-            return _size(list(_arrays([getattr(estimator, name) for name in names])))
-    return None
+    learned = learned_arrays(estimator)
+    return None if learned is None else _size(list(_arrays(learned)))

@@ -3,7 +3,7 @@
 import json
 import platform
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import time
@@ -172,6 +172,12 @@ class Publisher:
         for start in range(0, max(1, len(ids)), MAX_NODES_PER_EVENT):
             self.publish(round, {"type": kind, field: ids[start : start + MAX_NODES_PER_EVENT]} | more)
 
+    def update_flags(self, round: Any, flags: Mapping[str, Sequence[str]]) -> None:
+        """Publish the flags of the checked nodes, which are given by their hashes, in as many batches as they need."""
+        pairs = sorted(flags.items())
+        for start in range(0, len(pairs), MAX_NODES_PER_EVENT):
+            self.publish(round, {"type": "updates", "flags": dict(pairs[start : start + MAX_NODES_PER_EVENT])})
+
     def dataset(self, round: Any, counts: Mapping[str, int]) -> None:
         """Publish the samples per class, under the hashes of the labels."""
         # In the order of the hashes, since the order of the labels would tell which is which.
@@ -247,7 +253,7 @@ def _is_surely_valid(event: Fields, now: datetime) -> bool:
         case {"type": "model", "parameters": int(size)}:
             return 0 <= size <= LARGEST
     # These hold only hashes, and values that `arguments` has checked.
-    return event["type"] in ("config", "evaluation", "round_start", "round_end", "finish", "caveat")
+    return event["type"] in ("config", "evaluation", "round_start", "round_end", "updates", "finish", "caveat")
 
 
 def _warn_if_invalid(payload: bytes, event: Fields) -> None:

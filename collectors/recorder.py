@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.delivery.spool_files import SpoolFiles
@@ -22,6 +22,10 @@ from fedgauge.errors import SettingsError
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.text import counted
 
+if TYPE_CHECKING:
+    from fedgauge.collectors.updates.flags import UpdateHistory
+    from fedgauge.collectors.updates.sketches import Update
+
 # A jump of more rounds than this is taken back if the calls after it go on from before it.
 _FAR_ROUNDS = 10
 
@@ -36,6 +40,7 @@ class Recorder:
     # A pickle of an earlier release lacks these.
     _round_before = 0
     _follows_rounds = False  # it has started, ended or worked in one
+    _update_history: "UpdateHistory | None" = None
 
     def __init__(self, publisher: Publisher, own_meter: Callable[[], float] | None = None) -> None:
         self.publisher, self._own_meter = publisher, own_meter
@@ -122,6 +127,15 @@ class Recorder:
             self._last_round = self._last_round or 1  # so that it finishes a run of which it only states the plan
         return (self._last_round or 1) if round is None else self.see_round(round)
 
+    def check_updates(self, round: int, updates: Mapping[Any, "Update"]) -> None:
+        """Compare a round's updates, which are given by node, and publish their flags."""
+        from fedgauge.collectors.updates.flags import UpdateHistory
+
+        self._update_history = self._update_history or UpdateHistory()
+        plain = self.see_round(round, is_work=True)
+        hashed = {self.publisher.pseudonyms.node(node): update for node, update in updates.items()}
+        self.publisher.update_flags(plain, self._update_history.flag(_valid(plain) or 0, hashed))
+
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
         return self._wait_for(lambda limit: self.publisher.outbox.flush(limit), seconds)
@@ -176,6 +190,7 @@ class Recorder:
         import pickle
 
         state: dict[str, Any] = vars(self) | {"_pid": None}
+        state.pop("_update_history", None)  # it tells of the sites' updates, and a pickle may be published
         try:
             pickle.dumps(self._own_meter)
         except Exception:

@@ -1,9 +1,10 @@
 """The names under which training code usually passes its settings and results. No other value is read."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fedgauge.collectors.arguments import Fields
+from fedgauge.collectors.arguments import Fields, positive
 
 _HELD_OUT = ("eval", "val", "test")
 _NAMES = {
@@ -27,6 +28,12 @@ def results(records: Iterable[Mapping[str, Any]], *, of_evaluation: bool) -> Fie
         records,
         {what: [prefix + name for prefix in prefixes for name in _NAMES[what]] for what in ("accuracy", "loss")},
     )
+
+
+def amount_of_training(records: Iterable[Mapping[str, Any]]) -> float | None:
+    """Examples times epochs, to which a client's local steps are proportional. None if it reports neither."""
+    factors = [positive(value) for value in named(records, "samples", "local_steps").values()]
+    return math.prod(filter(None, factors)) if any(factors) else None
 
 
 def _first(records: Iterable[Mapping[str, Any]], wanted: Mapping[str, Iterable[str]]) -> Fields:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.collector import Collector, recorder_of
+from fedgauge.collectors.frameworks.round_updates import RoundUpdates
 from fedgauge.collectors.notices import contained
 from fedgauge.collectors.relay.formats import Note
 from fedgauge.collectors.relay.receiving import open_parcel
@@ -34,6 +35,7 @@ class Coordinator:
         self._times_selected: Counter[Hashable] = Counter()
         self._received: dict[Hashable, dict[str, int]] = {}
         self._stated: dict[str, Any] = {}
+        self._updates = RoundUpdates()
 
     @property
     def is_waiting(self) -> bool:
@@ -80,8 +82,33 @@ class Coordinator:
             if round == self.round:
                 self._awaited.discard(client)
 
+    def sent_model(self, client: Hashable, model: object) -> None:
+        """Record the model that a client is to train in this round, so that its update can be checked."""
+        with self._server.contained("updates", self.round), self._lock:
+            self._updates.sent(client, model)
+
+    def returned_model(self, client: Hashable, round: int, model: object, steps: float | None) -> None:
+        """Summarise a client's update, before aggregation can change it. The round's end publishes the flags."""
+        with self._server.contained("updates", round), self._lock:
+            if round == self.round:
+                self._updates.returned(client, model, steps)
+
+    def returned_hidden(self, round: int) -> None:
+        """Record that an update arrived which secure aggregation hides from the server."""
+        with self._lock:
+            self._updates.has_hidden |= round == self.round
+
     def end_round(self) -> None:
         """Publish the end of the round. Whoever has not delivered by now is a dropout, and nobody else."""
+        with self._server.contained("updates", self.round), self._lock:
+            updates, self._updates = self._updates, RoundUpdates()
+            if updates.summaries:
+                # Without an earlier sign of it, nothing is declared: clients may mask their updates themselves.
+                if self._stated.get("secure_aggregation"):
+                    self.state(self.round, secure_aggregation=False)
+                self._server.check_updates(self.round, updates.summaries)
+            elif updates.has_hidden:
+                self.state(self.round, secure_aggregation=True)
         with contained("end_round"), self._lock:
             selected, failed, self._selected, self._awaited = self._selected, self._awaited, set(), set()
             if selected:

@@ -4,7 +4,8 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from fedgauge.collectors.frameworks.conventions import named, results
+from fedgauge.collectors.arguments import positive
+from fedgauge.collectors.frameworks.conventions import amount_of_training, named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flare_data import exchanged, payload_bytes
 from fedgauge.collectors.frameworks.site import FrameworkSite, Sites
@@ -16,7 +17,7 @@ from fedgauge.collectors.relay.formats import KEY, Note, unpack
 
 require("nvflare")
 
-from nvflare.apis.dxo import DataKind, MetaKey  # noqa: E402
+from nvflare.apis.dxo import DataKind, MetaKey, from_shareable  # noqa: E402
 from nvflare.apis.event_type import EventType  # noqa: E402
 from nvflare.apis.fl_constant import FLContextKey, ReturnCode  # noqa: E402
 from nvflare.app_common.app_constant import AppConstants  # noqa: E402
@@ -31,6 +32,8 @@ else:
 _NOTE, _PARCEL = f"{KEY}.note", f"{KEY}.parcel"
 # The attributes in which FLARE's controllers keep the name of their training task.
 _TRAIN_TASK_NAMES = ("task_name", "train_task_name")
+# How FLARE marks a result under homomorphic encryption. Its own constant is in a module that needs TenSEAL.
+_HOMOMORPHIC = "CKKS"
 
 
 class FlareClient(FLComponent):
@@ -115,6 +118,9 @@ class FlareServer(FLComponent):
             self._send(coordinator, fl_ctx)
         elif event_type == EventType.BEFORE_TASK_RESULT_FILTER:
             self._receive(coordinator, fl_ctx)
+        elif event_type == EventType.AFTER_TASK_RESULT_FILTER:
+            if round := self._trained_round(fl_ctx):
+                _read_update(coordinator, round, fl_ctx)
         elif event_type in (AppEventType.BEFORE_CONTRIBUTION_ACCEPT, AppEventType.BEFORE_AGGREGATION):
             if event_type == AppEventType.BEFORE_AGGREGATION:
                 coordinator.end_round()
@@ -154,16 +160,37 @@ class FlareServer(FLComponent):
             if opens:
                 with contained("FLARE plan"):
                     _state_plan(coordinator, controller, data, fl_ctx)
+            kind, weights, meta = exchanged(data)
+            # A model that is quantised or encrypted for the way is not the one from which the site starts.
+            if kind == DataKind.WEIGHTS and not meta.get(MetaKey.PROCESSED_ALGORITHM):
+                coordinator.sent_model(site, weights)
         data.add_cookie(_NOTE, coordinator.note(site, round, task))
         if (size := payload_bytes(data)) is not None:
             coordinator.collector.sent(round, size)
 
     def _receive(self, coordinator: Coordinator, fl_ctx: Any) -> None:
         result, site = fl_ctx.get_prop(FLContextKey.TASK_RESULT), fl_ctx.get_peer_context().get_identity_name()
-        task_id, round = self._assigned.get(site, (None, 0))
-        if task_id == fl_ctx.get_prop(FLContextKey.TASK_ID) and result.get_return_code() == ReturnCode.OK:
+        if round := self._trained_round(fl_ctx):
             coordinator.delivered(site, round)
         coordinator.receive(site, (result.get_cookie_jar() or {}).pop(_PARCEL, None))
+
+    def _trained_round(self, fl_ctx: Any) -> int | None:
+        """The round of the result at hand, if it is a good one for its site's latest training task."""
+        task_id, round = self._assigned.get(fl_ctx.get_peer_context().get_identity_name(), (None, 0))
+        is_good = fl_ctx.get_prop(FLContextKey.TASK_RESULT).get_return_code() == ReturnCode.OK
+        return round if is_good and task_id == fl_ctx.get_prop(FLContextKey.TASK_ID) else None
+
+
+def _read_update(coordinator: Coordinator, round: int, fl_ctx: Any) -> None:
+    """Filters have unpacked the result by now, and no aggregator has changed it yet."""
+    result, site = fl_ctx.get_prop(FLContextKey.TASK_RESULT), fl_ctx.get_peer_context().get_identity_name()
+    kind, _, meta = exchanged(result)
+    if algorithm := meta.get(MetaKey.PROCESSED_ALGORITHM):
+        if algorithm == _HOMOMORPHIC:
+            coordinator.returned_hidden(round)
+    elif kind in (DataKind.WEIGHTS, DataKind.WEIGHT_DIFF):
+        steps = positive(meta.get(MetaKey.NUM_STEPS_CURRENT_ROUND)) or amount_of_training([meta])
+        coordinator.returned_model(site, round, from_shareable(result), steps)
 
 
 def _targets(controller: Any, name: str) -> list[str]:

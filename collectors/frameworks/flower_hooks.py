@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from fedgauge.collectors.frameworks import flower_records as records
-from fedgauge.collectors.frameworks.conventions import named, results
+from fedgauge.collectors.frameworks.conventions import amount_of_training, named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
-from fedgauge.collectors.frameworks.flower_plan import samples_at_random, state_privacy
+from fedgauge.collectors.frameworks.flower_plan import aggregates_securely, layers, samples_at_random, state_privacy
 from fedgauge.collectors.notices import contained
 from fedgauge.collectors.relay.formats import KEY
 
@@ -107,6 +107,8 @@ class MessageHooks(Hooks):
             self._coordinator.count_clients(server_round, counting.connected)
             if samples_at_random(self._strategy, "configure_train"):
                 self._coordinator.state(server_round, selector="random")
+            for node, message in zip(nodes, messages, strict=True):
+                self._coordinator.sent_model(node, records.model_in(message.content, self._model_name))
         return self._send(server_round, "training", messages)
 
     def configure_evaluate(self, proceed: Proceed, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
@@ -114,14 +116,23 @@ class MessageHooks(Hooks):
         return self._send(server_round, "evaluation", list(proceed(server_round, arrays, config, grid)))
 
     def aggregate_train(self, proceed: Proceed, server_round: int, replies: Iterable[Any]) -> Any:
-        """Publish what the replies carry, end the round, and measure the aggregation."""
+        """Publish what the replies carry, check their updates, end the round, and measure the aggregation."""
         cleaned = self._receive(server_round, "training", replies)
+        with contained(_CALL):
+            for reply in (reply for reply in cleaned if reply.has_content()):
+                model = records.model_in(reply.content, self._model_name)
+                steps = amount_of_training(records.scalars(reply.content))
+                self._coordinator.returned_model(reply.metadata.src_node_id, server_round, model, steps)
         return self._aggregate(server_round, "training", lambda: proceed(server_round, cleaned))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, replies: Iterable[Any]) -> Any:
         """Publish what the replies carry, and measure their aggregation as evaluation."""
         cleaned = self._receive(server_round, "evaluation", replies)
         return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, cleaned))
+
+    @property
+    def _model_name(self) -> str:
+        return str(getattr(layers(self._strategy)[-1], "arrayrecord_key", "arrays"))
 
     def _send(self, round: int, task: Task, messages: list[Any]) -> list[Any]:
         with contained(_CALL):
@@ -181,6 +192,8 @@ class LegacyHooks(Hooks):
             is_stock = type(client_manager).__module__.startswith("flwr.")
             if is_stock and samples_at_random(self._strategy, "configure_fit"):
                 self._coordinator.state(server_round, selector="random")
+            for proxy, instruction in pairs:
+                self._coordinator.sent_model(proxy.cid, instruction.parameters)
         return self._send(server_round, "training", pairs)
 
     def configure_evaluate(self, proceed: Proceed, server_round: int, parameters: Any, client_manager: Any) -> Any:
@@ -188,11 +201,18 @@ class LegacyHooks(Hooks):
         return self._send(server_round, "evaluation", proceed(server_round, parameters, client_manager))
 
     def aggregate_fit(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:
-        """Publish what the replies carry, end the round, and measure the aggregation."""
+        """Publish what the replies carry, check their updates, end the round, and measure the aggregation."""
         with contained(_CALL):
             for proxy, _ in results:
                 self._coordinator.delivered(proxy.cid, server_round)
         self._receive(results, failures)
+        with contained(_CALL):
+            if aggregates_securely():  # each result then holds the average
+                self._coordinator.returned_hidden(server_round)
+            else:
+                for proxy, reply in results:
+                    steps = amount_of_training([{"num_examples": reply.num_examples}, reply.metrics])
+                    self._coordinator.returned_model(proxy.cid, server_round, reply.parameters, steps)
         return self._aggregate(server_round, "training", lambda: proceed(server_round, results, failures))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:

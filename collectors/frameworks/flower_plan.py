@@ -1,5 +1,6 @@
 """What a Flower strategy says about the plan. Both of Flower's APIs name these things alike."""
 
+import inspect
 from typing import Any
 
 from fedgauge.collectors.frameworks.coordinator import Coordinator
@@ -27,6 +28,14 @@ def samples_at_random(strategy: Any, method: str) -> bool:
     """Whether clients are known to be selected at random: the method must be Flower's own, in every layer."""
     written_in = [getattr(layer, method).__module__ for layer in layers(strategy)]
     return all(module.startswith("flwr.") and "cyclic" not in module for module in written_in)
+
+
+def aggregates_securely() -> bool:
+    """Whether the strategy is being called by Flower's SecAgg or SecAgg+ workflow, of which it gets no other sign."""
+    frame = inspect.currentframe()
+    while frame and not str(frame.f_globals.get("__name__")).startswith("flwr.server.workflow.secure_aggregation."):
+        frame = frame.f_back
+    return frame is not None
 
 
 def state_privacy(coordinator: Coordinator, round: int, strategy: Any) -> None:

@@ -39,6 +39,12 @@ def scalars(content: Any) -> list[Mapping[str, Any]]:
     return [*content.metric_records.values(), *content.config_records.values()]
 
 
+def model_in(content: Any, name: str | None) -> Any:
+    """A RecordDict's arrays of that name, or else its only ones; None if there is no telling which are the model."""
+    arrays = content.array_records
+    return arrays[name] if name in arrays else next(iter(arrays.values())) if len(arrays) == 1 else None
+
+
 def payload_bytes(content: Any) -> int:
     """The bytes of a RecordDict's arrays and scalars."""
     return sum(record.count_bytes() for record in content.array_records.values()) + scalar_bytes(*scalars(content))

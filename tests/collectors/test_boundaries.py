@@ -67,6 +67,6 @@ def test_each_way_of_reaching_a_private_name_is_noticed(of_the_collector, source
 def test_a_collector_shows_users_only_its_documented_methods():
     public = {name for name in dir(Collector("mnist")) if not name.startswith("_")}
     assert public == {
-        *("training", "aggregation", "evaluation", "sent", "evaluated", "start_round", "end_round"),
+        *("training", "aggregation", "evaluation", "sent", "evaluated", "start_round", "updates", "end_round"),
         *("configure", "describe", "model", "dataset", "probe", "move", "flush", "close"),
     }
