@@ -45,7 +45,9 @@ def nearest_gaps(directions: Any) -> Any:
     for first in range(0, max(1, len(order) - _SLAB), _SLAB):
         rows = order[first : first + 2 * _SLAB]
         near = directions[rows] - centre
-        distances = np.square(near).sum(axis=1) - 2 * (near @ near.T)
+        # On a busy machine, waking the threads of a matrix product takes longer than a small one does without them.
+        products = near @ near.T if len(rows) > _SLAB // 2 else np.einsum("ik,jk->ij", near, near)
+        distances = np.diagonal(products) - 2 * products
         np.fill_diagonal(distances, np.inf)
         gaps[rows] = np.minimum(gaps[rows], gap(near, near[distances.argmin(axis=1)]))
     return gaps

@@ -15,7 +15,6 @@ import numpy as np
 WIDTH = 2039
 # A block of this many rows stays in the processor's cache.
 _ROWS = 64
-_FEWEST_OWN_ROWS = 4
 
 
 class Part(NamedTuple):
@@ -39,29 +38,31 @@ _ROW_SIGNS = _row_signs()
 _SIGNS = np.where(np.frombuffer(hashlib.shake_128(b"signs").digest(2 * WIDTH), np.uint8) < 128, 1.0, -1.0)
 
 
-def blocks_of(sizes: Sequence[int]) -> tuple[list[Part], list[list[Part]]]:
-    """Cut layers into blocks: those that are whole rows of one layer, and those that gather what is left."""
-    own: list[Part] = []
+def blocks_of(sizes: Sequence[int]) -> list[list[Part]]:
+    """Cut layers into blocks. Most of a large layer is in blocks of its own, which can be read where they lie."""
+    own: list[list[Part]] = []
     gathered: list[list[Part]] = []
     full, room = _ROWS * WIDTH, 0
     for layer, size in enumerate(sizes):
-        end = size - size % WIDTH if size >= _FEWEST_OWN_ROWS * WIDTH else 0
-        own += [Part(layer, start, min(start + full, end)) for start in range(0, end, full)]
-        if size - end > room:
+        rest = size % full if size % full < full // 4 else size % WIDTH
+        end = size - rest
+        own += [[Part(layer, start, min(start + full, end))] for start in range(0, end, full)]
+        if rest > room:
             gathered.append([])
             room = full
-        if size > end:
+        if rest:
             gathered[-1].append(Part(layer, end, size))
-            room -= size - end
-    return own, gathered
+            room -= rest
+    return own + gathered
 
 
 def folded(values: Any, width: int) -> Any:
     """The `width` sums of one block's values."""
-    if lacking := -len(values) % width:
-        values = np.concatenate([values, np.zeros(lacking, values.dtype)])
-    rows = values.reshape(-1, width)
-    return _ROW_SIGNS[: len(rows)].dot(rows)
+    count, rest = divmod(len(values), width)
+    sums = _ROW_SIGNS[:count].dot(values[: count * width].reshape(count, width))
+    if rest:
+        sums[:rest] += _ROW_SIGNS[count] * values[-rest:]
+    return sums
 
 
 def signed(sums: Any, block: int) -> Any:

@@ -2,47 +2,38 @@
 
 import io
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from fedgauge.collectors.models import learned_arrays, made_by
 
+# Floats that NumPy computes with as they are, floats of 16 bits or fewer, and integers or truth values.
+Kind = Literal["float", "half", "whole"]
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Layer:
+_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
+
+
+class Layer(NamedTuple):
     """One array of a model. `name` is None where the model is a plain list."""
 
     name: str | None
     values: Any  # a NumPy array, or a tensor that NumPy cannot view
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Its shape without the axes of length 1, which serialising and averaging add and drop."""
-        return tuple(length for length in self.values.shape if length != 1)
+    kind: Kind
 
     @property
     def size(self) -> int:
         """Its number of values."""
         return int(math.prod(self.values.shape))
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether it holds integers or truth values."""
-        if isinstance(self.values, np.ndarray):
-            return self.values.dtype.kind in "biu"
-        return not self.values.is_floating_point()
-
-    @property
-    def is_half(self) -> bool:
-        """Whether it holds floats of 16 bits or fewer."""
-        width = self.values.itemsize if isinstance(self.values, np.ndarray) else self.values.element_size()
-        return width <= 2 and not self.is_whole
+    def fits(self, other: "Layer") -> bool:
+        """Whether two layers have one shape, but for axes of length 1, which serialising and averaging add and drop."""
+        ours, theirs = self.values.shape, other.values.shape
+        return bool(ours == theirs) or [n for n in ours if n != 1] == [n for n in theirs if n != 1]
 
     def is_same(self, other: "Layer") -> bool:
         """Whether another layer has this one's name and values."""
@@ -56,7 +47,9 @@ class Layer:
 
 def layers_of(model: object) -> list[Layer]:
     """The arrays of a model, in order. Raises TypeError if it holds something else."""
-    return list(_layers(model, None))
+    found: list[Layer] = []
+    _gather(model, None, found)
+    return found
 
 
 def is_difference(reply: object) -> bool:
@@ -68,38 +61,38 @@ def is_difference(reply: object) -> bool:
 def stretch(flat: Any, start: int, stop: int) -> Any:
     """Part of a flattened layer, in single or double precision. Only that part is fetched from a GPU, or converted."""
     part = flat[start:stop]
-    if not isinstance(part, np.ndarray):
+    if type(part) is not np.ndarray:
         part = part.cpu()
         part = (part.float() if part.element_size() <= 2 else part).numpy()
-    if part.dtype in (np.float32, np.float64):
-        return part
-    return part.astype(np.float32 if part.itemsize <= 2 else np.float64)
+    return part if part.dtype in _FLOATS else part.astype(np.float32 if part.itemsize <= 2 else np.float64)
 
 
-def _layers(value: Any, name: str | None) -> Iterator[Layer]:
-    if isinstance(value, Mapping):
+def _gather(value: Any, name: str | None, found: list[Layer]) -> None:
+    if type(value) is np.ndarray and value.dtype in _FLOATS:  # by far the most common, in thousands a round
+        found.append(Layer(name, value, "float"))
+    elif isinstance(value, Mapping):
         for key, inner in value.items():
             # A PyTorch module may keep anything at all as its extra state.
             if not (isinstance(inner, str) or str(key).endswith("_extra_state")):
-                yield from _layers(inner, str(key) if name is None else f"{name}.{key}")
+                _gather(inner, str(key) if name is None else f"{name}.{key}", found)
     elif isinstance(value, list | tuple):
         if (array := _numbers(value)) is not None:
-            yield Layer(name, array)
+            found.append(_layer(name, array))
         else:
             for at, inner in enumerate(value):
-                yield from _layers(inner, name and f"{name}.{at}")
+                _gather(inner, name and f"{name}.{at}", found)
     elif (held := _held_by(value)) is not None:
-        yield from _layers(held, name)
+        _gather(held, name, found)
     elif value is not None:
-        yield Layer(name, _array(value))
+        found.append(_layer(name, value))
 
 
 def _held_by(model: Any) -> Any:
     """The arrays of a library's model or container; None for anything else."""
-    if isinstance(model, np.ndarray | bytes):
-        return None
     if hasattr(model, "get_weights"):  # Keras
         return model.get_weights()
+    if isinstance(model, bytes) or hasattr(model, "shape"):
+        return None
     if made_by(model, "torch") and hasattr(model, "state_dict"):
         return model.state_dict()
     if made_by(model, "sklearn"):
@@ -122,22 +115,27 @@ def _numbers(items: list[Any] | tuple[Any, ...]) -> Any:
     return None
 
 
-def _array(value: Any) -> Any:
+def _layer(name: str | None, value: Any) -> Layer:
     if made_by(value, "torch"):
         tensor = value.detach()
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
         try:
             value = tensor.numpy()
         except (TypeError, RuntimeError):  # on a GPU, or in bfloat16
-            return tensor
+            return Layer(name, tensor, _kind(tensor.is_floating_point(), tensor.element_size()))
     elif isinstance(value, bytes) or made_by(value, "flwr"):
         value = _saved_array(value if isinstance(value, bytes) else value.data)
     array = np.asarray(value)
     if array.dtype.kind == "c":
-        return np.stack([array.real, array.imag])
+        array = np.stack([array.real, array.imag])
+    # JAX and Keras hold bfloat16 in a type of their own.
     if array.dtype.kind not in "biuf" and "float" not in array.dtype.name:
         raise TypeError(f"a model must consist of arrays of numbers, and this holds a {type(value).__name__}")
-    return array
+    return Layer(name, array, _kind(array.dtype.kind not in "biu", array.itemsize))
+
+
+def _kind(is_float: bool, width: int) -> Kind:
+    return "whole" if not is_float else "half" if width <= 2 else "float"
 
 
 def _saved_array(saved: bytes) -> Any:

@@ -228,6 +228,13 @@ def test_a_small_head_on_frozen_layers_is_judged_by_the_head(check, random):
     assert found == {"a": ["opposed"], "b": ["idle"]}
 
 
+def test_large_counters_do_not_make_the_updates_look_like_rounding(check, random):
+    before, updates = usual(random, 300)
+    replies = added(before, {site: update / 100 for site, update in updates.items()} | {"a": 0})
+    replies = {site: [reply, np.full(50, 9010)] for site, reply in replies.items()}
+    assert check([before, np.full(50, 9000.0)], replies) == {"a": ["idle"]}
+
+
 def test_a_model_that_has_converged_to_its_rounding_gives_no_flags(check, random):
     before = random.standard_normal(300, np.float32)
     nudged = np.where(np.arange(300) < 3, np.nextafter(before, np.float32(9)), before)
