@@ -1,4 +1,4 @@
-"""A FLARE controller and executor in which site-0 raises in the first round, and site-1 straggles in the second."""
+"""FLARE controllers and executors with faults. `Faulty` has site-0 raise in round one, and site-1 straggle in two."""
 
 import os
 import subprocess
@@ -11,6 +11,7 @@ from nvflare.apis.dxo import DXO, DataKind, from_shareable
 from nvflare.apis.executor import Executor
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.workflows.base_fedavg import BaseFedAvg
+from nvflare.app_common.workflows.fedavg import FedAvg
 
 
 def wait_for(path):
@@ -68,3 +69,32 @@ class Impatient(BaseFedAvg):
             if self.current_round == 1:
                 Path(self.seen, "over").touch()
         Path(self.seen, "weights").write_bytes(model.params["w"].tobytes())
+
+
+class Unusual(Faulty):
+    """Site-1's update is far too large, and site-4 is a free rider. Every other round's replies are differences."""
+
+    def __init__(self, marks_encrypted_from):
+        super().__init__("")
+        self.marks_encrypted_from = marks_encrypted_from
+
+    def execute(self, task_name, shareable, fl_ctx, abort_signal):
+        round, site = shareable.get_header("current_round"), int(fl_ctx.get_identity_name()[-1])
+        step = {1: -10, 4: 0}.get(site, 1) * np.random.default_rng([round, site]).normal(0.02, 0.01, 50)
+        meta = {"NUM_STEPS_CURRENT_ROUND": 3}
+        if round >= self.marks_encrypted_from:
+            meta["PROCESSED_ALGORITHM"] = "CKKS"
+        if round % 2:
+            return DXO(DataKind.WEIGHT_DIFF, {"w": step}, meta).to_shareable()
+        return DXO(DataKind.WEIGHTS, {"w": from_shareable(shareable).data["w"] + step}, meta).to_shareable()
+
+
+class FromOnes(FedAvg):
+    """FLARE's own FedAvg, which adds up each reply as it arrives, with no files."""
+
+    def run(self):
+        self.model = FLModel(params={"w": np.ones(50)})
+        super().run()
+
+    def save_model(self, model):
+        pass

@@ -4,17 +4,22 @@ import json
 import shutil
 import signal
 import sys
+from itertools import cycle, islice
 from pathlib import Path
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 sys.path[:0] = [str(EXAMPLES), str(EXAMPLES / "flower")]
 
+import loopback  # noqa: E402
+
+# A third argument is the number of sites. The deployment has one for each place.
+loopback.PLACES = tuple(islice(cycle(loopback.PLACES), int(sys.argv[3]) if sys.argv[3:] else len(loopback.PLACES)))
+
 import deployment  # noqa: E402
-from loopback import Machine  # noqa: E402
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-with Machine() as machine:
+with loopback.Machine() as machine:
     machine.environment["FEDGAUGE_DATA_DIR"] = sys.argv[1]
     deployment.deploy(machine)
     for variant in json.loads(sys.argv[2]):

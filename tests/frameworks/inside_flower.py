@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 from contextlib import suppress
+from types import SimpleNamespace
 
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
@@ -12,8 +13,14 @@ import flwr
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.client import NumPyClient
+from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import LocalDpMod, fixedclipping_mod
+from flwr.common import ndarrays_to_parameters
+from flwr.server import LegacyContext, ServerConfig
+from flwr.server import strategy as legacy_strategies
+from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import strategy as strategies
 from flwr.serverapp.strategy import FedAvg
 
@@ -219,6 +226,104 @@ def test_a_servers_error_passes_through_and_the_run_is_not_finished(data_dir):
     with pytest.raises(ZeroDivisionError):
         train(gauged(FedAvg(train_metrics_aggr_fn=lambda *_: 1 / 0)), client_app(fedgauge.FlowerMod()))
     assert (report(data_dir)["rounds"], report(data_dir)["finished"]) == (1, False)
+
+
+def flagged(data_dir):
+    """For each round, the number of checked sites and the flags of the unusual ones."""
+    rounds = [event["flags"].values() for event in events(data_dir, "updates")]
+    return [(len(flags), sorted(filter(None, flags))) for flags in rounds]
+
+
+def step_of(node, round):
+    """The first node's update is far too large, and the second's next to nothing: Flower's clipping fails on 0."""
+    factor = {NODES[0]: 20, NODES[1]: 0.001}.get(node, 1)
+    return factor * np.random.default_rng([node, round]).normal(0, 0.01, (30, 4))
+
+
+def unusual_app():
+    app = ClientApp(mods=[fedgauge.FlowerMod()])
+
+    @app.train()
+    def train(message, context):
+        step = step_of(context.node_id, message.content["config"]["server-round"])
+        arrays = ArrayRecord([message.content["arrays"].to_numpy_ndarrays()[0] + step])
+        return Message(RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 10})}), reply_to=message)
+
+    return app
+
+
+class Personal(FedAvg):
+    def configure_train(self, server_round, arrays, config, grid):
+        messages = list(super().configure_train(server_round, arrays, config, grid))
+        for at, message in enumerate(messages):
+            message.content = RecordDict({**message.content, "arrays": ArrayRecord([np.full((30, 4), float(at))])})
+        return messages
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: FedAvg(fraction_evaluate=0),
+        lambda: Personal(fraction_evaluate=0),
+        lambda: strategies.DifferentialPrivacyServerSideFixedClipping(FedAvg(fraction_evaluate=0), 0.1, 0.05, 7),
+    ],
+    ids=["one model", "a model for each site", "clipped on the server"],
+)
+def test_updates_are_checked_against_what_was_sent_before_the_strategy_changes_them(make, data_dir):
+    gauged(make()).start(Grid(unusual_app()), ArrayRecord([np.ones((30, 4))]), num_rounds=2)
+    assert flagged(data_dir) == [(7, [["idle"], ["scaled"]])] * 2
+    assert events(data_dir, "caveat") == []
+
+
+class LegacySite(NumPyClient):
+    def __init__(self, node):
+        self.node = node
+
+    def fit(self, parameters, config):
+        return [parameters[0] + step_of(self.node, config["round"])], 10, {}
+
+
+class LastingGrid(Grid):
+    """Keeps each node's state between messages, as secure aggregation needs."""
+
+    run = SimpleNamespace(run_id=1)
+
+    def __init__(self, app):
+        self.app, self.contexts = app, {node: Context(1, node, {}, RecordDict(), {}) for node in NODES}
+
+    def send_and_receive(self, messages, timeout=None):
+        return [self.app(copy.deepcopy(one), self.contexts[one.metadata.dst_node_id]) for one in messages]
+
+
+@pytest.mark.parametrize("secure_rounds", [(), (1, 2), (1,)])
+def test_legacy_updates_are_checked_unless_secure_aggregation_hides_them(secure_rounds, data_dir):
+    def masking(message, context, call_next):
+        is_secure = any(name.startswith("secaggplus") for name in message.content)
+        return secaggplus_mod(message, context, call_next) if is_secure else call_next(message, context)
+
+    def fit(grid, context):
+        is_secure = context.state.config_records["config"]["current_round"] in secure_rounds
+        (SecAggPlusWorkflow(3, 2) if is_secure else DefaultWorkflow().fit_workflow)(grid, context)
+
+    server = fedgauge.Collector("mnist", role="server")
+    strategy = legacy_strategies.FedAvg(
+        fraction_evaluate=0,
+        min_available_clients=7,
+        min_fit_clients=7,
+        initial_parameters=ndarrays_to_parameters([np.ones((30, 4))]),
+        on_fit_config_fn=lambda round: {"round": round},
+    )
+    strategy = fedgauge.flower_strategy(strategy, server)
+    app = ClientApp(lambda context: LegacySite(context.node_id).to_client(), mods=[fedgauge.FlowerMod(), masking])
+    context = LegacyContext(Context(1, 0, {}, RecordDict(), {}), ServerConfig(num_rounds=2), strategy)
+    DefaultWorkflow(fit)(LastingGrid(app), context)
+    server.close()
+
+    assert flagged(data_dir) == [(7, [["idle"], ["scaled"]])] * (2 - len(secure_rounds))
+    declared = [
+        (one["round"], one["secure_aggregation"]) for one in events(data_dir, "config") if "secure_aggregation" in one
+    ]
+    assert declared == {(): [], (1, 2): [(1, True)], (1,): [(1, True), (2, False)]}[secure_rounds]
 
 
 def test_wrong_arguments_and_settings_fail_at_once(monkeypatch):

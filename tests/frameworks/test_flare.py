@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedgauge.collectors.meters.host import host_cpu
-from support.frameworks import failures, output_of, python_with, sites
+from support.frameworks import failures, output_of, python_with, sites, sites_with_unusual_updates, update_flags
 from support.logged import events, logged
 from support.memory import Memory
 
@@ -39,3 +39,14 @@ def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_bo
     components = [one for path in job.rglob("config_fed_*.json") for one in json.loads(path.read_text())["components"]]
     assert {one["path"] for one in components} == {"fedgauge.FlareServer", "fedgauge.FlareClient"}
     assert not list(job.rglob("fedgauge"))
+
+
+@pytest.mark.full
+def test_unusual_weights_and_differences_are_named_and_encrypted_ones_are_not_checked(data_dir):
+    output_of(python_with("flare"), Path(__file__).with_name("flare_unusual_run.py"))
+    memory = Memory().feed(logged(data_dir))
+    expected = {f"site-{site}": [[]] * 4 for site in range(5)}
+    expected |= {"site-1": [["scaled"]] * 2 + [["scaled", "opposed"]] * 2, "site-4": [["idle"]] * 4}
+    assert update_flags(memory, "unusual") == expected
+    assert [event["round"] for event in events(data_dir, "config") if event.get("secure_aggregation")] == [5]
+    assert sites_with_unusual_updates(memory.report("unusual")) == {"site-1", "site-4"}

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.environment import ROOT
-from support.frameworks import failures, output_of, python_with, sites
+from support.frameworks import failures, output_of, python_with, sites, sites_with_unusual_updates, update_flags
 from support.logged import logged
 from support.memory import Memory, metrics
 
@@ -100,6 +100,23 @@ def test_the_legacy_api_gives_the_same_evidence(runs):
     assert values["performance"] == pytest.approx(sum(runs.seen("legacy", "accuracy-*")) / 3)
     assert failures(runs.memory, "legacy") == {(1, sites(report)["site-2"]["node"])}
     assert sites(report)["site-2"]["wasted"]["energy_kwh"] > 0
+
+
+def test_the_updates_that_arrive_are_checked_in_either_api(runs):
+    assert update_flags(runs.memory, "gauged") == {f"site-{site}": [[], []] for site in range(3)}
+    assert update_flags(runs.memory, "faults") == {f"site-{site}": [[], []] for site in range(3)}
+    assert update_flags(runs.memory, "legacy") == {"site-0": [[]], "site-1": [[]]}
+
+
+def test_a_poisoned_client_and_a_free_rider_are_named_and_no_other(tmp_path):
+    variant = {"name": "unusual", "module": "trial", "gauged": True, "relay": True, "faults": [], "environment": {}}
+    variant |= {"seen": str(tmp_path), "sites": 6, "rounds": 4, "factors": [(1, -10), (4, 0)]}
+    output_of(python_with("flower"), HERE / "flower_runs.py", tmp_path / "run", json.dumps([variant]), 6)
+    memory = Memory().feed(logged(tmp_path / "run"))
+    expected = {f"site-{site}": [[]] * 4 for site in range(6)}
+    expected |= {"site-1": [["scaled"]] * 2 + [["scaled", "opposed"]] * 2, "site-4": [["idle"]] * 4}
+    assert update_flags(memory, "unusual") == expected
+    assert sites_with_unusual_updates(memory.report("unusual")) == {"site-1", "site-4"}
 
 
 def test_strategies_and_mods_inside_one_process():

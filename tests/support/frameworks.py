@@ -47,3 +47,17 @@ def failures(memory, federation):
     """The (round, node) of every dropout."""
     parts = memory.round_parts(federation, "site", 1, 100)
     return {(part.round, part.site.node) for part in parts if part.sums.get("failed")}
+
+
+def update_flags(memory, federation):
+    """Each checked site's flags in each of its rounds, by its shown name or else its hash."""
+    names = {site["node"]: name for name, site in sites(memory.report(federation)).items()}
+    found = {}
+    for work in memory.site_rounds(federation, 1, 100):
+        if work.remarks and work.remarks.update_flags is not None:
+            found.setdefault(names[work.node], []).append(work.remarks.update_flags)
+    return found
+
+
+def sites_with_unusual_updates(report):
+    return {site for one in report["incidents"] if one["name"] == "unusual_updates" for site in one["sites"]}

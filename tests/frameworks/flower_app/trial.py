@@ -16,6 +16,7 @@ from variant import VARIANT
 
 SEEN = Path(VARIANT["seen"])
 FAULTS = {(round, site): fault for round, site, fault in VARIANT["faults"]}
+FACTORS = dict(VARIANT.get("factors", ()))  # by which some sites multiply their updates
 os.environ.update(VARIANT["environment"])
 if VARIANT["gauged"]:
     import fedgauge
@@ -56,7 +57,10 @@ def train(message, context):
     round, site = message.content["config"]["server-round"], context.node_config["site"]
     assert list(message.content["config"]) == ["server-round"]
     note(f"down-{round}-{site}", size(message.content))
-    weights, samples = digits.train(*message.content["arrays"].to_numpy_ndarrays(), context.node_config["shard"])
+    (sent,) = message.content["arrays"].to_numpy_ndarrays()
+    weights, samples = digits.train(sent, context.node_config["shard"])
+    if site in FACTORS:
+        weights = sent + FACTORS[site] * (weights - sent)
     misbehave(round, site)
     metrics = MetricRecord({"num-examples": samples, "site": site})
     content = RecordDict({"arrays": ArrayRecord([weights]), "metrics": metrics})
@@ -105,7 +109,8 @@ server = ServerApp()
 
 @server.main()
 def main(grid, context):
-    strategy = Ordered(min_available_nodes=3, min_train_nodes=3, fraction_evaluate=0)
+    sites = VARIANT.get("sites", 3)
+    strategy = Ordered(min_available_nodes=sites, min_train_nodes=sites, fraction_evaluate=0)
     if VARIANT["gauged"]:
         strategy = fedgauge.flower_strategy(strategy, VARIANT["name"])
     result = strategy.start(Deadline(grid), ArrayRecord([digits.untrained()]), num_rounds=VARIANT["rounds"])
