@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from fedgauge.amounts import GRAMS, KWH, Units, scaled
 from fedgauge.model.phases import PHASES
 
 NO_EVIDENCE = "·"
@@ -42,12 +43,12 @@ def score(value: float | None, *, bar: bool = False) -> Text:
 
 def grams(value: float | None) -> str:
     """A mass in the unit that suits it, from µg to tonnes."""
-    return _scaled(value, (("t", 1e6), ("kg", 1e3), ("g", 1.0), ("mg", 1e-3), ("µg", 1e-6)))
+    return _scaled(value, GRAMS)
 
 
 def kwh(value: float | None) -> str:
     """An energy in the unit that suits it, from µWh to MWh."""
-    return _scaled(value, (("MWh", 1e3), ("kWh", 1.0), ("Wh", 1e-3), ("mWh", 1e-6), ("µWh", 1e-9)))
+    return _scaled(value, KWH)
 
 
 def total(form: Callable[[float], str], value: float, energy_kwh: float) -> str:
@@ -61,11 +62,10 @@ def is_unmeasured(report: Mapping[str, Any], phase: str) -> bool:
     return len(listed) == len(PHASES) if phase == "total" else phase in listed
 
 
-def _scaled(value: float | None, units: Sequence[tuple[str, float]]) -> str:
+def _scaled(value: float | None, units: Units) -> str:
     if not value:
         return NO_EVIDENCE if value is None else "0"
-    unit, size = next(((unit, size) for unit, size in units if value >= size), units[-1])
-    return f"{value / size:.4g} {unit}"
+    return scaled(value, units)
 
 
 def raw_value(value: object) -> Text:

@@ -9,15 +9,19 @@ from rich.table import Table
 from rich.text import Text
 
 from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, kwh, plain, score, sparkline, table, total
+from fedgauge.dashboards.incidents_view import incidents_view
 from fedgauge.dashboards.report_view import spaced
 
 ROUNDS_CHARTED = 32
 _ROUNDS_LISTED = 5
+_INCIDENTS_LISTED = 2
 
 RoundDocument = dict[str, Any]
 
 
-def live_view(federation: str, rounds: Sequence[RoundDocument], note: str = "") -> RenderableType:
+def live_view(
+    federation: str, rounds: Sequence[RoundDocument], note: str = "", incidents: Sequence[dict[str, Any]] = ()
+) -> RenderableType:
     """The screen of a running federation. `rounds` are the latest documents of the rounds route, oldest first."""
     if not rounds:
         return Text.assemble(plain(federation, "bold"), "  ", plain(note or "waiting for the first score…", "dim"))
@@ -29,7 +33,8 @@ def live_view(federation: str, rounds: Sequence[RoundDocument], note: str = "") 
     footer = Text(f"{totals}. Evidence covers {whole['coverage']:.0%} of the score.")
     if note:
         footer.append("\n").append(plain(note, "yellow"))
-    return spaced([_progress(federation, last), _scores(rounds), _recent(rounds), footer])
+    standing = [incidents_view(incidents, _INCIDENTS_LISTED)] if incidents else []
+    return spaced([_progress(federation, last), _scores(rounds), _recent(rounds), *standing, footer])
 
 
 def round_line(row: RoundDocument) -> str:

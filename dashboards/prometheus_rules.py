@@ -12,7 +12,7 @@ def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
 
 
 def _rule(rule: Rule) -> dict[str, Any]:
-    series = f'fedgauge_alert_signal{{alert="{rule.name}"}}'
+    series = f'fedgauge_alert_signal{{alert="{rule.signal}"}}'
     # A failed scrape removes every series, and would resolve every alert. A run that ends loses only its signals.
     unscraped = f"last_over_time({series}[5m]) unless on (federation) fedgauge_batches_total"
     signal = f"max by (federation) ({series} or ({unscraped}))"

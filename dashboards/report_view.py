@@ -19,17 +19,21 @@ from fedgauge.dashboards.cells import (
     total,
 )
 from fedgauge.dashboards.explanation_view import explanation
+from fedgauge.dashboards.incidents_view import incidents_view
 from fedgauge.model.phases import PHASES
 from fedgauge.scoring.metrics import UNMEASURED
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
 _SITES_SHOWN = 12
+_INCIDENTS_SHOWN = 10
 
 
 def report_view(report: Report) -> RenderableType:
-    """The whole report: scores, emissions, sites, explanations, variants and warnings."""
+    """The whole report: scores, emissions, sites, explanations, incidents, variants and warnings."""
     sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report), *explanation(report)]
+    if report.get("incidents"):
+        sections.append(Group(Text("Incidents", "bold"), incidents_view(report["incidents"], _INCIDENTS_SHOWN)))
     return spaced([*sections, *_variants(report), *warnings_view(report["warnings"])])
 
 

@@ -21,6 +21,7 @@ from fedgauge.model.rows import ScoreRow
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scoreboard import score_document
 from fedgauge.scoring.scorer import Scorer
@@ -49,7 +50,7 @@ class Cluster:
         self.log = KafkaTransport(settings, "events")
         self._uncommitted = UncommittedRows(self.log)
         self.series = InfluxSeries(self._influx)
-        self.scorer = Scorer(self.series, profile, settings.window_rounds)
+        self.scorer = Scorer(self.series, profile, settings.window_rounds, Watcher(settings.budget_of))
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
 
     def prepare(self) -> None:

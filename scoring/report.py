@@ -1,9 +1,9 @@
 """The report: one JSON shape for a live federation, a stored one and a FactSheet. Numbers are not rounded."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
+from fedgauge.amounts import iso_time
 from fedgauge.model.fields import EMISSION_FIELDS
 from fedgauge.model.observed import observed_clients
 from fedgauge.model.phases import DIRECTIONS, PHASES
@@ -100,11 +100,6 @@ def federation_report(
         "improvements": improvements(sheet, scores, profile, whole, sites),
         "warnings": [*caveats(totals, snapshot, sites), *score_caveats(scores, profile)],
     }
-
-
-def iso_time(seconds: float) -> str:
-    """A Unix time in ISO 8601, in UTC and to the second."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _heading(name: str, profile: Profile) -> Report:

@@ -1,21 +1,28 @@
 """The questions that the JSON routes and the commands ask of a series store."""
 
+from collections.abc import Sequence
 from itertools import islice, takewhile
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from fedgauge.errors import UnknownFederationError
+from fedgauge.amounts import iso_time
+from fedgauge.errors import InputError, UnknownFederationError, suggestion
 from fedgauge.model.phases import PHASES
-from fedgauge.model.rows import FederationRow, ScoreRow, VariantRow
+from fedgauge.model.rows import FederationRow, PartRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
+from fedgauge.scoring.alerts.baselines import FIGURES
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.incidents.wording import incident_document, shown_names
 from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.movement import movement
-from fedgauge.scoring.report import Report, federation_report, iso_time
+from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.scorer import Scorer, present_score
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
 from fedgauge.scoring.variants import not_a_federation, scores_name, summary
+from fedgauge.text import brief
+
+_IDS_LISTED = 10
 
 
 class Scoreboard:
@@ -62,12 +69,29 @@ class Scoreboard:
         sites, regions = series.parts(federation, "site"), series.parts(federation, "region")
         report = federation_report(totals, snapshot, sites, regions, self._profile, overrides)
         report["warnings"][:0] = lost_rows(series, totals, sites, regions)
+        report["incidents"] = self._incidents(totals, sites)
         report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
             report["moved"] = movement(
                 series, federation, between, self._profile, self._scorer.window_rounds, overrides
             )
         return report
+
+    def incidents(self, federation: str) -> list[dict[str, Any]]:
+        """A federation's incidents, the ended ones too, in the order of their first rounds."""
+        return self._incidents(self.totals(federation), self._series.parts(federation, "site"))
+
+    def acceptance_round(self, federation: str, incident: str) -> int:
+        """The round after which an incident, or an alert on a drop, would be accepted now. Raises InputError."""
+        record = self._scorer.watcher.record(self.totals(federation), self._series)
+        standing = [one.id for one in record.incidents if one.last_round is None]
+        if ended := next((one for one in record.incidents if one.id == incident and one.last_round), None):
+            raise InputError(f"The incident {incident} has ended already, in round {ended.last_round:,}.")
+        if incident not in (*standing, *FIGURES) or not record.round:
+            known = f"These stand: {', '.join(standing[:_IDS_LISTED])}." if standing else "None stands."
+            hint = suggestion(incident, [*standing, *FIGURES])
+            raise InputError(f"{federation!r} has no incident {brief(incident)}. {known}{hint}")
+        return record.round
 
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
         """The stored scores of up to `limit` rounds, from round `first` on."""
@@ -131,6 +155,11 @@ class Scoreboard:
         if name not in variants:
             raise UnknownFederationError(name, variants or known)
         return known[federation], variants[name]
+
+    def _incidents(self, totals: FederationRow, sites: Sequence[PartRow]) -> list[dict[str, Any]]:
+        found = self._scorer.watcher.record(totals, self._series).incidents
+        names = shown_names(sites) if found else {}
+        return [incident_document(incident, names) for incident in found]
 
     def _scores_of(self, name: str) -> tuple[str, str]:
         totals, variant = self.resolve(name)

@@ -12,6 +12,7 @@ from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, by_phase, mean
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot, Timeline
 
@@ -21,13 +22,14 @@ REVISION = 2
 
 
 class Scorer:
-    """Scores each round as it changes.
+    """Scores each round as it changes, and tells its `watcher` of incidents which rounds those are.
 
     It holds nothing that the series do not, so after any failure it is right to call `revise` with the same changes.
     """
 
-    def __init__(self, series: Series, profile: Profile, window_rounds: int) -> None:
+    def __init__(self, series: Series, profile: Profile, window_rounds: int, watcher: Watcher | None = None) -> None:
         self.series, self.profile, self.window_rounds = series, profile, window_rounds
+        self.watcher = watcher or Watcher()
         self._timelines: dict[str, Timeline] = {}
         self._latest: dict[str, Snapshot] = {}
         self._lock = threading.Lock()
@@ -47,6 +49,7 @@ class Scorer:
     def revise(self, changes: Mapping[str, int], emit: Callable[[Sequence[ScoreRow]], None]) -> None:
         """Score each federation from its first changed round on, and hand the rows to `emit` in order."""
         for federation, changed in changes.items():
+            self.watcher.changed(federation, changed)
             # Taken out while it is in use, so that a failure cannot leave a half-read one behind.
             timeline = self._timelines.pop(federation, None) or Timeline(self.series, federation, self.window_rounds)
             rows = self._rows(timeline.replay(changed))

@@ -4,10 +4,11 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 
+from fedgauge.amounts import iso_time
 from fedgauge.errors import InputError
 from fedgauge.model.rows import ScoreRow, VariantRow
 from fedgauge.model.series import Series
-from fedgauge.scoring.report import Report, iso_time
+from fedgauge.scoring.report import Report
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 # A stored report is one InfluxDB field, which must stay well below a megabyte.

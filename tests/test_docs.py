@@ -16,6 +16,7 @@ from fedgauge import Collector
 from fedgauge.cli.main import app
 from fedgauge.dashboards.prometheus import METRICS
 from fedgauge.scoring.alerts.rules import alert_rules
+from fedgauge.scoring.incidents.measures import KINDS
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.settings import Settings, load_settings
 from support.environment import ROOT, python, run_json
@@ -110,7 +111,11 @@ def test_the_table_of_commands_has_every_command_and_no_other():
 
 
 def test_the_table_of_alerts_has_every_alert_and_no_other():
-    assert first_cells("docs/alerts.md") == [rule.name for rule in alert_rules(load_settings())]
+    assert first_cells("docs/alerts.md") == list(dict.fromkeys(rule.name for rule in alert_rules(load_settings())))
+
+
+def test_the_table_of_incidents_has_every_kind_and_no_other():
+    assert sorted(first_cells("docs/incidents.md")) == sorted(kind.name for kind in KINDS)
 
 
 def test_every_prometheus_metric_is_documented():

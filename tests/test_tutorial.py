@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from operator import itemgetter
 from pathlib import Path
 
 from fedgauge.infra.services import DEFAULT_PORT
@@ -14,6 +15,7 @@ from support.environment import ROOT, eventually, http, run, service
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 ADDRESS = f"http://127.0.0.1:{DEFAULT_PORT}"
+by_name = itemgetter("name")
 DONE = "done with this line\n"
 
 
@@ -81,12 +83,13 @@ def test_the_tutorial_does_what_it_shows(monkeypatch):
                         reader.enter(*step)
                 case "json":
                     url = re.findall("`(.*?)`", before)[-1]
-                    comes_to_show(text, lambda url=url: json.dumps(reader.get(url), indent=2))
+                    # Which of two alerts is the newer depends on when the service happened to look.
+                    comes_to_show(text, lambda url=url: json.dumps(sorted(reader.get(url), key=by_name), indent=2))
                 case _:
                     raise AssertionError(f"teach this test to run a block of {language}")
 
         # What the page says in words.
-        eventually(lambda: [alert["state"] for alert in reader.get(f"{ADDRESS}/v1/alerts")] == ["resolved"])
+        eventually(lambda: [alert["state"] for alert in reader.get(f"{ADDRESS}/v1/alerts")] == ["resolved"] * 2)
         eventually(lambda: reader.get(f"{ADDRESS}/v1/federations/digits/report")["finished"])
     assert reader.python.returncode == 0
     assert Path("data/log.db").exists()

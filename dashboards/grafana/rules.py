@@ -26,7 +26,7 @@ def _rule(rule: Rule) -> alerting.Rule:
     condition = {"evaluator": {"type": fires, "params": [rule.threshold]}}
     if rule.recovery != rule.threshold:
         condition["unloadEvaluator"] = {"type": recovers, "params": [rule.recovery]}
-    signal = f'SELECT last("{rule.name}") FROM "alert_signal" WHERE $timeFilter GROUP BY "federation"'
+    signal = f'SELECT last("{rule.signal}") FROM "alert_signal" WHERE $timeFilter GROUP BY "federation"'
     steps = [
         ("A", DATASOURCE_UID, influxql(signal)),
         (
@@ -39,8 +39,8 @@ def _rule(rule: Rule) -> alerting.Rule:
     period = RelativeTimeRange(from_val=_LOOK_BACK_SECONDS, to=0)
     summary = "{{ $labels.federation }} " + rule.text.format(value='{{ printf "%.3g" $values.B.Value }}')
     return (
-        alerting.Rule(rule.name)
-        .uid(f"fedgauge-{rule.name}")
+        alerting.Rule(rule.signal)
+        .uid(f"fedgauge-{rule.signal}")
         .org_id(1)
         .folder_uid(FOLDER_UID)
         .rule_group(GROUP)

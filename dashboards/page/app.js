@@ -30,6 +30,7 @@ function show({ report, trend, forecast = null, alerts = null, listed = null, or
   fill("heading", headingView(report, listed));
   fill("alerts", alertsView(report, alerts));
   fill("tiles", tilesView(report, forecast));
+  fill("incidents", incidentsView(report, snapshot ? Infinity : undefined));
   fill("variants", variantsView(original?.report ?? report, snapshot ? null : report.federation));
   fill("pillars", pillarsView(report, (name) => Boolean(snapshot) || opened.has(name)));
   fill("phases", phasesView(report));

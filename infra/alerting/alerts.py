@@ -2,15 +2,15 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from fedgauge.amounts import iso_time
 from fedgauge.database import Database, Schema
 from fedgauge.scoring.alerts.health import Health
-from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.alerts.rules import INCIDENT_KINDS, Rule
 from fedgauge.scoring.alerts.signals import Signal
-from fedgauge.scoring.report import iso_time
 
 ALERTS_SCHEMA = Schema(
     [
@@ -23,10 +23,16 @@ ALERTS_SCHEMA = Schema(
         )""",
     ],
 )
+_INCIDENT_NAMES = frozenset(kind.name for kind in INCIDENT_KINDS)
+_FORGET_OTHERS = """DELETE FROM alerts
+    WHERE profile = ? AND federation = ? AND name GLOB ? AND name != ? AND state = 'resolved'"""
 
 
 class _Alert(NamedTuple):
-    """One rule's state for one federation. `state` is None until it has fired, and `since` is when it last changed."""
+    """One rule's state for one federation. `state` is None until it has fired, and `since` is when it last changed.
+
+    Each incident has an alert of its own, whose `name` is the rule's, a slash, and the incident's id.
+    """
 
     federation: str
     name: str
@@ -53,7 +59,7 @@ class AlertEvaluator:
         self.database = Database(data_dir / "alerts.db", ALERTS_SCHEMA, durable=True)
         # A connection of its own, so that reading never waits for a write.
         self._reader = Database(data_dir / "alerts.db", ALERTS_SCHEMA)
-        self._profile, self._rules, self._notify = profile, {rule.name: rule for rule in rules}, notify
+        self._profile, self._rules, self._notify = profile, {rule.signal: rule for rule in rules}, notify
         self._unsaved: list[_Transition] = []
         self._saved_count = 0
         self._lock = threading.Condition()
@@ -61,16 +67,16 @@ class AlertEvaluator:
     def evaluate(self, federations: Sequence[Health], now: float) -> None:
         """Compare every federation's signals with the rules, and change the alerts' states in memory."""
         signals = {
-            (health.totals.federation, name): signal
+            (health.totals.federation, name): (rule, signal)
             for health in federations
-            for name, signal in health.signals.items()
-            if name in self._rules
+            for name, rule, signal in self._signals(health)
         }
         with self._lock:
             alerts = self._current()
             for key in sorted(signals.keys() | alerts.keys()):
                 before = alerts.get(key) or _Alert(*key)
-                if (after := _next_state(before, self._rules.get(before.name), signals.get(key), now)) != before:
+                rule, signal = signals.get(key) or (None, None)
+                if (after := _next_state(before, rule, signal, now)) != before:
                     self._unsaved.append(_Transition(before, after))
 
     def save(self) -> None:
@@ -88,6 +94,10 @@ class AlertEvaluator:
                 if self._notify and after.state != before.state:
                     notice = (after.since, after.since, json.dumps(_document(after)))
                     sql.execute("INSERT INTO notices VALUES (NULL, ?, ?, 0, ?)", notice)
+                if after.state == "resolved" and "/" in after.name:
+                    # The run's own list has every incident, so of each kind only the last to end is kept here.
+                    kind = (self._profile, after.federation, after.name.partition("/")[0] + "/*", after.name)
+                    sql.execute(_FORGET_OTHERS, kind)
         with self._lock:
             del self._unsaved[: len(changes)]
             self._saved_count += len(changes)
@@ -104,6 +114,15 @@ class AlertEvaluator:
         with self._lock:
             fired = [alert for _, alert in sorted(self._current().items()) if alert.state]
         return [_document(alert) for alert in sorted(fired, key=lambda alert: (alert.state != "firing", -alert.since))]
+
+    def _signals(self, health: Health) -> Iterator[tuple[str, Rule, Signal]]:
+        """A federation's signals, each with its alert's name and its rule, if that is switched on."""
+        for name, signal in health.signals.items():
+            if (rule := self._rules.get(name)) and name not in _INCIDENT_NAMES:
+                yield rule.name, rule, signal
+        for incident in health.incidents:
+            if rule := self._rules.get(incident["name"]):
+                yield f"{rule.name}/{incident['id']}", rule, Signal(1, incident["summary"].removesuffix("."))
 
     def _current(self) -> dict[tuple[str, str], _Alert]:
         return self._stored(self._reader) | {(after.federation, after.name): after for _, after in self._unsaved}
@@ -128,5 +147,7 @@ def _next_state(alert: _Alert, rule: Rule | None, signal: Signal | None, now: fl
 
 
 def _document(alert: _Alert) -> dict[str, Any]:
-    fields = {"name": alert.name, "federation": alert.federation, "state": alert.state, "summary": alert.summary}
-    return fields | {"severity": alert.severity, "since": iso_time(alert.since)}
+    name, _, incident = alert.name.partition("/")
+    fields = {"name": name, "federation": alert.federation, "state": alert.state, "summary": alert.summary}
+    fields |= {"severity": alert.severity, "since": iso_time(alert.since)}
+    return fields | {"incident": incident} if incident else fields

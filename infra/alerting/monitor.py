@@ -27,7 +27,7 @@ class Monitor:
         self._pipeline, self._webhook = pipeline, settings.alert_webhook
         self._rules = alert_rules(settings)
         profile = pipeline.scorer.profile.name
-        self._check = HealthCheck(pipeline.series, profile, settings)
+        self._check = HealthCheck(pipeline.series, profile, settings, pipeline.scorer.watcher)
         self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
         self._lock = threading.Lock()
         self._has_loop = False
@@ -66,7 +66,7 @@ class Monitor:
                 with suppress(UnavailableError):
                     self.consumer_lag = self._pipeline.consumer_lag()
                 heartbeat_at = time.monotonic() + _STATUS_SECONDS
-            # A finished federation has no signals, and is written only when it changes.
+            # A finished federation without a budget has no signals, and is written only when it changes.
             versions = {
                 one.totals.federation: (one.totals, one.totals.repeated_batches, one.last) for one in federations
             }

@@ -17,6 +17,7 @@ from fedgauge.model.events import parse_batch
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
@@ -42,7 +43,7 @@ class Embedded:
         self.log = FolderLog(settings.data_dir)
         self.series = SqliteSeries(settings.data_dir)
         self._writer = SqliteSeries(settings.data_dir)
-        self.scorer = Scorer(self._writer, profile, settings.window_rounds)
+        self.scorer = Scorer(self._writer, profile, settings.window_rounds, Watcher(settings.budget_of))
         self._score_cursor = f"scores/{self.scorer.profile.name}"
         self._scored: int | None = None
         self._unreadable_spools: set[str] = set()

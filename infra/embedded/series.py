@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from fedgauge.database import Database, Schema
 from fedgauge.model.codec import decode, encode
+from fedgauge.model.readings import Reading
 from fedgauge.model.rows import (
     AggregateRow,
     Dimension,
@@ -90,6 +91,9 @@ class SqliteSeries:
 
     def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
         return map(SiteRound.unpack, self._part_docs(federation, "site", first, last))
+
+    def readings(self, federation: str, first: int, last: int) -> Iterator[Reading]:
+        return map(Reading.unpack, self._part_docs(federation, "site", first, last))
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         return self._rows(RejectedRow, "SELECT doc FROM rejected ORDER BY stamp_ns DESC LIMIT ?", limit)

@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fedgauge.dashboards import prometheus
 from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
+from fedgauge.infra import operating
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
 from fedgauge.infra.http.bodies import read_body
@@ -62,15 +63,29 @@ def create_app(
             return JSONResponse({"status": "waiting", "waiting": list(causes), "causes": causes}, 503)
         return JSONResponse({"status": "ok", "waiting": []})
 
-    @app.post("/v1/batches")
-    async def ingest(request: Request, authorization: Annotated[str, Header()] = "") -> JSONResponse:
+    def writable_by(request: Request) -> set[str]:
         if "origin" in request.headers:
             # Without tokens, any web page that the user has open could post to loopback.
-            raise HTTPException(403, "Batches are not taken from a browser.")
+            raise HTTPException(403, "Nothing is taken from a browser.")
         _check_host(access, request, writing=True)
-        if not (writable := access.writable(authorization)):
+        if not (writable := access.writable(request.headers.get("authorization", ""))):
             raise _unauthorised("write")
+        return writable
+
+    @app.post("/v1/batches")
+    async def ingest(request: Request) -> JSONResponse:
+        writable = writable_by(request)
         return await run_in_threadpool(_store, log, await read_body(request), writable)
+
+    @app.post("/v1/federations/{federation:path}/incidents/{incident}/accept")
+    def accept(request: Request, federation: str, incident: str) -> JSONResponse:
+        if writable_by(request).isdisjoint((federation, ANY_FEDERATION)):
+            raise HTTPException(403, f"The token is not for {federation!r}.")
+        before_reading()
+        try:
+            return JSONResponse(operating.accept(log, scoreboard, federation, incident))
+        except UnknownFederationError:  # which names the others, and this token may not read
+            raise HTTPException(404, f"There is no federation named {federation!r}.") from None
 
     def reader(request: Request, authorization: Annotated[str, Header()] = "") -> None:
         _check_host(access, request, writing=False)
@@ -135,6 +150,10 @@ def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
         first, _, last = (between or "").partition(",")
         rounds = (int(first), int(last)) if between else None
         return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or []), rounds))
+
+    @routes.get("/v1/federations/{federation:path}/incidents")
+    def incidents(federation: str) -> JSONResponse:
+        return JSONResponse(scoreboard.incidents(federation))
 
     @routes.get("/v1/federations/{federation:path}/rounds")
     def rounds(

@@ -28,6 +28,15 @@ class RemoteScoreboard:
         assignments += [("between", f"{between[0]},{between[1]}")] if between else []
         return dict(self._get(f"/report?{urlencode(assignments)}", federation))
 
+    def incidents(self, federation: str) -> list[dict[str, Any]]:
+        """A federation's incidents, the ended ones too."""
+        return list(self._get("/incidents", federation))
+
+    def accept(self, federation: str, incident: str) -> dict[str, Any]:
+        """Take a standing incident as the new normal, which needs a write token, and return the receipt."""
+        route = f"/v1/federations/{_escaped(federation)}/incidents/{_escaped(incident)}/accept"
+        return dict(self._reply(*self._service.request(route, b"")))
+
     def rounds(self, federation: str, first: int, limit: int) -> list[dict[str, Any]]:
         """The stored scores of up to `limit` rounds, from round `first` on."""
         return list(self._get(f"/rounds?first={first}&limit={limit}", federation))
@@ -41,12 +50,19 @@ class RemoteScoreboard:
         return list(self._get(f"/v1/rejected?limit={limit}"))
 
     def _get(self, route: str, federation: str | None = None) -> Any:
-        # Dots are escaped too, or a proxy would read a federation named ".." as a step up the path.
-        prefix = "" if federation is None else "/v1/federations/" + quote(federation, safe="").replace(".", "%2E")
+        prefix = "" if federation is None else f"/v1/federations/{_escaped(federation)}"
         status, document = self._service.request(prefix + route)
-        if status == 200:
-            return document
         if status == 404 and federation is not None:
             raise UnknownFederationError(federation, (row["federation"] for row in self.federations()))
+        return self._reply(status, document)
+
+    def _reply(self, status: int, document: Any) -> Any:
+        if status == 200:
+            return document
         refusal = self._service.refusal(status, document)
         raise InputError(str(refusal)) if status < 500 else refusal
+
+
+def _escaped(name: str) -> str:
+    # Dots are escaped too, or a proxy would read a federation named ".." as a step up the path.
+    return quote(name, safe="").replace(".", "%2E")

@@ -27,7 +27,7 @@ from fedgauge.model.rows import (
 )
 from fedgauge.model.sums import Sums, by_phase, mean
 from fedgauge.scoring.alerts.health import Health
-from fedgauge.scoring.alerts.rules import Rule
+from fedgauge.scoring.alerts.rules import CLIENTS_SILENT, Rule
 from fedgauge.scoring.trend import trend_point
 
 # Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
@@ -118,13 +118,18 @@ def status_points(federations: Sequence[Health], rules: Sequence[Rule], consumer
     for health in federations:
         tags, ahead, signals = {"federation": health.totals.federation}, health.forecast, health.signals
         fields = _counters(health.totals)
-        fields["silent_seconds"] = signals["federation_silent"].value if "federation_silent" in signals else 0
+        fields["silent_seconds"] = (
+            silence.value if (silence := signals.get("federation_silent") or signals.get(CLIENTS_SILENT)) else 0
+        )
         if ahead and ahead.budget_g:
             fields["budget_spent"] = ahead.emitted_g / ahead.budget_g
             fields["budget_forecast"] = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
         yield _plain("status", now, tags, fields)
         if rules:
-            values: PointFields = {r.name: signals[r.name].value if r.name in signals else r.quiet_value for r in rules}
+            values: PointFields = {
+                rule.signal: signals[rule.signal].value if rule.signal in signals else rule.quiet_value
+                for rule in rules
+            }
             yield _plain("alert_signal", now, tags, values)
 
 

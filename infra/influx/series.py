@@ -11,6 +11,7 @@ from fedgauge.errors import FormatError
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.influx.points import ROUNDS_PER_BLOCK, WITHDRAWN, aggregate_lines, block, score_point, variant_point
 from fedgauge.model.codec import decode
+from fedgauge.model.readings import Reading
 from fedgauge.model.rows import (
     SERIES_VERSION,
     AggregateRow,
@@ -28,8 +29,9 @@ from fedgauge.pieces import in_pieces
 
 T = TypeVar("T")
 Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
-Part = TypeVar("Part", PartRow, SiteRound)
+Part = TypeVar("Part", PartRow, SiteRound, Reading)
 
+_PACKED: dict[type, Callable[[str], object]] = {SiteRound: SiteRound.unpack, Reading: Reading.unpack}
 _PARTS_PER_READ = 10_000
 _WIDEST_READ_IN_FULL = 100
 # Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
@@ -62,6 +64,9 @@ class InfluxSeries:
 
     def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
         return self._parts_by_round(SiteRound, federation, "site", first, last)
+
+    def readings(self, federation: str, first: int, last: int) -> Iterator[Reading]:
+        return self._parts_by_round(Reading, federation, "site", first, last)
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         newest = f"{_ANY_TIME} ORDER BY time DESC LIMIT {int(limit)}"
@@ -169,7 +174,7 @@ class InfluxSeries:
                 raise FormatError(f"The InfluxDB measurement {measurement!r}", version, SERIES_VERSION)
             if version is None or doc is None:
                 continue
-            row: Any = SiteRound.unpack(doc) if kind is SiteRound else decode(kind, doc)
+            row: Any = _PACKED[kind](doc) if kind in _PACKED else decode(kind, doc)
             rows[identity(row)] = row
         return [rows[key] for key in sorted(rows)]
 

@@ -1,12 +1,21 @@
 """Each federation's present state, read from the series no more often than it changes."""
 
+from collections import Counter, deque
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, takewhile
+from typing import Any
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.model.series import Series
-from fedgauge.scoring.alerts.signals import BASELINE_ROUNDS, Forecast, Signal, forecast, is_over, signals
+from fedgauge.scoring.alerts import signals
+from fedgauge.scoring.alerts.baselines import BASELINE_ROUNDS, Baseline
+from fedgauge.scoring.alerts.rules import INCIDENT_KINDS
+from fedgauge.scoring.alerts.signals import Forecast, Signal, forecast, is_over
+from fedgauge.scoring.incidents.incident import Incident
+from fedgauge.scoring.incidents.measures import BUDGET_SPENT
+from fedgauge.scoring.incidents.watcher import Record, Watcher
+from fedgauge.scoring.incidents.wording import incident_document, shown_names
 from fedgauge.scoring.scorer import present_score
 
 _SITES_SECONDS = 15
@@ -15,21 +24,27 @@ _SITES_PER_PAUSE = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    """One federation's present state: its batch counts, latest score, budget forecast and alert signals."""
+    """One federation's present state: its batch counts, latest score, budget forecast and alert signals.
+
+    `incidents` holds those that stand and raise an alert, as JSON.
+    """
 
     totals: FederationRow
     last: ScoreRow | None
     forecast: Forecast | None
     signals: dict[str, Signal]
+    incidents: list[dict[str, Any]]
 
 
 @dataclass(slots=True)
 class _Cache:
     """What was last read of one federation, and the versions that tell when to read it again."""
 
-    batches: int = -1
-    recent: list[ScoreRow] = field(default_factory=list)
+    baselines: dict[str, Baseline]
+    version: tuple[int, ScoreRow, bool] | None = None
+    closed: ScoreRow | None = None  # the latest closed round with work in its window
     sites: list[PartRow] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
     sites_version: tuple[int, bool, int] | None = None
     sites_at: float = 0.0
 
@@ -37,8 +52,8 @@ class _Cache:
 class HealthCheck:
     """Reads each federation's `Health` from the series, and caches the rows that have not changed."""
 
-    def __init__(self, series: Series, profile: str, settings: AlertSettings) -> None:
-        self._series, self._profile, self._settings = series, profile, settings
+    def __init__(self, series: Series, profile: str, settings: AlertSettings, watcher: Watcher) -> None:
+        self._series, self._profile, self._settings, self._watcher = series, profile, settings, watcher
         self._caches: dict[str, _Cache] = {}
 
     def of_all(self, now: float) -> list[Health]:
@@ -46,26 +61,65 @@ class HealthCheck:
         return [self._of(totals, now) for totals in self._series.federations()]
 
     def _of(self, totals: FederationRow, now: float) -> Health:
-        name = totals.federation
-        cache = self._caches.setdefault(name, _Cache())
+        name, settings = totals.federation, self._settings
         last = present_score(self._series, name, self._profile)
-        if last is None or is_over(last):
-            cache.recent, cache.sites, cache.sites_version = [last] if last else [], [], None
-        else:
-            self._refresh(cache, totals, last, now)
-        ahead = forecast(cache.recent, self._settings.budget_of(name)) if cache.recent else None
-        return Health(totals, last, ahead, signals(totals, cache.recent, cache.sites, self._settings, now))
+        if last is None:
+            return Health(totals, None, None, signals.of_telemetry(totals, now, has_an_end=True), [])
+        if is_over(last):
+            self._caches.pop(name, None)
+            ahead = forecast(last, None, settings.budget_of(name))
+            # Its alerts end with it, except that a spent budget stays spent.
+            return Health(totals, last, ahead, signals.of_budget(ahead, last, totals.accepted), [])
 
-    def _refresh(self, cache: _Cache, totals: FederationRow, last: ScoreRow, now: float) -> None:
+        thresholds = {"sustainability_dropped": settings.alert_sustainability_drop}
+        thresholds["coverage_dropped"] = settings.alert_coverage_drop
+        cache = self._caches.get(name) or _Cache({name: Baseline(name, size) for name, size in thresholds.items()})
+        self._caches[name] = cache
+        record = self._watcher.record(totals, self._series)
+        self._read_scores(cache, totals, last, record)
+        self._read_sites(cache, totals, last, now)
+        closed = cache.closed
+        ahead = forecast(last, closed, settings.budget_of(name))
+        found = signals.of_telemetry(totals, now, has_an_end=signals.has_an_end(last, cache.sites))
+        found |= signals.of_budget(ahead, last, totals.accepted)
+        # An open round's figures swing while its sites report one by one.
+        if closed:
+            found |= signals.of_scores(closed, {name: one.drop for name, one in cache.baselines.items()})
+            found["site_silent"] = signals.of_silent_sites(cache.sites, closed.round, settings.alert_missed_rounds)
+        incidents = [incident_document(one, cache.names) for one in record.incidents if _raises_an_alert(one)]
+        counts = Counter(one["name"] for one in incidents)
+        found |= {kind.name: Signal(counts[kind.name], kind.text) for kind in INCIDENT_KINDS}
+        return Health(totals, last, ahead, found, incidents)
+
+    def _read_scores(self, cache: _Cache, totals: FederationRow, last: ScoreRow, record: Record) -> None:
+        """Show the baselines the rounds that have closed since the last time, and the latest one in any case."""
         # Scores follow the count of batches by a moment, so that count alone does not say they are current.
-        if cache.batches != totals.batches or cache.recent[-1:] != [last]:
-            first = max(1, last.round - last.window_rounds - BASELINE_ROUNDS - 1)
-            stored = self._series.scores(totals.federation, self._profile, first)
-            cache.recent = [*takewhile(lambda row: row.round < last.round, stored), last]
-            cache.batches = totals.batches
+        version = (totals.batches, last, record.grids_only_swing)
+        if cache.version == version:
+            return
+        seen, kept = min(cache.closed.round if cache.closed else 0, last.round), last.window_rounds + BASELINE_ROUNDS
+        stored = self._series.scores(totals.federation, self._profile, max(1, seen - kept - 1))
+        closed: deque[ScoreRow] = deque(maxlen=kept + 1)
+        for baseline in cache.baselines.values():
+            baseline.accept(totals.accepted)
+        for row in chain(takewhile(lambda row: row.round < last.round, stored), [last]):
+            if not row.open and row.window.rounds:
+                closed.append(row)
+                for baseline in cache.baselines.values() if row.round > seen else ():
+                    baseline.add(closed, is_latest=False, ignore_grids=record.grids_only_swing)
+        for baseline in cache.baselines.values() if closed else ():
+            baseline.add(closed, is_latest=True, ignore_grids=record.grids_only_swing)
+        cache.closed, cache.version = closed[-1] if closed else None, version
+
+    def _read_sites(self, cache: _Cache, totals: FederationRow, last: ScoreRow, now: float) -> None:
         # There may be 100,000 sites, so within a round they are read only now and then.
         version, known = (last.round, last.open, totals.batches), cache.sites_version
         pause = _SITES_SECONDS * max(1, len(cache.sites) / _SITES_PER_PAUSE)
         if known is None or known[:2] != version[:2] or (known != version and now - cache.sites_at > pause):
             cache.sites = self._series.parts(totals.federation, "site")
-            cache.sites_version, cache.sites_at = version, now
+            cache.names, cache.sites_version, cache.sites_at = shown_names(cache.sites), version, now
+
+
+def _raises_an_alert(incident: Incident) -> bool:
+    # The budget's alert goes by the scores, which include the open round.
+    return incident.last_round is None and incident.severity != "info" and incident.kind is not BUDGET_SPENT

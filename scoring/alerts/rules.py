@@ -3,14 +3,21 @@
 A rule compares one signal with a threshold. signals.py computes the signals, so the three agree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import SettingsError, suggestion
+from fedgauge.scoring.alerts.baselines import RECOVERY_SHARE
+from fedgauge.scoring.incidents.measures import BUDGET_SPENT, KINDS, Severity
 
 # A score must come back this far past its threshold before its alert resolves.
 _SCORE_MARGIN = 0.02
+
+# Each has a rule, whose signal is the number of such incidents that stand. The budget's signal is older than these.
+INCIDENT_KINDS = tuple(kind for kind in KINDS if kind.severity != "info" and kind is not BUDGET_SPENT)
+# The silence of clients that have no server to say that they have finished, which they may well have.
+CLIENTS_SILENT = "clients_silent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,16 +26,22 @@ class Rule:
 
     It fires once its signal has been `beyond` `threshold` for `for_seconds`, and resolves at `recovery`. `text` is the
     summary for Prometheus and Grafana, which know no cause: it follows the federation's name, with `{value}` for the
-    signal.
+    signal. The signal has the rule's name, unless `other_signal` gives one.
     """
 
     name: str
     beyond: Literal["below", "above"]
     threshold: float
     recovery: float
-    severity: Literal["warning", "critical"]
+    severity: Severity
     text: str
     for_seconds: int = 0
+    other_signal: str | None = None
+
+    @property
+    def signal(self) -> str:
+        """The name of its signal, which no other rule has."""
+        return self.other_signal or self.name
 
     def holds(self, value: float | None, *, firing: bool) -> bool:
         """Whether the value is beyond the threshold or, for an alert that is firing, has yet to recover."""
@@ -49,23 +62,29 @@ def alert_rules(settings: AlertSettings) -> list[Rule]:
         return Rule(name, "below", threshold, round(threshold + _SCORE_MARGIN, 9), "warning", text)
 
     def drop(name: str, threshold: float, what: str) -> Rule:
-        text = f"has lost {{value}} of its {what} against its recent rounds"
-        return Rule(name, "above", threshold, round(0.8 * threshold, 9), "warning", text)
+        text = f"has lost {{value}} of its {what} against its earlier rounds"
+        return Rule(name, "above", threshold, round(RECOVERY_SHARE * threshold, 9), "warning", text)
 
     silent = settings.alert_silent_seconds
+    silence = Rule("federation_silent", "above", silent, silent, "critical", "has sent nothing for {value} seconds")
     rules = [
         low("sustainability_low", settings.alert_sustainability_below, "sustainability"),
         drop("sustainability_dropped", settings.alert_sustainability_drop, "sustainability score"),
         low("trust_low", settings.alert_trust_below, "trust"),
         Rule("budget_spent", "above", 1, 1, "critical", "has emitted {value} times its carbon budget"),
         Rule("budget_forecast", "above", 1, 0.95, "warning", "is forecast to emit {value} times its carbon budget"),
-        Rule("federation_silent", "above", silent, silent, "critical", "has sent nothing for {value} seconds"),
+        silence,
+        replace(silence, severity="warning", other_signal=CLIENTS_SILENT),
         Rule("site_silent", "above", 0.5, 0.5, "warning", "has {value} sites that have stopped reporting"),
         # A gap is usually filled within seconds.
         Rule("telemetry_lost", "above", 0.5, 0.5, "warning", "has {value} missing or rejected batches", 60),
         drop("coverage_dropped", settings.alert_coverage_drop, "coverage"),
+        *(
+            Rule(kind.name, "above", 0.5, 0.5, kind.severity, f"has {kind.text}. Standing incidents: {{value}}")
+            for kind in INCIDENT_KINDS
+        ),
     ]
-    names = [rule.name for rule in rules]
+    names = list(dict.fromkeys(rule.name for rule in rules))
     for name in settings.alerts_off:
         if name not in names:
             raise SettingsError(f"alerts_off: {name!r} is none of {', '.join(names)}.{suggestion(name, names)}")

@@ -1,15 +1,13 @@
-"""The numbers that alerts watch, each with its cause in words."""
+"""The numbers that alerts watch, each with its cause in words. One that does not apply is absent."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
 
-from fedgauge.alert_settings import AlertSettings
-from fedgauge.model.rows import FederationRow, PartRow, ScopeScore, ScoreRow
+from fedgauge.model.rows import Acceptance, FederationRow, PartRow, ScoreRow
+from fedgauge.scoring.alerts.baselines import Drop
+from fedgauge.scoring.alerts.rules import CLIENTS_SILENT
 from fedgauge.text import counted
 
-# "Its recent past" is the median window score of this many rounds before the current window.
-BASELINE_ROUNDS = 100
 _LOSS_REMEMBERED_SECONDS = 3600
 # Without selections, a site is expected in every round only if it has been in nearly all of them.
 _REGULAR_SHARE = 0.9
@@ -41,92 +39,69 @@ def is_over(last: ScoreRow) -> bool:
     return last.finished or (not last.open and last.round == last.planned_rounds)
 
 
-def forecast(recent: Sequence[ScoreRow], budget_g: float | None) -> Forecast:
-    """Forecast a run's emissions, taking each remaining round to emit the mean of the last window."""
-    last = recent[-1]
+def forecast(last: ScoreRow, closed: ScoreRow | None, budget_g: float | None) -> Forecast:
+    """Forecast a run's emissions, taking each remaining round to emit the mean of the last `closed` round's window."""
     emitted = last.cumulative.emissions_g["total"]
-    closed = next((row for row in reversed(recent) if not row.open), None)
     if is_over(last):
         return Forecast(emitted, emitted, budget_g)
-    if closed is None or not closed.window.rounds or not last.planned_rounds:
+    if closed is None or not last.planned_rounds:
         return Forecast(emitted, None, budget_g)
     to_come = max(0, last.planned_rounds - closed.round) * closed.window.emissions_g["total"] / closed.window.rounds
     return Forecast(emitted, max(emitted, closed.cumulative.emissions_g["total"] + to_come), budget_g)
 
 
-def signals(
-    totals: FederationRow, recent: Sequence[ScoreRow], sites: Sequence[PartRow], settings: AlertSettings, now: float
-) -> dict[str, Signal]:
-    """One federation's signals, by the name of their rule.
-
-    One that does not apply is absent, and none applies to a finished federation.
-    """
-    if recent and is_over(recent[-1]):
-        return {}
-    found = dict(_telemetry(totals, now))
-    if recent:
-        found |= _budget(forecast(recent, settings.budget_of(totals.federation)), recent[-1])
-    # An open round's figures swing while its sites report one by one.
-    if closed := [row for row in recent if not row.open and row.window.rounds]:
-        found |= _scores(closed)
-        found["site_silent"] = _silent_sites(sites, closed[-1].round, settings.alert_missed_rounds)
-    return found
+def has_an_end(last: ScoreRow, sites: Sequence[PartRow]) -> bool:
+    """Whether a run would say that it has finished, or is plainly short of its plan. Clients alone never say so."""
+    return last.round < (last.planned_rounds or 0) or any(part.site and part.site.role != "client" for part in sites)
 
 
-def _telemetry(totals: FederationRow, now: float) -> Iterator[tuple[str, Signal]]:
-    # By the log's clock, which a site's wrong one cannot move.
-    if totals.batches:
-        quiet = max(0.0, now - totals.last_received_at)
-        yield "federation_silent", Signal(quiet, f"nothing has arrived for {quiet / 60:.0f} minutes")
+def of_telemetry(totals: FederationRow, now: float, *, has_an_end: bool) -> dict[str, Signal]:
+    """The signals on silence and on lost batches."""
     lost = totals.missing_batches + totals.rejected_batches
     cause = (
         f"telemetry is being lost: {totals.missing_batches:,} missing and {totals.rejected_batches:,} rejected batches"
     )
-    yield "telemetry_lost", Signal(lost if now - totals.last_loss_at < _LOSS_REMEMBERED_SECONDS else 0, cause)
+    found = {"telemetry_lost": Signal(lost if now - totals.last_loss_at < _LOSS_REMEMBERED_SECONDS else 0, cause)}
+    # By the log's clock, which a site's wrong one cannot move.
+    if totals.batches:
+        quiet = max(0.0, now - totals.last_received_at)
+        cause = f"nothing has arrived for {quiet / 60:.0f} minutes"
+        if has_an_end:
+            found["federation_silent"] = Signal(quiet, cause)
+        else:
+            found[CLIENTS_SILENT] = Signal(quiet, f"{cause}; if it has finished, say so with `fedgauge finish`")
+    return found
 
 
-def _budget(ahead: Forecast, last: ScoreRow) -> Iterator[tuple[str, Signal]]:
-    if (budget := ahead.budget_g) is None:
-        return
-    yield (
-        "budget_spent",
-        Signal(ahead.emitted_g / budget, f"{ahead.emitted_g:.4g} g emitted, of a budget of {budget:g} g"),
-    )
-    if ahead.forecast_g is not None:
+def of_budget(ahead: Forecast, last: ScoreRow, accepted: Sequence[Acceptance]) -> dict[str, Signal]:
+    """The signals on the budget, unless there is none or overspending has been accepted."""
+    if (budget := ahead.budget_g) is None or any(one.incident.startswith("budget-") for one in accepted):
+        return {}
+    cause = f"{ahead.emitted_g:.4g} g emitted, of a budget of {budget:g} g"
+    found = {"budget_spent": Signal(ahead.emitted_g / budget, cause)}
+    if ahead.forecast_g is not None and not is_over(last):
         cause = f"{ahead.forecast_g:.4g} g forecast by round {last.planned_rounds}, of a budget of {budget:g} g"
-        yield "budget_forecast", Signal(ahead.forecast_g / budget, cause)
+        found["budget_forecast"] = Signal(ahead.forecast_g / budget, cause)
+    return found
 
 
-def _scores(closed: Sequence[ScoreRow]) -> Iterator[tuple[str, Signal]]:
-    last = closed[-1]
-    now, end = last.window, last.round - last.window_rounds
-    past = [row.window for row in closed if end - BASELINE_ROUNDS < row.round <= end]
-
-    def usual(figure: Callable[[ScopeScore], float | None]) -> float | None:
-        values = [value for window in past if (value := figure(window)) is not None]
-        return median(values) if values else None
-
+def of_scores(last: ScoreRow, drops: Mapping[str, Drop | None]) -> dict[str, Signal]:
+    """The signals on the window's scores, as of the last closed round."""
+    now, found = last.window, {}
+    grid = f"; the clients' grids average {now.client_g_per_kwh:.0f} g/kWh" if now.client_g_per_kwh else ""
     if (trust := now.trust_score) is not None:
-        yield "trust_low", Signal(trust, f"trust is {trust:.2f} in round {last.round}{_weakest(now.pillars, '')}")
+        found["trust_low"] = Signal(trust, f"trust is {trust:.2f} in round {last.round}{_weakest(now.pillars, '')}")
     if (score := now.pillars.get("sustainability")) is not None:
-        grid = f"; the clients' grids average {now.client_g_per_kwh:.0f} g/kWh" if now.client_g_per_kwh else ""
-        weakest = _weakest(now.notions, "sustainability.")
-        yield "sustainability_low", Signal(score, f"sustainability is {score:.2f} in round {last.round}{weakest}{grid}")
-        if (before := usual(lambda window: window.pillars.get("sustainability"))) is not None:
-            falls = {
-                name: value - old
-                for name, value in now.notions.items()
-                if value is not None and (old := past[-1].notions.get(name)) is not None
-            }
-            worst = min(
-                (name for name in falls if name.startswith("sustainability.")), key=falls.__getitem__, default=""
-            )
-            mostly = f", mostly in {worst.partition('.')[2]}" if falls.get(worst, 0) < 0 else ""
-            cause = f"sustainability fell from {before:.2f} to {score:.2f} by round {last.round}{mostly}{grid}"
-            yield "sustainability_dropped", Signal(max(0.0, before - score), cause)
-    if (covered := usual(lambda window: window.coverage)) is not None:
-        cause = f"coverage fell from {covered:.0%} to {now.coverage:.0%}; the report lists the missing evidence"
-        yield "coverage_dropped", Signal(max(0.0, covered - now.coverage), cause)
+        cause = f"sustainability is {score:.2f} in round {last.round}{_weakest(now.notions, 'sustainability.')}{grid}"
+        found["sustainability_low"] = Signal(score, cause)
+    if drop := drops["sustainability_dropped"]:
+        mostly = f", mostly in {drop.notion}" if drop.notion else ""
+        cause = f"sustainability fell from {drop.before:.2f} to {drop.now:.2f} by round {last.round}{mostly}{grid}"
+        found["sustainability_dropped"] = Signal(max(0.0, drop.before - drop.now), cause)
+    if drop := drops["coverage_dropped"]:
+        cause = f"coverage fell from {drop.before:.0%} to {drop.now:.0%}; the report lists the missing evidence"
+        found["coverage_dropped"] = Signal(max(0.0, drop.before - drop.now), cause)
+    return found
 
 
 def _weakest(scores: dict[str, float | None], prefix: str) -> str:
@@ -134,7 +109,7 @@ def _weakest(scores: dict[str, float | None], prefix: str) -> str:
     return f", weakest in {min(known)[1].removeprefix(prefix)} ({min(known)[0]:.2f})" if known else ""
 
 
-def _silent_sites(sites: Sequence[PartRow], closed_round: int, missed_rounds: int) -> Signal:
+def of_silent_sites(sites: Sequence[PartRow], closed_round: int, missed_rounds: int) -> Signal:
     """Count the silent sites. Only rounds that expected a site count, since an unselected one has nothing to send."""
     selections = any("selected" in part.sums for part in sites)
     silent = []

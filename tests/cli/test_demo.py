@@ -18,6 +18,9 @@ def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
     assert report["bytes"]["uplink"] == report["bytes"]["downlink"] > 24 * 3 * 2410 * 4
     assert {(site["place_source"], site["hardware_source"]) for site in report["sites"]} == {("declared", "declared")}
     assert report == run_json("report", "demo")
+    (moved,) = (one for one in report["incidents"] if one["name"] == "grid_dirtier")
+    assert (moved["first_round"], moved["last_round"], moved["excess_g"] > 0) == (13, None, True)
+    assert set(moved["sites"]) >= {"site-1", "site-2", "site-3"}
     with stores({}) as deployment:
         window = [row.window.pillars["sustainability"] for row in deployment.series.scores("demo", "default")]
     assert window[-1] < window[11] - 0.07

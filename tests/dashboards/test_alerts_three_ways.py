@@ -9,7 +9,7 @@ from support.environment import eventually, http, run, run_json, service
 from support.mock_server import answering
 from support.prometheus import scraping
 
-BOTH = {"sustainability_low", "sustainability_dropped"}
+SCORES = {"sustainability_low", "sustainability_dropped"}
 
 
 def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
@@ -41,7 +41,7 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
         train(range(1, 201), 33)
         assert firing() == [set()] * 3
         train(range(201, 211), 709)
-        eventually(lambda: firing() == [BOTH] * 3)
+        eventually(lambda: firing() == [SCORES | {"grid_dirtier"}] * 3)
         sustainability = eventually(
             lambda: promql('fedgauge_pillar_score{scope="cumulative", pillar="sustainability"}')
         )
@@ -57,12 +57,13 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
         finally:
             up.send_signal(signal.SIGCONT)
         eventually(lambda: promql("fedgauge_round"))
-        assert firing()[:2] == [BOTH] * 2
+        eventually(lambda: "grid_dirtier" not in firing()[1])
+        assert firing()[:2] == [SCORES] * 2
 
         train(range(216, 221), 33)
         eventually(lambda: firing() == [set()] * 3)
-        eventually(lambda: len(notices) == 4)
-    assert [json.loads(notice.body)["state"] for notice in notices] == ["firing"] * 2 + ["resolved"] * 2
+        eventually(lambda: len(notices) == 6)
+    assert [json.loads(notice.body)["state"] for notice in notices] == ["firing"] * 3 + ["resolved"] * 3
 
 
 def test_an_alert_survives_a_kill_and_ends_when_the_federation_is_marked_finished(tmp_path):

@@ -16,12 +16,16 @@ from support.rescoring import assert_close, leaves
 HERE = Path(__file__).parent
 # The options with which rescoring prices each site's round again, or adds its regions up again.
 REPRICING = ("--move", "--kwh-per-byte", "--scale-energy", "--grid-series", "--rounds")
+# A drop from 0.715 to 0.534, which the first release measured against a baseline that had drifted to 0.612.
+_DROP = 'fedgauge_alert_signal{alert="sustainability_dropped",federation="settled"}'
+CORRECTED = {("figures", "/metrics", _DROP): "0.18048671070304745"}
 
 
 @pytest.fixture(params=sorted((HERE / "figures").glob("*.zip")), ids=lambda path: path.stem)
 def released(request, tmp_path):
     shutil.unpack_archive(request.param, tmp_path)
-    return by_path(Path("printed.json").read_text())
+    printed = by_path(Path("printed.json").read_text())
+    return printed | {path: value for path, value in CORRECTED.items() if path in printed}
 
 
 def by_path(text):

@@ -1,6 +1,7 @@
 """The built-in evaluator and its webhook, on a clock that the tests turn."""
 
 import json
+import math
 
 import pytest
 from pydantic import SecretStr
@@ -15,13 +16,16 @@ from fedgauge.settings import load_settings
 from support.batches import Run, energy, event, grid
 from support.memory import Memory
 from support.mock_server import answering, serving
+from support.troubled import Troubled
 
 
 class Watched:
-    """Every step makes its evaluator anew, as after a restart."""
+    """Every step makes its evaluator anew, and with `restarts` its health check too, as after a restart."""
 
-    def __init__(self, federation="mnist", **settings):
-        self.run, self.memory, self.settings = Run(federation), Memory(), load_settings(**settings)
+    def __init__(self, federation="mnist", restarts=True, **settings):
+        self.run, self.settings = Run(federation), load_settings(**settings)
+        self.memory = Memory(budget_of=self.settings.budget_of)
+        self._restarts, self._check = restarts, None
         self.now, self.number, self._fed = 10_000.0, 0, 0
 
     @property
@@ -37,7 +41,9 @@ class Watched:
 
     def evaluated(self, evaluator, later=0):
         now = self.now + later
-        evaluator.evaluate(HealthCheck(self.memory, "default", self.settings).of_all(now), now)
+        if self._restarts or self._check is None:
+            self._check = HealthCheck(self.memory, "default", self.settings, self.memory.scorer.watcher)
+        evaluator.evaluate(self._check.of_all(now), now)
         return evaluator
 
     def rounds(self, count, selected=(), **how):
@@ -58,7 +64,7 @@ def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_
     before = watched.memory.last_score().cumulative.pillars["sustainability"]
 
     firing = [watched.rounds(1, g_per_kwh=709) for _ in range(10)]
-    assert [len(alerts) for alerts in firing] == [0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
+    assert [len(alerts) for alerts in firing] == [0, 0, 2, 2, 2, 2, 3, 3, 3, 3]
     assert firing[-1]["sustainability_dropped"] == (
         "mnist: sustainability fell from 0.76 to 0.33 by round 210, mostly in energy_source; "
         "the clients' grids average 709 g/kWh."
@@ -67,7 +73,63 @@ def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_
 
     assert [watched.rounds(1, g_per_kwh=33) for _ in range(10)][-1] == {}
     assert sorted(watched.notices()) == [
-        (name, state) for name in ("sustainability_dropped", "sustainability_low") for state in ("firing", "resolved")
+        (name, state)
+        for name in ("grid_dirtier", "sustainability_dropped", "sustainability_low")
+        for state in ("firing", "resolved")
+    ]
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+@pytest.mark.parametrize("accepted", ["cost-31", "sustainability_dropped"])
+def test_a_lasting_drop_stays_until_it_is_accepted(accepted, restarts):
+    watched = Watched(restarts=restarts, alerts_off=["sustainability_low"])
+    watched.rounds(30, g_per_kwh=33)
+    for _ in range(3):
+        firing = watched.rounds(100, g_per_kwh=709)
+        assert firing.keys() == {"grid_dirtier", "sustainability_dropped"}
+        assert "fell from 0.77 to 0.33" in firing["sustainability_dropped"]
+    watched.run.add("server", event("accept", 330, incident=accepted))
+    left = set() if accepted == "cost-31" else {"grid_dirtier"}
+    assert watched.step().keys() == watched.rounds(50, g_per_kwh=709).keys() == left
+
+
+def test_a_grids_daily_cycle_is_no_drop_in_sustainability():
+    watched = Watched(alerts_off=["sustainability_low"])
+    for hour in range(48):
+        assert watched.rounds(10, g_per_kwh=300 + 200 * math.cos(hour * math.tau / 24)) == {}
+
+
+def test_each_incident_has_an_alert_and_a_notice_of_its_own_and_advice_has_none():
+    watched = Watched()
+    watched.run = (federation := Troubled()).run
+
+    def firing():
+        watched.step()
+        return {alert["incident"] for alert in watched.evaluator.alerts() if alert["state"] == "firing"}
+
+    federation.rounds(20).rounds(10, a={"kwh": 4}, d={"g_per_kwh": 100})
+    assert firing() == {"cost-21"}
+    assert (
+        "mnist: In round 21 (2026-03-01T10:21:00Z), energy of computing per round at a" in watched.step()["energy_rose"]
+    )
+    federation.rounds(10, a={"kwh": 4}, b={"kwh": 4}, c={"bytes": 10})
+    assert firing() == {"cost-21", "cost-31"}
+    federation.rounds(5)
+    assert firing() == set()
+    assert watched.notices() == [("energy_rose", "firing")] * 2 + [("energy_rose", "resolved")] * 2
+    assert len(watched.evaluator.alerts()) == 1
+
+
+def test_the_silence_of_clients_that_have_no_server_to_finish_them_is_not_critical():
+    watched = Watched()
+    for number in range(1, 4):
+        watched.run.add("hospital-a", grid(number), energy(number))
+    assert "fedgauge finish" in watched.step(1200)["federation_silent"]
+    assert [alert["severity"] for alert in watched.evaluator.alerts()] == ["warning"]
+    watched.run.add("hospital-a", event("config", 3, rounds=10))
+    watched.step(1200)
+    assert [(alert["name"], alert["severity"]) for alert in watched.evaluator.alerts()] == [
+        ("federation_silent", "critical")
     ]
 
 
@@ -104,11 +166,14 @@ def test_silence_fires_and_resolves():
 
 
 @pytest.mark.parametrize("ending", ["finish", "last planned round"])
-def test_a_finished_federation_raises_nothing(ending):
+def test_a_finished_federation_raises_nothing_but_a_spent_budget_until_that_is_accepted(ending):
     watched = Watched(budget_g=0.001)
     assert watched.rounds(3, g_per_kwh=709).keys() == {"sustainability_low", "budget_spent"}
     watched.run.add("server", event("finish", 3) if ending == "finish" else event("config", 3, rounds=3))
-    assert watched.step(10**6) == {}
+    assert watched.step(10**6).keys() == {"budget_spent"}
+    watched.run.add("server", event("accept", 3, incident="budget-1"))
+    assert watched.step() == {}
+    assert [(one["id"], one["accepted"]) for one in watched.memory.incidents()] == [("budget-1", True)]
 
 
 @pytest.mark.parametrize("selected", [("client-0", "client-1"), ()])
@@ -151,6 +216,9 @@ def test_evidence_that_stops_coming_is_a_fall_in_coverage():
     for number in range(21, 33):
         watched.run.add("client-0", energy(number, samples=100, local_steps=1))
     assert "coverage fell from" in watched.step()["coverage_dropped"]
+    for number in range(33, 250):
+        watched.run.add("client-0", energy(number, samples=100, local_steps=1))
+    assert "coverage_dropped" in watched.step()
 
 
 def test_changes_that_wait_to_be_saved_are_all_stored_and_notified_as_they_were_shown():

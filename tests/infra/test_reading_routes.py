@@ -81,13 +81,13 @@ def test_what_a_reader_has_seen_is_stored_and_notified_by_the_monitor(served, da
     served.get("/v1/alerts")
     served.post(served.run.add("server", event("finish", 1)))
     shown = served.get("/v1/alerts").json()
-    assert states(shown) == {"budget_spent": "resolved", "sustainability_low": "resolved"}
+    assert states(shown) == {"budget_spent": "firing", "sustainability_low": "resolved"}
 
     run_once(served.monitor)
     assert served.get("/v1/alerts").json() == shown
     with closing(sqlite3.connect(data_dir / "alerts.db")) as stored:
         notices = stored.execute("SELECT json_extract(alert, '$.state') FROM notices ORDER BY id").fetchall()
-    assert notices == [("firing",)] * 2 + [("resolved",)] * 2
+    assert notices == [("firing",)] * 2 + [("resolved",)]
 
 
 def test_alerts_are_served_while_another_process_holds_the_write_lock(served, data_dir):

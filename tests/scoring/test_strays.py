@@ -30,7 +30,7 @@ def during(number, one):
 
 
 def health(memory):
-    return HealthCheck(memory, "default", AlertSettings()).of_all(0)[0]
+    return HealthCheck(memory, "default", AlertSettings(), memory.scorer.watcher).of_all(0)[0]
 
 
 STRAYS = {
@@ -119,7 +119,7 @@ def test_with_strays_any_order_and_rescoring_give_the_live_scores(random):
 
     result, report = rescore(memory, live=DEFAULT), memory.report()
     assert_same_scores(score_rows(result), list(memory.scores()))
-    del report["variants"]
+    del report["variants"], report["incidents"]
     assert_close({key: result.report[key] for key in report}, report)
 
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from itertools import chain
 
 from fedgauge.model.events import parse_batch
+from fedgauge.model.readings import Reading
 from fedgauge.model.rows import FederationRow, PackedRow, PartRow, RejectedRow, RoundRow
 from fedgauge.model.site_round import SiteRound
+from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.scorer import Scorer
@@ -26,14 +28,14 @@ class DictStore(dict):
 class Memory:
     """A series store, with a processor and a scorer attached."""
 
-    def __init__(self, profile=DEFAULT, window=10, kwh_per_byte=2.24e-10):
+    def __init__(self, profile=DEFAULT, window=10, kwh_per_byte=2.24e-10, budget_of=lambda _: None):
         self.kwh_per_byte = kwh_per_byte
         self.packed = {}
         self.stores = defaultdict(DictStore)
         self.rows = defaultdict(dict)
         self.scored = {}
         self.saved = []
-        self.scorer = Scorer(self, profile, window)
+        self.scorer = Scorer(self, profile, window, Watcher(budget_of))
 
     def feed(self, batches, received_at=0):
         """One commit, unless that gets full. Nothing but the stores outlives it, as after a restart."""
@@ -61,6 +63,9 @@ class Memory:
     def report(self, federation="mnist", overrides=None):
         return Scoreboard(self, self.scorer).report(federation, overrides)
 
+    def incidents(self, federation="mnist"):
+        return Scoreboard(self, self.scorer).incidents(federation)
+
     def federations(self):
         return sorted(self.rows[FederationRow].values(), key=lambda row: row.federation)
 
@@ -82,6 +87,10 @@ class Memory:
     def site_rounds(self, federation, first, last):
         parts = self.round_parts(federation, "site", first, last)
         return (SiteRound.unpack(self.packed[federation, part.round, part.key]) for part in parts)
+
+    def readings(self, federation, first, last):
+        wanted = (key for key in self.packed if key[0] == federation and first <= key[1] <= last)
+        return (Reading.unpack(self.packed[key]) for key in sorted(wanted))
 
     def rejected(self, limit):
         return list(self.rows[RejectedRow].values())[:limit]

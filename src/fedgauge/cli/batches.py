@@ -1,7 +1,5 @@
 """Commands that move batches: export, send and finish."""
 
-import json
-import secrets
 import sys
 from contextlib import AbstractContextManager, ExitStack, closing
 from datetime import UTC, datetime, timedelta
@@ -17,16 +15,15 @@ from fedgauge.collectors.delivery.leftovers import leftovers
 from fedgauge.collectors.importers.batch_files import distinct_lines
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.files import atomic_write, check_replaceable
+from fedgauge.infra.operating import send_event
 from fedgauge.infra.pipeline import open_for_reading
 from fedgauge.infra.services import wait_until
 from fedgauge.model.events import MAX_BATCH_BYTES, Batch, parse_batch
-from fedgauge.model.values import WIRE_VERSION
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import not_a_federation
 from fedgauge.settings import load_settings
 from fedgauge.text import counted
 from fedgauge.transports import open_transport
-from fedgauge.transports.transport import Record
 
 
 def export(
@@ -97,9 +94,6 @@ def finish(federation: Federation, as_json: AsJson = False) -> None:
     at = datetime.now(UTC)
     if report["last_event_at"]:
         at = max(at, datetime.fromisoformat(report["last_event_at"]) + timedelta(seconds=1))
-    event = {"type": "finish", "at": at.isoformat(), "round": last_round}
-    batch = {"v": WIRE_VERSION, "federation": federation, "node": "operator", "role": "server"}
-    batch |= {"stream": secrets.token_hex(8), "seq": 1, "events": [event]}
     with closing(open_transport(settings)) as transport:
-        transport.send([Record(federation, json.dumps(batch).encode())])
+        send_event(transport, federation, {"type": "finish", "at": at.isoformat(), "round": last_round})
     show({"federation": federation, "round": last_round}, lambda _: f"Finished in round {last_round}.", as_json)

@@ -11,6 +11,7 @@ from fedgauge.cli import batches, grafana, importing, lookups, reading, rescorin
 from fedgauge.cli.console import say, tolerate_any_encoding
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
+from fedgauge.cli.incidents import incidents
 from fedgauge.cli.rebuilding import rebuild
 from fedgauge.errors import FedgaugeError, FormatError, InputError
 
@@ -23,6 +24,7 @@ app.command()(serving.serve)
 app.command("list")(reading.list_federations)
 app.command()(reading.watch)
 app.command()(reading.report)
+app.command()(incidents)
 app.command()(reading.score)
 app.command()(rescoring.rescore)
 app.command()(rescoring.compare)

@@ -10,6 +10,7 @@ from typing import Annotated, BinaryIO
 
 import typer
 
+from fedgauge.amounts import iso_time
 from fedgauge.cli.console import AsJson, err, out, say, show
 from fedgauge.cli.following import Board, follow
 from fedgauge.cli.options import (
@@ -31,7 +32,7 @@ from fedgauge.infra.pipeline import Worker, open_for_reading, reads_a_copy
 from fedgauge.infra.services import in_background
 from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.scoring.report import Report, factsheet_report, iso_time
+from fedgauge.scoring.report import Report, factsheet_report
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings, load_settings
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from fedgauge.model.readings import Reading
 from fedgauge.model.rows import (
     AggregateRow,
     Dimension,
@@ -37,6 +38,9 @@ class Series(Protocol):
 
     def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
         """The same sites as `round_parts` gives, in the form that can be priced again."""
+
+    def readings(self, federation: str, first: int, last: int) -> Iterator[Reading]:
+        """The same sites again, as the few figures that are watched for incidents."""
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         """The newest dead letters, newest first."""

@@ -1,0 +1,189 @@
+"""How soon incidents are found, how rarely one is false, and what watching costs. See docs/incidents.md."""
+
+import math
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from random import Random
+from statistics import median
+
+from load import Federation
+from rig import FEDGAUGE, cpu_seconds, deployment, figure, servers, show
+from simulated import AT_ONE_SITE, FAULTS, Simulation
+
+from fedgauge.infra.stack.local import LocalStack
+from fedgauge.model.events import parse_batch
+from fedgauge.model.readings import Reading
+from fedgauge.model.rows import PackedRow, RoundRow
+from fedgauge.pieces import in_pieces
+from fedgauge.scoring.incidents.watch import Watch
+from fedgauge.scoring.incidents.watcher import Watcher
+from fedgauge.stream_processor.process import process
+
+# The detectors were tuned on the seeds of "tuning", and have never been on these.
+SEEDS = "report"
+CASES_PER_FAULT = 100
+QUIET_RUNS, QUIET_ROUNDS = 60, 1500
+SMALL_FACTORS, CASES_PER_FACTOR = (1.5, 2.0, 2.5), 40
+HIGH_NOISE = 0.5
+SOON = 5
+# Clients and rounds for the CPU time.
+LOADS = [(1, 5000), (30, 1000), (1000, 40)]
+
+Rounds = list[tuple[RoundRow, list[bytes]]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the detectors made of one simulation. A delay counts the onset as 1, and is infinite for a miss."""
+
+    simulation: Simulation
+    quiet_rounds: int
+    false_warnings: int
+    turns: float = math.inf
+    rounds: float = math.inf
+    names_culprit: bool = False
+    incidents: int = 0
+    excess_g: float = 0.0
+
+
+class _Store(dict):
+    set = dict.__setitem__
+
+    def delete(self, key: str) -> None:
+        self.pop(key, None)
+
+
+def stored(simulation: Simulation, most: int) -> Rounds:
+    """The rounds that the real processor stores for a simulation, each with its sites' packed rows."""
+    store, rows, sites = _Store(), {}, defaultdict(dict)
+    for piece in in_pieces(chain.from_iterable(simulation.rounds(most)), lambda _: 1, 2000):
+        arrivals = ((parse_batch(payload), 0, store) for payload in piece)
+        for first in arrivals:
+            for row in process(chain([first], arrivals), 2.24e-10):
+                if isinstance(row, RoundRow):
+                    rows[row.round] = row
+                elif isinstance(row, PackedRow):
+                    sites[row.round][row.key] = row.doc
+    return [(rows[number], [doc for _, doc in sorted(sites[number].items())]) for number in sorted(rows)]
+
+
+def outcome(simulation: Simulation, rounds: Rounds) -> Outcome:
+    """Watch a simulation's rounds one by one."""
+    watch, quiet, false, found = Watch(), 0, set(), {}
+    for row, docs in rounds:
+        watch.look_at(row, [Reading.unpack(doc) for doc in docs])
+        warnings = [one for one in watch.ledger.incidents() if one.severity != "info"]
+        if row.round < simulation.onset:
+            quiet, false = quiet + 1, false | {one.id for one in warnings}
+            continue
+        warnings = [one for one in warnings if one.id not in false]
+        if not found and (right := [one for one in warnings if one.kind.family == FAULTS[simulation.fault]]):
+            found = {
+                "turns": sum(turn <= row.round for turn in simulation.turns),
+                "rounds": row.round - simulation.onset + 1,
+                "names_culprit": right[0].sites[:1] == (f"client/{simulation.culprit}",),
+            }
+    if found:
+        found |= {"incidents": len(warnings), "excess_g": sum(one.excess_g for one in warnings)}
+    return Outcome(simulation, quiet, len(false), **found)
+
+
+def cases(seeds: str, group: str) -> Iterator[tuple]:
+    """The arguments of each `Simulation` in a group."""
+    if group == "quiet":
+        yield from ((f"{seeds}/quiet/{number}",) for number in range(QUIET_RUNS))
+    elif group == "large":
+        for fault in FAULTS:
+            for number in range(CASES_PER_FAULT):
+                seed = f"{seeds}/{fault}/{number}"
+                yield seed, fault, max(3.0, Random(seed + "/factor").uniform(0, 9))
+    else:
+        factor, noise = (3.0, HIGH_NOISE) if group == "noisy" else (float(group), None)
+        for fault in ("site energy", "energy", "traffic", "site grid")[: 2 if noise else 4]:
+            yield from ((f"{seeds}/{group}/{fault}/{one}", fault, factor, noise) for one in range(CASES_PER_FACTOR))
+
+
+def _run(arguments: tuple) -> Outcome:
+    simulation = Simulation(*arguments)
+    return outcome(simulation, stored(simulation, QUIET_ROUNDS))
+
+
+def _percent(name: str, holds: list[bool], **target: float) -> dict:
+    return figure(f"{name} ({len(holds):,} cases)", 100 * sum(holds) / len(holds), "%", **target)
+
+
+def detection(groups: dict[str, list[Outcome]]) -> list[dict]:
+    """The figures on what was found, and what was not there to find."""
+    large, everything = groups["large"], [*groups["large"], *groups["quiet"]]
+    single = [one for one in large if one.simulation.fault in AT_ONE_SITE]
+    found = [one for one in large if one.incidents]
+    # On a real grid, what a site would have emitted had it stayed is not its earlier level.
+    priced = [one for one in found if one.simulation.excess_g and not one.simulation.has_real_grids]
+    errors = [abs(one.excess_g / one.simulation.excess_g - 1) for one in priced if abs(one.simulation.excess_g) > 1e-6]
+    quiet_rounds, false = sum(one.quiet_rounds for one in everything), sum(one.false_warnings for one in everything)
+    figures = [
+        _percent("threefold or more: found within 5 rounds that show it", [o.turns <= SOON for o in large], least=99),
+        _percent("the same, counting rounds without the faulty site", [one.rounds <= SOON for one in large]),
+        _percent("single sites: the right one is named first", [one.names_culprit for one in single], least=95),
+        _percent("found: as exactly one incident", [one.incidents == 1 for one in found]),
+        figure(f"median error of the excess grams ({len(errors):,} cases)", 100 * median(errors), "%"),
+        figure(f"false warnings: {false} in {quiet_rounds:,} rounds", 5000 * false / quiet_rounds, "in 5,000", most=1),
+    ]
+    for fault in FAULTS:
+        figures.append(_percent(fault, [one.turns <= SOON for one in large if one.simulation.fault == fault]))
+    for group in groups.keys() - {"large", "quiet"}:
+        name = f"threefold energy, noise of {HIGH_NOISE}" if group == "noisy" else f"{group} times"
+        figures.append(_percent(f"{name}: found within 5", [one.turns <= SOON for one in groups[group]]))
+        figures.append(_percent(f"{name}: found within 10", [one.turns <= 10 for one in groups[group]]))
+    return figures
+
+
+def _cost(kind: str, stack: LocalStack | None, clients: int, rounds: int) -> dict:
+    """The CPU time of watching a stored run, against the rest of what the services spent on it."""
+    federation = Federation("watched", clients)
+    with deployment(stack) as deployed:
+        series, services = deployed.pipeline.series, [deployed.start(*FEDGAUGE, "process"), deployed.serve("serve")]
+
+        def feed(run: Federation, count: int) -> None:
+            deployed.produce([(run.name, payload) for payload in run.next_rounds(count)])
+            deployed.wait(lambda: any(not row.open for row in series.scores(run.name, "default", count)))
+            deployed.get(f"{run.name}/incidents")
+
+        feed(Federation("warm-up", 1), 20)
+        before = sum(map(cpu_seconds, services))
+        feed(federation, rounds)
+        total = sum(map(cpu_seconds, services)) - before
+        deployed.check(federation)
+        (totals,) = (row for row in series.federations() if row.federation == federation.name)
+        turns = []
+        for _ in range(3):
+            start = time.process_time()
+            if Watcher().record(totals, series).round != rounds:
+                raise RuntimeError("Not every round was watched.")
+            turns.append(time.process_time() - start)
+    share = 100 * median(turns) / (total - median(turns))
+    return figure(f"{kind}, {clients:,} clients: what watching adds to the services' CPU time", share, "%", most=15)
+
+
+def costs() -> list[dict]:
+    """The figures on CPU time."""
+    with servers() as stack:
+        kinds = (("embedded", None), ("cluster", stack))
+        return [_cost(kind, stores, *load) for kind, stores in kinds for load in LOADS]
+
+
+def measure(seeds: str = SEEDS) -> list[dict]:
+    """Run every simulation, then the services, and return the figures."""
+    with ProcessPoolExecutor() as pool:
+        names = ("large", "quiet", "noisy", *map(str, SMALL_FACTORS))
+        groups = {group: list(pool.map(_run, cases(seeds, group))) for group in names}
+    return detection(groups) + costs()
+
+
+if __name__ == "__main__":
+    show(measure(*sys.argv[1:]))

@@ -1,0 +1,272 @@
+"""Telling a lasting change in a noisy series from its noise, in constant work for each value.
+
+A series has a normal *level*. A value far from it starts a *run*, which two ordinary values end. The run is a change
+once it is large, and both of these are too unlikely: its mean, by Student's t test, and its length, given how often
+the series have outliers. Nothing in a run that lasts is learnt, so the level cannot drift towards it.
+"""
+
+import math
+from collections.abc import Callable
+from statistics import fmean, median
+from typing import NamedTuple
+
+from fedgauge.scoring.incidents.changes import FEDERATION, LASTING, Change, Detector, Round
+from fedgauge.scoring.incidents.measures import EMISSIONS_ROSE, ENERGY_ROSE, Measure
+
+# Deviations are in units of what counts as far. For an amount that is halfway to threefold, on a logarithmic scale.
+_FAR = math.log(3) / 2
+LARGE_RATIO = 1.9
+_LARGE = math.log(LARGE_RATIO) / _FAR
+_MILD = 1.5
+_RECOVERED = 0.6
+# While a neighbour shares its core, the same work is metered at about twice the energy. That much must last a while.
+_BUSY = math.log(2.6) / _FAR
+_BUSY_SECONDS, _BUSY_VALUES = 600, 100
+_FAR_ACCURACY = 0.08
+_SMALLEST_LOSS = 0.01
+_BEYOND_MEASURE = 100.0  # the deviation of a result that is not a number
+
+# The level starts as the median of a few values, since a first round often includes warming up, and is then fixed.
+_SEEDS = 3
+_LEVEL_VALUES = 32
+_NOISE_VALUES = 300
+_POOL_WEIGHT = 4  # against a series' own values
+_LEAST_VARIANCE = 0.03**2
+_OUTLIER_SIGMAS = 3.5
+_RECENT = 8
+_LEARNING_RATE = 0.3
+_BEST_SIGMAS = 2.0
+# Less energy or traffic is the new normal once it has been seen this often.
+_FALL_VALUES = 20
+# A change is minor if it adds less than this share of what the average site uses.
+MINOR_SHARE = 0.05
+
+
+class Scale(NamedTuple):
+    """How a series is compared with its level. A positive deviation is worse.
+
+    The level of a series that `improves`, as a model does, is the best that it has held. Any other keeps its first.
+    Where a series is `one_sided`, a better value is neither a change nor noise.
+    """
+
+    deviation: Callable[[float, float], float]
+    improves: bool = False
+    one_sided: bool = False
+
+
+def _worse_accuracy(value: float, level: float) -> float:
+    return _BEYOND_MEASURE if math.isnan(value) else (level - value) / min(_FAR_ACCURACY, max(level / 3, 0.01))
+
+
+def _worse_loss(value: float, level: float) -> float:
+    if math.isnan(value):
+        return _BEYOND_MEASURE
+    # A loss may be zero or negative, which a ratio would not survive.
+    return math.copysign(math.log1p(abs(value - level) / max(abs(level), _SMALLEST_LOSS)), value - level) / _FAR
+
+
+AMOUNT = Scale(lambda value, level: math.log(value / level) / _FAR)
+RATIO = AMOUNT._replace(one_sided=True)
+ACCURACY = Scale(_worse_accuracy, improves=True, one_sided=True)
+LOSS = Scale(_worse_loss, improves=True, one_sided=True)
+
+
+class _Run(NamedTuple):
+    """Values in a row that are far from the level, on one side of it."""
+
+    change: Change
+    sign: int
+    values: tuple[float, ...] = ()  # the latest few
+    far: int = 0
+    ordinary: int = 0  # all of them until it is reported, and then only the latest in a row
+    ordinary_excess_g: float = 0.0
+    is_reported: bool = False
+
+
+class Track(NamedTuple):
+    """What is known of one series."""
+
+    values: int
+    level: float
+    recent: float  # a moving average, if the series improves
+    variance: float
+    round: int  # of its latest value
+    run: _Run | None = None
+    seeds: tuple[float, ...] = ()
+
+
+class Levels(Detector):
+    """Watches one measure, in a series for each site or in the federation's one.
+
+    The series pool their noise, so a site is judged soon after it joins. Falls are reported as `fall`, if it is given.
+    """
+
+    def __init__(self, measure: Measure, scale: Scale, fall: Measure | None = None) -> None:
+        self.tracks: dict[str, Track] = {}
+        self.typical = 0.0  # the average site's value, against which a change may be minor
+        self.least_outlier_rate = 0.0
+        self.takes_falls = True  # as the new normal, once they have lasted
+        self._measure, self._fall = measure, fall
+        self._is_metered = measure.kind in (ENERGY_ROSE, EMISSIONS_ROSE) and measure is not Measure.SITES
+        self._deviation, self._improves, self._one_sided = scale
+        self._variance, self._outlier_rate, self._noise_values = 0.0, 0.0, 0
+
+    def fix(self, key: str, level: float) -> None:
+        """Give a series a level that is known beforehand."""
+        self.tracks[key] = Track(_LEVEL_VALUES, level, level, 0.0, 0)
+
+    def observe(self, key: str, value: float, round: Round, price: float = 0.0, extra_g: float = 0.0) -> Track:
+        """Take a series' next value. Each unit above the level emitted `price` grams, and `extra_g` came with it."""
+        track = self.tracks.get(key)
+        if track is None or track.seeds:
+            track = self._seeded(track, value, round.number)
+        else:
+            deviation = self._deviation(value, track.level)
+            if track.run is None and deviation < 1 and (deviation > -1 or self._one_sided):
+                track = self._learnt(track, value, deviation, round.number)
+            else:
+                track = self._followed(key, track, value, deviation, round, (value - track.level) * price + extra_g)
+        self.tracks[key] = track
+        return track
+
+    def rise(self, key: str) -> Change | None:
+        """The rise that a series is in, whether or not it has lasted long enough to be reported."""
+        track = self.tracks.get(key)
+        return track.run.change if track and track.run and track.run.sign > 0 else None
+
+    def close(self, change: Change, *, accept: bool) -> None:
+        if change.measure in (self._measure, self._fall) and (track := self.tracks.get(change.site)):
+            self.tracks[change.site] = track._replace(run=None)
+            if accept and math.isnan(change.after):
+                del self.tracks[change.site]
+            elif accept:
+                self.tracks[change.site] = _at_new_level(track, change.after)
+
+    def forget_unreported(self) -> None:
+        """Learn every series anew, except those with a change that stands."""
+        self.tracks = {key: track for key, track in self.tracks.items() if track.run and track.run.is_reported}
+
+    def _seeded(self, track: Track | None, value: float, round: int) -> Track:
+        seeds = (*(track.seeds if track else ()), value)
+        if math.isnan(value):  # there is no level that it could have left
+            return track or Track(0, value, value, 0.0, round, None, (value,))
+        seeds = tuple(seed for seed in seeds if not math.isnan(seed))
+        level = median(seeds)
+        if len(seeds) < _SEEDS:
+            return Track(len(seeds), level, level, 0.0, round, None, seeds)
+        # The nearer of the other two is a first sight of the noise, which one outlier cannot spoil.
+        noise = 1.5 * sorted(abs(self._deviation(seed, level)) for seed in seeds)[1]
+        if self._improves:
+            noise = max(0.0, *map(self._deviation, seeds[1:], seeds)) / 2
+        return self._learnt(Track(_SEEDS - 1, level, level, 0.0, round), level, min(1.0, noise), round)
+
+    def _learnt(self, track: Track, value: float, deviation: float, round: int) -> Track:
+        """The track with one more ordinary value, or a passing outlier, in its level and its noise."""
+        values, level, recent, variance, *_ = track
+        square, pooled = deviation * deviation, self._variance
+        is_outlier = square > 1 and square > _OUTLIER_SIGMAS**2 * max(variance, pooled)
+        if self._one_sided:  # the worse side counts for both
+            is_outlier, square = is_outlier and deviation > 0, 2 * square * (deviation > 0)
+        self._noise_values = seen = self._noise_values + 1
+        weight = 1 / seen if seen < _NOISE_VALUES else 1 / _NOISE_VALUES
+        # Outliers are too rare for a short memory.
+        self._outlier_rate += (is_outlier - self._outlier_rate) / seen
+        if is_outlier:
+            return Track(values, level, recent, variance, round)
+        self._variance = pooled + (square - pooled) * weight
+        values += 1
+        variance += (square - variance) / (values - _SEEDS + 1 if values < _LEVEL_VALUES else _LEVEL_VALUES)
+        if self._improves:
+            recent += (value - recent) * _LEARNING_RATE
+            if self._deviation(recent, level) < 0:
+                level = recent
+        elif values <= _LEVEL_VALUES:
+            level += (value - level) / values
+        return Track(values, level, recent, variance, round)
+
+    def _followed(self, key: str, track: Track, value: float, deviation: float, round: Round, excess_g: float) -> Track:
+        """The track after a value that starts a run, or comes during one."""
+        run = track.run
+        if run is None or self._is_overtaken(track.level, run, deviation):
+            sign = 1 if deviation > 0 else -1
+            measure = self._measure if sign > 0 else self._fall or self._measure
+            run = _Run(round.change(measure, key, track.round, track.level, value), sign)
+        if run.sign * deviation >= (_RECOVERED if run.is_reported else 1):
+            run = _extended(run, value, round.number, excess_g)
+        else:
+            values = run.values if run.is_reported else (*run.values, value)[-_RECENT:]
+            run = run._replace(values=values, ordinary=run.ordinary + 1)
+            run = run._replace(ordinary_excess_g=run.ordinary_excess_g + excess_g)
+
+        if not run.is_reported:
+            if run.ordinary >= min(2, run.far):
+                for passed in run.values:
+                    track = self._learnt(track, passed, self._deviation(passed, track.level), round.number)
+                return track
+            if self._is_change(track, run, round):
+                run = run._replace(is_reported=True, ordinary=0)
+        is_settled = run.sign < 0 and run.far >= _FALL_VALUES and self.takes_falls
+        has_ended = is_settled or run.ordinary >= LASTING
+        # Less work on a server mostly follows from its clients'.
+        if run.is_reported and (run.sign > 0 or (self._fall and not key.startswith("server/"))):
+            is_minor = abs(run.change.after - track.level) < MINOR_SHARE * self.typical
+            round.changes.append(run.change._replace(is_minor=is_minor, has_ended=has_ended))
+        track = track._replace(round=round.number, run=None if has_ended else run)
+        return _at_new_level(track, run.change.after) if is_settled else track
+
+    def _is_overtaken(self, level: float, run: _Run, deviation: float) -> bool:
+        """Whether a run was mere noise that came just before a far larger value, which is then the start."""
+        mean = 0.0 if run.is_reported else run.sign * self._deviation(run.change.after, level)
+        return not run.is_reported and mean < _MILD and run.sign * deviation > 2 * max(mean, 1)
+
+    def _is_change(self, track: Track, run: _Run, round: Round) -> bool:
+        threshold = round.federation_threshold if run.change.site == FEDERATION else round.site_threshold
+        if run.far < LASTING:
+            return False
+        outlier_rate = max(self._outlier_rate, self.least_outlier_rate)
+        if outlier_rate and -run.far * math.log(outlier_rate) < threshold:
+            return False
+        variance, freedom = self._noise_of(track)
+        most = max(2.5, 5 * math.sqrt(variance))
+        clipped = [max(-most, min(most, run.sign * self._deviation(value, track.level))) for value in run.values]
+        mean = fmean(clipped)
+        # The run's own spread counts too, or a change in the first rounds could never be told from noise.
+        squares = variance * freedom + sum((one - mean) ** 2 for one in clipped)
+        freedom += len(clipped) - 1
+        variance = max(variance, squares / freedom)
+        level_variance, luck = variance / min(track.values, _LEVEL_VALUES), 0.0
+        if self._improves:  # the best of a moving average is less certain than a mean, and always a little too good
+            level_variance = max(level_variance, variance * _LEARNING_RATE / (2 - _LEARNING_RATE))
+            luck = _BEST_SIGMAS * math.sqrt(level_variance)
+        size = run.sign * self._deviation(run.change.after, track.level) - luck
+        error = math.sqrt(variance / (run.far + run.ordinary) + level_variance)
+        is_brief = run.far < _BUSY_VALUES and round.at - run.change.first_at < _BUSY_SECONDS
+        if size < _LARGE or (self._is_metered and is_brief and size + error < _BUSY):
+            return False
+        return _t_evidence(max(0.0, mean - luck) / error, freedom) >= threshold
+
+    def _noise_of(self, track: Track) -> tuple[float, int]:
+        """A series' variance, and its degrees of freedom. One far noisier than the rest has only its own."""
+        pooled, own_values = max(self._variance, _LEAST_VARIANCE), min(track.values - _SEEDS + 1, _LEVEL_VALUES)
+        if track.variance > pooled * (1 + 8 / math.sqrt(own_values) + 8 / own_values):
+            return track.variance, track.values
+        blend = pooled + max(0.0, track.variance - pooled) * own_values / (own_values + _POOL_WEIGHT)
+        return blend, max(1, min(self._noise_values, _NOISE_VALUES))
+
+
+def _t_evidence(t: float, freedom: int) -> float:
+    """The negative logarithm of an upper bound on the chance that Student's t is above `t`."""
+    spread = math.log1p(t * t / freedom)
+    return (freedom - 1) / 2 * spread + math.log(max(1.0, t * math.sqrt(math.tau)))
+
+
+def _extended(run: _Run, value: float, round: int, excess_g: float) -> _Run:
+    """The run with one more far value. The ordinary ones before it were part of the change after all."""
+    values = (*run.values, value)[-_RECENT:]
+    excess_g += run.change.excess_g + run.ordinary_excess_g
+    change = run.change._replace(last_round=round, after=fmean(values), excess_g=excess_g)
+    return _Run(change, run.sign, values, run.far + 1, 0 if run.is_reported else run.ordinary, 0.0, run.is_reported)
+
+
+def _at_new_level(track: Track, level: float) -> Track:
+    return Track(min(track.values, _RECENT), level, level, track.variance, track.round)

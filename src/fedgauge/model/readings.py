@@ -1,0 +1,62 @@
+"""The few figures of a site's round that are watched for incidents.
+
+Every stored site-round is read this way once, so it takes them straight from the packed row, at half the cost of
+unpacking a `SiteRound`.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from fedgauge.model.exact import SCALE
+from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
+from fedgauge.model.remarks import Remarks
+from fedgauge.model.rows import site_key
+from fedgauge.model.site_round import SiteRound
+from fedgauge.model.values import Role
+
+# Where each amount goes among a reading's five: compute_kwh, compute_g, traffic_kwh, traffic_g and bytes.
+_SLOTS = {
+    key: slot
+    for phase, keys in PHASE_KEYS.items()
+    for key, slot in zip(keys, (0, 1) if phase in COMPUTE_PHASES else (2, 3, 4), strict=False)
+}
+
+
+class Reading(NamedTuple):
+    """What one site used in one round, on which grid, and what else is known of it."""
+
+    key: str
+    round: int
+    role: Role
+    flags: int  # as in a SiteRound
+    compute_kwh: float
+    compute_g: float
+    traffic_kwh: float
+    traffic_g: float
+    sent_bytes: float
+    g_per_kwh: float | None  # None without evidence
+    grid_sources: list[str]
+    region: str | None
+    remarks: Remarks | None
+
+    @classmethod
+    def unpack(cls, doc: bytes | str) -> "Reading":
+        """Read the `doc` of a site's packed row."""
+        stored = from_json(doc)
+        node, _, role, round, _, flags, packed, region, _, intensity, _, _, place = stored[:13]
+        digits, amounts = packed[1].split(), [0.0] * 5
+        for position, slot in _positions(packed[0]):
+            amounts[slot] += int(digits[position], 16) / SCALE
+        g_per_kwh, highest, sources = intensity or (None, None, [])
+        if g_per_kwh != highest:
+            g_per_kwh = SiteRound.unpack(doc).consumption.mean_intensity()
+        remarks = Remarks(*stored[17:]) if len(stored) > 17 else None
+        region = place[1] if place else region
+        return cls._make((site_key(role, node), round, role, flags, *amounts, g_per_kwh, sources, region, remarks))
+
+
+@lru_cache(maxsize=1024)
+def _positions(keys: str) -> list[tuple[int, int]]:
+    return [(position, _SLOTS[key]) for position, key in enumerate(keys.split()) if key in _SLOTS]
