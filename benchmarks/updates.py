@@ -25,7 +25,7 @@ from fedgauge.settings import load_settings
 _REPEATS = 7
 _HONEST_ROUNDS, _FAULTY_ROUNDS = 300, 20
 # The guards' thresholds were chosen on seeds below this one.
-_FIRST_SEED = 1000
+_FIRST_SEED = 2000
 
 
 def _average(replies: dict[int, Model]) -> Model:

@@ -22,6 +22,7 @@ _OPPOSED_COSINE, _OPPOSED_CHECKS = -0.2, 3
 # Honest training crosses those lines too. These tell it apart, and docs/updates.md says how.
 _CLOSER_THAN_USUAL = 100
 _DRIFT = 1.5
+_SATURATED_GAP = 1e-4
 _AGREEING_COSINE, _STILL_AGREEING_COSINE = 0.5, 0.2
 
 _MOST_DIRECTIONS_KEPT, _MOST_SUSPECTS_KEPT = 5_000, 50_000
@@ -63,7 +64,8 @@ class UpdateHistory:
                 site: one for site, one in usable.items() if one.direction is not None and "idle" not in flags[site]
             }
             with np.errstate(all="ignore"):
-                for site in {*_copies(moved), *self._replays(moved)}:
+                any_is_scaled = any("scaled" in found for found in flags.values())
+                for site in {*_copies(moved), *self._replays(moved, any_is_scaled=any_is_scaled)}:
                     flags[site].append("copied")
                 opposing.update(self._opposing(moved))
 
@@ -93,7 +95,7 @@ class UpdateHistory:
             spoilt = {site for site in spoilt if self._suspects.get(site, _Suspect()).is_broken}
         return broken | spoilt, usable
 
-    def _replays(self, updates: Mapping[str, Update]) -> list[str]:
+    def _replays(self, updates: Mapping[str, Update], *, any_is_scaled: bool) -> list[str]:
         """Remember each update, and give the sites whose own has kept its direction while the others' turned."""
         known = {
             site: last
@@ -102,6 +104,9 @@ class UpdateHistory:
         }
         turns = {site: float(gap(last.direction, updates[site].direction)) for site, last in known.items()}
         usual = median(turns.values()) if len(turns) >= _FEWEST_SITES - 1 else 0.0
+        if any_is_scaled and usual < _SATURATED_GAP:
+            # A scaled update can drive a model so far out that honest gradients stop changing. So no replay begins.
+            known = {site: last for site, last in known.items() if last.original is not None or last.turn == math.inf}
         found = []
         for site, update in updates.items():
             now = _LastUpdate(update.direction, turns.get(site, math.inf))

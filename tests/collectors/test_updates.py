@@ -289,6 +289,10 @@ def test_a_faulty_site_in_real_training_is_the_only_one_with_lasting_flags(facto
     assert all(flag in flags for flags in found[0][2:])
 
 
+def test_honest_sites_are_no_replays_once_a_poisoned_update_has_saturated_the_model():
+    assert persistent(Federation("even", 5, "an epoch", 0.5, seed=1013).flags(40, digits["scaling"](-10))) == {0}
+
+
 def test_flags_are_stored_with_the_sites_that_were_selected(check, random, data_dir):
     before, updates = usual(random, 300, [1, 2, "c", "d"])
     check.server.start_round(1, selected=["1", 2, "c", "d"])
