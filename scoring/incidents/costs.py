@@ -9,15 +9,15 @@ from heapq import nlargest
 from statistics import median_low
 
 from fedgauge.model.layouts import FAILED, TRAINED
+from fedgauge.model.readings import Reading
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.grids import Grids
 from fedgauge.scoring.incidents.levels import AMOUNT, LARGE_RATIO, RATIO, Levels
 from fedgauge.scoring.incidents.measures import TOGETHER, TOTALS, Measure
+from fedgauge.scoring.incidents.totals import Rest, Totals
 
 _SUSPECTS = 5
 _SUSPECT_SHARE = 0.2  # of the first suspect's grams
-# Where nearly every site is in every round, who takes part is no matter of chance.
-_EVERY_SITE = 0.9
 # The median is of the sites whose level is known, once there are this many.
 _ENOUGH_KNOWN = 3
 
@@ -77,79 +77,64 @@ class Costs(Detector):
     """Watches what a round costs."""
 
     def __init__(self) -> None:
-        self.grids = Grids()
+        self._grids, self._totals = Grids(), Totals()
         self._energy = _Amount(Measure.SITE_ENERGY, Measure.SITE_ENERGY_FALL)
         self._traffic = _Amount(Measure.SITE_TRAFFIC, Measure.SITE_TRAFFIC_FALL)
         self._emissions = Levels(Measure.SITE_EMISSIONS, AMOUNT)
-        self._count = Levels(Measure.SITES, AMOUNT)
-        self._total_energy, self._total_traffic = Levels(Measure.ENERGY, AMOUNT), Levels(Measure.TRAFFIC, AMOUNT)
-        self._intensity, self._total_emissions = Levels(Measure.INTENSITY, AMOUNT), Levels(Measure.EMISSIONS, AMOUNT)
         self._first_trained: dict[str, int] = {}
 
     @property
     def grids_swing(self) -> bool:
         """Whether the mean grid goes up and down by itself: with the hour, or with the sites that are selected."""
-        return self.grids.vary or self._intensity.least_outlier_rate > 0
+        return self._grids.vary or self._totals.sites_take_turns
 
     def add(self, round: Round) -> None:
         reported = len(round.changes)
-        compute_kwh = compute_g = sent_bytes = traffic_g = total_kwh = steady_g = minor_g = 0.0
-        for reading in round.readings:
-            key, _, _, flags, kwh, grams, link_kwh, link_g, size, *_ = reading
-            if not (own_kwh := kwh + link_kwh) and not size:
-                continue
-            steady, minor = self.grids.observe(reading, round)
-            actual = (grams + link_g) / own_kwh if own_kwh else 0.0
-            # What a dirtier grid adds is the grid's to account for, so the other changes are at the earlier price.
-            price = self.grids.price_before(key) or actual
-            is_comparable = self._is_comparable(key, flags, round.number)
-            if is_comparable and kwh:
+        rests = [self._observe(one, round) for one in round.readings if one.compute_kwh or one.sent_bytes]
+        for detector in (self._grids, self._energy, self._traffic):
+            detector.add(round)
+        if rests:
+            rest = Rest(*map(sum, zip(*rests, strict=True)))
+            self._emissions.typical = rest.steady_g / len(rests)
+            self._totals.observe(rest, len(self._first_trained), round)
+        round.changes[reported:] = [self._with_suspects(change, round) for change in round.changes[reported:]]
+
+    def close(self, change: Change, *, accept: bool) -> None:
+        if accept and change.measure.kind.family == "cost" and change.measure not in TOTALS:
+            # What was taken out of these is part of them from now on.
+            self._totals.forget_unreported()
+            self._emissions.forget_unreported()
+        for detector in (self._grids, self._energy, self._traffic, self._emissions, self._totals):
+            detector.close(change, accept=accept)
+
+    def _observe(self, reading: Reading, round: Round) -> tuple[float, ...]:
+        """Take one site's round. Returns its part of the `Rest`."""
+        key, _, _, flags, kwh, grams, link_kwh, link_g, size, _, _, _, _ = reading
+        actual = (grams + link_g) / (kwh + link_kwh or 1)
+        # What a dirtier grid adds is the grid's to account for, so the other changes are at the earlier price.
+        price, steady, minor_g = self._grids.observe(reading, round) or (actual, actual, 0.0)
+        if self._is_comparable(key, flags, round.number):
+            if kwh:
                 kwh = self._energy.observe(key, kwh, price, round)
-            if is_comparable and size:
+            if size:
                 kwh_per_byte = link_kwh / size
                 size = self._traffic.observe(key, size, price * kwh_per_byte, round)
                 link_kwh = size * kwh_per_byte
-            own_g = (kwh + link_kwh) * (actual if steady is None else steady)
-            if is_comparable and own_g:
-                self._emissions.observe(key, own_g, round, 1.0, -minor)
-            compute_kwh, compute_g = compute_kwh + kwh, compute_g + kwh * price
-            sent_bytes, traffic_g = sent_bytes + size, traffic_g + link_kwh * price
-            total_kwh, steady_g, minor_g = total_kwh + kwh + link_kwh, steady_g + own_g, minor_g + minor
-        self.grids.add(round)
-        self._energy.add(round)
-        self._traffic.add(round)
-        self._emissions.typical = steady_g / (len(round.readings) or 1)
+            if kwh and (minor_g or key in self._emissions.tracks):
+                self._observe_emissions(reading, (kwh + link_kwh) * steady, minor_g, round)
+        return kwh, kwh * price, size, link_kwh, link_kwh * price, (kwh + link_kwh) * steady, minor_g
 
-        engaged, total_g = round.row.sums.get("engaged.sum", 0.0), compute_g + traffic_g
-        if engaged and total_g:
-            self._count.takes_falls = not round.has_absences
-            self._count.observe(FEDERATION, engaged, round, total_g / engaged)
-        # One heavy site makes an outlier of each round that selects it, however seldom that has happened so far.
-        selection_rate = engaged / (len(self._first_trained) or 1)
-        for levels, value, grams, extra_g in (
-            (self._total_energy, compute_kwh, compute_g, 0.0),
-            (self._total_traffic, sent_bytes, traffic_g, 0.0),
-            (self._intensity, total_kwh and steady_g / total_kwh, total_g + minor_g, -minor_g),
-            (self._total_emissions, steady_g, total_g + minor_g, -minor_g),
-        ):
-            if value:
-                levels.least_outlier_rate = selection_rate if selection_rate < _EVERY_SITE else 0.0
-                levels.takes_falls = not round.has_absences
-                levels.observe(FEDERATION, value, round, grams / value, extra_g)
-        round.changes[reported:] = (self._with_suspects(change, round) for change in round.changes[reported:])
-
-    def close(self, change: Change, *, accept: bool) -> None:
-        totals = (self._count, self._total_energy, self._total_traffic, self._intensity, self._total_emissions)
-        if accept and change.measure.kind.family == "cost" and change.measure not in TOTALS:
-            # What was taken out of these is part of them from now on.
-            for levels in totals:
-                levels.forget_unreported()
-            if change.site == FEDERATION:
-                self._emissions.forget_unreported()
-            elif change.measure is not Measure.SITE_EMISSIONS:
-                self._emissions.tracks.pop(change.site, None)
-        for detector in (self.grids, self._energy, self._traffic, self._emissions, *totals):
-            detector.close(change, accept=accept)
+    def _observe_emissions(self, reading: Reading, grams: float, minor_g: float, round: Round) -> None:
+        """Watch a site's emissions while its grid is a little dirtier. Otherwise they only follow its energy."""
+        key, levels = reading.key, self._emissions
+        if key not in levels.tracks:
+            energy, traffic = self._energy.sites.tracks.get(key), self._traffic.sites.tracks.get(key)
+            if energy is None or energy.seeds:
+                return
+            link_kwh = traffic.level * reading.traffic_kwh / reading.sent_bytes if traffic and reading.sent_bytes else 0
+            levels.borrow(key, (energy.level + link_kwh) * self._grids.steady_before(key), self._energy.sites)
+        if not levels.observe(key, grams, round, 1.0, -minor_g).run and not minor_g:
+            del levels.tracks[key]
 
     def _is_comparable(self, key: str, flags: int, round: int) -> bool:
         """Whether this is a site's usual kind of round. Once it has trained, one in which it only evaluates is not."""
@@ -157,7 +142,7 @@ class Costs(Detector):
             return key not in self._first_trained
         if key not in self._first_trained:
             self._first_trained[key] = round
-            for levels in (self._energy.sites, self._traffic.sites, self._emissions):
+            for levels in (self._energy.sites, self._traffic.sites):
                 levels.tracks.pop(key, None)
         return not flags & FAILED
 

@@ -56,20 +56,23 @@ class Grids(Detector):
         self._rises: dict[str, _Rise] = {}
         self._first_figures: dict[str | None, float] = {}
 
-    def observe(self, reading: Reading, round: Round) -> tuple[float | None, float]:
-        """Take a site's grid. Returns its intensity without swings or large rises, and the grams of a minor rise."""
+    def observe(self, reading: Reading, round: Round) -> tuple[float, float, float] | None:
+        """Take a site's grid, if there is evidence of it.
+
+        Returns its intensity before any rise; its intensity without swings or large rises; and a minor rise's grams.
+        """
         key, region, stated = reading.key, reading.region, reading.g_per_kwh
         if stated is None:
-            return None, 0.0
+            return None
         figure, last = max(stated, _LEAST_G_PER_KWH), self._grids.get(key)
         if last is None:
             # Sites that are first seen at different hours of one grid's day must not differ by that.
             steady = self._first_figures.setdefault(region, figure) if _varies(reading) else figure
             self._grids[key] = _Grid(region, figure, steady, round.number, round.at)
-            return steady, 0.0
+            return stated, steady, 0.0
         if figure == last.g_per_kwh and region == last.region and key not in self._rises:
             self._grids[key] = _Grid(region, figure, last.steady, round.number, round.at, last.swing, left=last.left)
-            return last.steady, 0.0
+            return stated, last.steady, 0.0
 
         grid = self._next(last, reading, figure, round)
         rise = self._rises.get(key) or self._new_rise(key, last, grid, round)
@@ -80,7 +83,7 @@ class Grids(Detector):
             grid, rise = grid._replace(steady=min(grid.steady, rise.origin.steady), left=(0, 0.0)), None
         self._grids[key] = grid
         if rise is None:
-            return grid.steady, 0.0
+            return stated, grid.steady, 0.0
         excess_g = (reading.compute_kwh + reading.traffic_kwh) * (stated - rise.change.before)
         is_large = grid.steady >= LARGE_RATIO * rise.origin.steady
         matters = excess_g >= MINOR_SHARE * round.emitted_g / len(round.readings)
@@ -88,11 +91,11 @@ class Grids(Detector):
         detail = f"{rise.origin.region} to {region}" if region != rise.origin.region else ""
         change = rise.change._replace(last_round=round.number, after=stated, is_minor=is_minor, detail=detail)
         self._rises[key] = _Rise(change._replace(excess_g=change.excess_g + excess_g), rise.origin)
-        return (rise.origin.steady, 0.0) if is_large else (grid.steady, excess_g)
+        return (change.before, rise.origin.steady, 0.0) if is_large else (change.before, grid.steady, excess_g)
 
-    def price_before(self, key: str) -> float | None:
-        """A site's intensity before the rise that it is in, if it is in one."""
-        return rise.change.before if (rise := self._rises.get(key)) else None
+    def steady_before(self, key: str) -> float:
+        """The intensity without swings that a site had before the rise that it is in."""
+        return self._rises[key].origin.steady
 
     def add(self, round: Round) -> None:
         """Report the rises that have lasted. A step is no noise, so its site need not have been seen again."""

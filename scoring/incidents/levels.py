@@ -36,7 +36,7 @@ _OUTLIER_SIGMAS = 3.5
 _RECENT = 8
 _LEARNING_RATE = 0.3
 _BEST_SIGMAS = 2.0
-# Less energy or traffic is the new normal once it has been seen this often.
+# Less energy or traffic is the new normal once it has been seen this often. It is not urgent, and is told halfway.
 _FALL_VALUES = 20
 # A change is minor if it adds less than this share of what the average site uses.
 MINOR_SHARE = 0.05
@@ -115,6 +115,15 @@ class Levels(Detector):
         """Give a series a level that is known beforehand."""
         self.tracks[key] = Track(_LEVEL_VALUES, level, level, 0.0, 0)
 
+    def borrow(self, key: str, level: float, other: "Levels") -> None:
+        """Start a series at a known level, with the noise of the one that `other` has for the same site."""
+        self.tracks[key] = other.tracks[key]._replace(level=level, run=None)
+        self._variance, self._outlier_rate, self._noise_values = (
+            other._variance,
+            other._outlier_rate,
+            other._noise_values,
+        )
+
     def observe(self, key: str, value: float, round: Round, price: float = 0.0, extra_g: float = 0.0) -> Track:
         """Take a series' next value. Each unit above the level emitted `price` grams, and `extra_g` came with it."""
         track = self.tracks.get(key)
@@ -162,7 +171,7 @@ class Levels(Detector):
 
     def _learnt(self, track: Track, value: float, deviation: float, round: int) -> Track:
         """The track with one more ordinary value, or a passing outlier, in its level and its noise."""
-        values, level, recent, variance, *_ = track
+        values, level, recent, variance, _, _, _ = track
         square, pooled = deviation * deviation, self._variance
         is_outlier = square > 1 and square > _OUTLIER_SIGMAS**2 * max(variance, pooled)
         if self._one_sided:  # the worse side counts for both
@@ -221,7 +230,7 @@ class Levels(Detector):
 
     def _is_change(self, track: Track, run: _Run, round: Round) -> bool:
         threshold = round.federation_threshold if run.change.site == FEDERATION else round.site_threshold
-        if run.far < LASTING:
+        if run.far < (LASTING if run.sign > 0 else _FALL_VALUES // 2):
             return False
         outlier_rate = max(self._outlier_rate, self.least_outlier_rate)
         if outlier_rate and -run.far * math.log(outlier_rate) < threshold:

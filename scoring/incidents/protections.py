@@ -4,8 +4,7 @@ from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Rou
 from fedgauge.scoring.incidents.measures import Measure
 
 _SWITCHES = {"differential_privacy": Measure.DIFFERENTIAL_PRIVACY, "secure_aggregation": Measure.SECURE_AGGREGATION}
-# Each setting, and the power of it that rises as privacy gets weaker.
-_SETTINGS = {"dp_epsilon": (Measure.EPSILON, 1), "dp_noise_multiplier": (Measure.NOISE_MULTIPLIER, -1)}
+_SETTINGS = {"dp_epsilon": Measure.EPSILON, "dp_noise_multiplier": Measure.NOISE_MULTIPLIER}
 # An epsilon that is the total so far rises in every round, but never by this much.
 _WEAKER_RATIO = 3.0
 
@@ -36,17 +35,22 @@ class Protections(Detector):
             if (is_on := bool(facts[name])) not in said.values():
                 normal = self._normal.get((measure, FEDERATION))
                 self._note(measure, FEDERATION, is_on, normal, round, is_weaker=bool(normal) and not is_on)
-        for name, (measure, power) in _SETTINGS.items():
+        for name, measure in _SETTINGS.items():
             if isinstance(value := facts.get(name), int | float):
-                normal = self._normal.get((measure, FEDERATION))
-                ratio = (max(value, 1e-300) / normal) ** power if normal else None
-                if ratio is None or ratio >= 1 or (measure, FEDERATION) in self._standing:
-                    is_weaker = ratio is not None and ratio >= _WEAKER_RATIO
-                    self._note(measure, FEDERATION, value, normal, round, is_weaker=is_weaker)
+                self._note_setting(measure, value, round)
 
     def close(self, change: Change, *, accept: bool) -> None:
         if self._standing.pop((change.measure, change.site), None):
             self._normal[change.measure, change.site] = change.after
+
+    def _note_setting(self, measure: Measure, value: float, round: Round) -> None:
+        normal = self._normal.get((measure, FEDERATION), value)
+        # A higher epsilon is weaker, and so is less noise.
+        higher, lower = (value, normal) if measure is Measure.EPSILON else (normal, value)
+        if higher >= lower or (measure, FEDERATION) in self._standing:
+            self._note(
+                measure, FEDERATION, value, normal, round, is_weaker=normal > 0 and higher >= _WEAKER_RATIO * lower
+            )
 
     def _note(
         self, measure: Measure, site: str, value: float, normal: float | None, round: Round, *, is_weaker: bool

@@ -93,13 +93,15 @@ class _Run:
         for piece in in_pieces(rounds, lambda one: 1 + one[0].sums.get("client_rounds", 0), _SITES_PER_READ):
             stored = series.readings(self._federation, piece[0][0].round, piece[-1][0].round)
             readings = {number: list(group) for number, group in groupby(stored, attrgetter("round"))}
+            ahead = sum(map(len, readings.values())) + len(piece)
             for row, progress in piece:
-                if self._work >= max(_LEAST_WORK_PER_COPY, len(watch.last_seen) / 8):
+                # A copy that is far from the end would soon be dropped.
+                if self._work >= max(_LEAST_WORK_PER_COPY, len(watch.last_seen) / 8, ahead):
                     self._keep(watch)
                 sites = readings.get(row.round, ())
                 watch.look_at(row, sites, [one for one in self._accepted if watch.round < one.round <= row.round])
                 watch.progress = progress
-                self._work += 1 + len(sites)
+                self._work, ahead = self._work + 1 + len(sites), ahead - 1 - len(sites)
 
     def _keep(self, watch: Watch) -> None:
         """Keep a copy, and drop those that save little: going back then costs at most about twice the distance."""

@@ -1,5 +1,7 @@
 """A run's incidents follow from its stored rounds alone."""
 
+import json
+import math
 from random import Random
 
 import pytest
@@ -56,6 +58,46 @@ def test_an_acceptance_holds_when_a_late_event_moves_the_incidents_start():
     run = Troubled().rounds(20).rounds(10, a={"kwh": 5}).accept("cost-21").rounds(10, a={"kwh": 5})
     run.run.add("a", grid(20, 100), energy(20, 4.0))
     assert [(one["id"], one["last_round"], one["accepted"]) for one in run.incidents()] == [("cost-20", 30, True)]
+
+
+EXTREMES = {
+    "kwh": [0, 1e-28, 1e-9, 1, 3, 1e6],
+    "bytes": [0, 1, 3000, 10**15],
+    "g_per_kwh": [0, 1e-9, 30, 700, 2000],
+    "region": ["CH", "ZA"],
+    "source": ["declared", "series", "fallback"],
+    "accuracy": [0, 1e-300, 0.5, 1, None],
+    "loss": [-1e15, -1, 0, 1e-300, 1, 1e15],
+    "unusable": [[], [], ["loss"], ["accuracy", "loss"]],
+    "failed": [False, False, True],
+    "differential_privacy": [False, True],
+}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_valid_figures_break_the_watch_and_whatever_stands_can_be_accepted(seed):
+    random = Random(seed)
+    run = Troubled("abc", per_round=random.choice([None, 2]), minutes=random.choice([0, 1, 10_000]))
+    run.rounds(1).own = {site: {} for site in run.sites}
+    for _ in range(25):
+        for name in random.sample(sorted(EXTREMES), 3):
+            value = random.choice(EXTREMES[name])
+            for site in random.sample(run.sites, random.randint(1, 3)):
+                run.own[site][name] = value
+        settings = {name: random.choice([0, 1e-300, 1, 1e15]) for name in ("dp_epsilon", "dp_noise_multiplier")}
+        absent = dict.fromkeys(random.sample(run.sites, random.choice([0, 0, 1, 3])))
+        run.rounds(random.choice([1, 4, 12]), selects=random.random() < 0.8, server=[("config", settings)], **absent)
+        standing = [one["id"] for one in run.incidents() if one["last_round"] is None]
+        if standing and random.random() < 0.3:
+            chosen = random.choice(standing)
+            run.rounds(1)
+            assert chosen not in [one["id"] for one in run.accept(chosen).incidents() if one["last_round"] is None]
+
+    (totals,) = run.memory.federations()
+    incidents = json.loads(json.dumps(run.incidents(), allow_nan=False))
+    assert (totals.rejected_batches, len({one["id"] for one in incidents})) == (0, len(incidents))
+    assert all(one["excess_g"] >= 0 and one["first_round"] <= (one["last_round"] or math.inf) for one in incidents)
+    assert incidents == Memory().feed(run.run.batches).incidents() != []
 
 
 class Counting:

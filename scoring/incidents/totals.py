@@ -1,0 +1,62 @@
+"""Watching the federation's totals for what no site's own change explains: more sites, heavier ones or dirtier ones."""
+
+from typing import NamedTuple
+
+from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
+from fedgauge.scoring.incidents.levels import AMOUNT, Levels
+from fedgauge.scoring.incidents.measures import Measure
+
+# Where nearly every site is in every round, who takes part is no matter of chance.
+_EVERY_SITE = 0.9
+
+
+class Rest(NamedTuple):
+    """A round's totals, with every site that has changed put back to its earlier level."""
+
+    compute_kwh: float
+    compute_g: float
+    sent_bytes: float
+    traffic_kwh: float
+    traffic_g: float
+    steady_g: float  # if no grid had swings
+    minor_g: float  # from grids that are a little dirtier, which are part of `steady_g`
+
+
+class Totals(Detector):
+    """Watches the rest of each round."""
+
+    def __init__(self) -> None:
+        self.sites_take_turns = False
+        self._sites = Levels(Measure.SITES, AMOUNT)
+        self._energy, self._traffic = Levels(Measure.ENERGY, AMOUNT), Levels(Measure.TRAFFIC, AMOUNT)
+        self._intensity, self._emissions = Levels(Measure.INTENSITY, AMOUNT), Levels(Measure.EMISSIONS, AMOUNT)
+
+    def observe(self, rest: Rest, known_sites: int, round: Round) -> None:
+        """Take the next round, of a federation in which so many sites have ever trained."""
+        engaged, kwh = round.row.sums.get("engaged.sum", 0.0), rest.compute_kwh + rest.traffic_kwh
+        grams = rest.compute_g + rest.traffic_g + rest.minor_g
+        self.sites_take_turns = engaged < _EVERY_SITE * known_sites
+        # One heavy site makes an outlier of each round that selects it, however seldom that has happened so far.
+        chance = engaged / known_sites if self.sites_take_turns else 0.0
+        for levels, value, its_g, extra_g, outlier_rate in (
+            (self._sites, engaged, grams, 0.0, 0.0),
+            (self._energy, rest.compute_kwh, rest.compute_g, 0.0, chance),
+            (self._traffic, rest.sent_bytes, rest.traffic_g, 0.0, chance),
+            (self._intensity, kwh and rest.steady_g / kwh, grams, -rest.minor_g, chance),
+            (self._emissions, rest.steady_g, grams, -rest.minor_g, chance),
+        ):
+            if value:
+                levels.least_outlier_rate, levels.takes_falls = outlier_rate, not round.has_absences
+                levels.observe(FEDERATION, value, round, its_g / value, extra_g)
+
+    def close(self, change: Change, *, accept: bool) -> None:
+        for levels in self._all():
+            levels.close(change, accept=accept)
+
+    def forget_unreported(self) -> None:
+        """Learn each total anew, unless a change in it stands."""
+        for levels in self._all():
+            levels.forget_unreported()
+
+    def _all(self) -> tuple[Levels, ...]:
+        return self._sites, self._energy, self._traffic, self._intensity, self._emissions
