@@ -17,6 +17,7 @@ from fedgauge.infra.kafka import topics as kafka_topics
 from fedgauge.infra.kafka.rebuilding import state_keys, wait_for_group
 from fedgauge.infra.kafka.rewrites import UncommittedRows, requests
 from fedgauge.infra.services import wait_until
+from fedgauge.infra.watch_cache import WatchFiles
 from fedgauge.model.rows import ScoreRow
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
@@ -50,7 +51,8 @@ class Cluster:
         self.log = KafkaTransport(settings, "events")
         self._uncommitted = UncommittedRows(self.log)
         self.series = InfluxSeries(self._influx)
-        self.scorer = Scorer(self.series, profile, settings.window_rounds, Watcher(settings.budget_of))
+        watcher = Watcher(settings.budget_of, WatchFiles(settings.data_dir))
+        self.scorer = Scorer(self.series, profile, settings.window_rounds, watcher)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
 
     def prepare(self) -> None:
@@ -122,6 +124,7 @@ class Cluster:
         self._influx.write(status_points(federations, rules, consumer_lag))
 
     def close(self) -> None:
+        self.scorer.watcher.save()
         self.log.close()
         self._scores.close()
         self._influx.close()

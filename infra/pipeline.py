@@ -75,7 +75,7 @@ class Pipeline(Protocol):
         """Store the present state where Grafana can read it, if this pipeline has such a store."""
 
     def close(self) -> None:
-        """Close the connections to the log and the series store."""
+        """Cache what has been watched, and close the connections to the log and the series store."""
 
 
 def open_pipeline(settings: Settings, overrides: FactSheet | None = None) -> Pipeline:

@@ -66,6 +66,7 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
         if event.round != number:
             number, work = event.round, None
             round = federation.round(number, at)
+            round.arrivals += 1
         if is_server and kind in _ROUND_WORK:
             round.server_at = max(at, round.server_at or at)
         if kind not in OWN_WORK:

@@ -101,6 +101,7 @@ class RoundState:
     server_at: float | None = None
     finished_at: float | None = None
     finished_or_later: bool = False
+    arrivals: int = 0
 
     def see_time(self, at: float, is_work: bool) -> None:
         """Widen the round's first and last times.
@@ -165,6 +166,7 @@ class RoundState:
             self.server_at,
             self.finished_at,
             self.finished_or_later,
+            self.arrivals,
         )
 
 

@@ -60,6 +60,7 @@ class Monitor:
             stopping = stop.is_set()
             federations = self._evaluate()
             self._evaluator.save()
+            self._pipeline.scorer.watcher.save()
             if beat := not stopping and time.monotonic() >= heartbeat_at:
                 self.consumer_lag = None
                 # With Kafka down every federation falls silent, and that must still be published.

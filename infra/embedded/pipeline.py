@@ -13,6 +13,7 @@ from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.infra.embedded import health
 from fedgauge.infra.embedded.series import SqliteSeries, SqliteStore
 from fedgauge.infra.health import Check
+from fedgauge.infra.watch_cache import WatchFiles
 from fedgauge.model.events import parse_batch
 from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health
@@ -43,7 +44,8 @@ class Embedded:
         self.log = FolderLog(settings.data_dir)
         self.series = SqliteSeries(settings.data_dir)
         self._writer = SqliteSeries(settings.data_dir)
-        self.scorer = Scorer(self._writer, profile, settings.window_rounds, Watcher(settings.budget_of))
+        watcher = Watcher(settings.budget_of, WatchFiles(settings.data_dir))
+        self.scorer = Scorer(self._writer, profile, settings.window_rounds, watcher)
         self._score_cursor = f"scores/{self.scorer.profile.name}"
         self._scored: int | None = None
         self._unreadable_spools: set[str] = set()
@@ -115,6 +117,7 @@ class Embedded:
         """Grafana does not read the data folder."""
 
     def close(self) -> None:
+        self.scorer.watcher.save()
         self.log.close()
         self.series.database.close()
         self._writer.database.close()

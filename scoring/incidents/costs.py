@@ -12,7 +12,7 @@ from fedgauge.model.layouts import FAILED, TRAINED
 from fedgauge.model.readings import Reading
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.grids import Grids
-from fedgauge.scoring.incidents.levels import AMOUNT, LARGE_RATIO, RATIO, Levels
+from fedgauge.scoring.incidents.levels import AMOUNT, LARGE_RATIO, MINOR_SHARE, RATIO, Levels
 from fedgauge.scoring.incidents.measures import TOGETHER, TOTALS, Measure
 from fedgauge.scoring.incidents.totals import Rest, Totals
 
@@ -45,7 +45,7 @@ class _Amount(Detector):
             (self._rough_ratios if last.seeds else self._ratios).append(1.0 if is_its_own else value / last.level)
             rest = value if self._common_ratio == 1 else last.level
         # A site that is new while most have risen would learn the risen level as its normal one.
-        if self._common_ratio == 1 or (last is not None and not last.seeds):
+        if self._common_ratio == 1 or not self.sites.is_new(key):
             track = self.sites.observe(key, value, round, price)
             if (run := track.run) and run.sign > 0 and (run.is_reported or value >= LARGE_RATIO * track.level):
                 rest = track.level
@@ -128,9 +128,9 @@ class Costs(Detector):
         """Watch a site's emissions while its grid is a little dirtier. Otherwise they only follow its energy."""
         key, levels = reading.key, self._emissions
         if key not in levels.tracks:
-            energy, traffic = self._energy.sites.tracks.get(key), self._traffic.sites.tracks.get(key)
-            if energy is None or energy.seeds:
+            if self._energy.sites.is_new(key):
                 return
+            energy, traffic = self._energy.sites.tracks[key], self._traffic.sites.tracks.get(key)
             link_kwh = traffic.level * reading.traffic_kwh / reading.sent_bytes if traffic and reading.sent_bytes else 0
             levels.borrow(key, (energy.level + link_kwh) * self._grids.steady_before(key), self._energy.sites)
         if not levels.observe(key, grams, round, 1.0, -minor_g).run and not minor_g:
@@ -164,5 +164,6 @@ class Costs(Detector):
                     grams += emitted * (1 - rise.before / value)
             excess[key] = grams
         heaviest = nlargest(_SUSPECTS, excess, key=excess.__getitem__)
-        least = _SUSPECT_SHARE * max(excess.values(), default=0.0)
+        average_g = round.emitted_g / len(excess)
+        least = max(_SUSPECT_SHARE * excess[heaviest[0]], MINOR_SHARE * average_g)
         return change._replace(suspects=tuple(key for key in heaviest if excess[key] > least))

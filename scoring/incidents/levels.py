@@ -54,6 +54,10 @@ class Scale(NamedTuple):
     one_sided: bool = False
 
 
+def _more(value: float, level: float) -> float:
+    return math.log(value / level) / _FAR
+
+
 def _worse_accuracy(value: float, level: float) -> float:
     return _BEYOND_MEASURE if math.isnan(value) else (level - value) / min(_FAR_ACCURACY, max(level / 3, 0.01))
 
@@ -65,7 +69,7 @@ def _worse_loss(value: float, level: float) -> float:
     return math.copysign(math.log1p(abs(value - level) / max(abs(level), _SMALLEST_LOSS)), value - level) / _FAR
 
 
-AMOUNT = Scale(lambda value, level: math.log(value / level) / _FAR)
+AMOUNT = Scale(_more)
 RATIO = AMOUNT._replace(one_sided=True)
 ACCURACY = Scale(_worse_accuracy, improves=True, one_sided=True)
 LOSS = Scale(_worse_loss, improves=True, one_sided=True)
@@ -137,6 +141,10 @@ class Levels(Detector):
                 track = self._followed(key, track, value, deviation, round, (value - track.level) * price + extra_g)
         self.tracks[key] = track
         return track
+
+    def is_new(self, key: str) -> bool:
+        """Whether a series has too few values for a level."""
+        return key not in self.tracks or bool(self.tracks[key].seeds)
 
     def rise(self, key: str) -> Change | None:
         """The rise that a series is in, whether or not it has lasted long enough to be reported."""

@@ -67,6 +67,10 @@ class Measure(Enum):
     def __init__(self, kind: Kind, noun: str, unit: str) -> None:
         self.kind, self.noun, self.unit = kind, noun, unit
 
+    def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[object]]:
+        # Some versions of Python pickle a member as a call of `getattr`, which the cache of watches refuses.
+        return Measure, (self.value,)
+
 
 RANK = {measure: rank for rank, measure in enumerate(Measure)}
 KINDS = tuple(dict.fromkeys(measure.kind for measure in Measure))

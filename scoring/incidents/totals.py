@@ -8,6 +8,7 @@ from fedgauge.scoring.incidents.measures import Measure
 
 # Where nearly every site is in every round, who takes part is no matter of chance.
 _EVERY_SITE = 0.9
+_MANY_DROPOUTS = 0.2
 
 
 class Rest(NamedTuple):
@@ -35,6 +36,7 @@ class Totals(Detector):
         """Take the next round, of a federation in which so many sites have ever trained."""
         engaged, kwh = round.row.sums.get("engaged.sum", 0.0), rest.compute_kwh + rest.traffic_kwh
         grams = rest.compute_g + rest.traffic_g + rest.minor_g
+        is_depleted = round.row.sums.get("dropouts", 0.0) > _MANY_DROPOUTS * engaged
         self.sites_take_turns = engaged < _EVERY_SITE * known_sites
         # One heavy site makes an outlier of each round that selects it, however seldom that has happened so far.
         chance = engaged / known_sites if self.sites_take_turns else 0.0
@@ -45,7 +47,8 @@ class Totals(Detector):
             (self._intensity, kwh and rest.steady_g / kwh, grams, -rest.minor_g, chance),
             (self._emissions, rest.steady_g, grams, -rest.minor_g, chance),
         ):
-            if value:
+            # A level that began without a heavy site would make an incident of its return.
+            if value and not (is_depleted and levels.is_new(FEDERATION)):
                 levels.least_outlier_rate, levels.takes_falls = outlier_rate, not round.has_absences
                 levels.observe(FEDERATION, value, round, its_g / value, extra_g)
 

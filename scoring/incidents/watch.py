@@ -46,6 +46,7 @@ class Watch(Detector):
 
     def __init__(self, budget_g: float | None = None) -> None:
         self.round, self.progress = 0, Progress()
+        self.checksum = b""  # of all that it has been shown, which its reader keeps up
         self.ledger, self.costs = Ledger(), Costs()
         self.last_seen: dict[str, int] = {}
         self._others: tuple[Detector, ...] = (

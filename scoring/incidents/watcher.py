@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from hashlib import blake2b
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fedgauge.model.progress import Progress
 from fedgauge.model.rows import Acceptance, FederationRow, RoundRow
@@ -17,6 +18,7 @@ from fedgauge.scoring.incidents.watch import Watch
 _SITES_PER_READ = 5000
 # A copy of the watch is kept for going back to, once this many sites' rounds have been read since the last.
 _LEAST_WORK_PER_COPY = 100
+_LEAST_WORK_PER_SAVE = 5000
 # The copies together hold about this many sites at most.
 _SITES_IN_COPIES = 200_000
 
@@ -32,11 +34,36 @@ class Record(NamedTuple):
     grids_only_swing: bool
 
 
+class _Step(NamedTuple):
+    """A closed round and the acceptances after it, with the run's progress and the watch's checksum once it is seen."""
+
+    row: RoundRow
+    accepted: list[Acceptance]
+    progress: Progress
+    checksum: bytes
+
+    def work(self) -> int:
+        """About how many rows it takes to read."""
+        return 1 + int(self.row.sums.get("client_rounds", 0))
+
+
+class WatchCache(Protocol):
+    """Somewhere to keep watches between processes. It may lose them at any time."""
+
+    def load(self, federation: str) -> list[Watch]:
+        """The watches that were saved last, or none."""
+
+    def save(self, federation: str, watches: list[Watch]) -> None:
+        """Replace a federation's watches."""
+
+
 class Watcher:
     """Finds incidents when it is asked for them, from the series. Any thread may call it."""
 
-    def __init__(self, budget_of: Callable[[str], float | None] = lambda _: None) -> None:
-        self._budget_of = budget_of
+    def __init__(
+        self, budget_of: Callable[[str], float | None] = lambda _: None, cache: WatchCache | None = None
+    ) -> None:
+        self._budget_of, self._cache = budget_of, cache
         self._runs: dict[str, _Run] = {}
         self._changed: dict[str, int] = {}
         self._lock = threading.Lock()
@@ -47,27 +74,37 @@ class Watcher:
             self._changed[federation] = min(round, self._changed.get(federation, round))
 
     def record(self, totals: FederationRow, series: Series) -> Record:
-        """A federation's incidents as they stand."""
+        """A federation's incidents as they stand. It writes nothing."""
         name = totals.federation
         with self._lock:
-            run = self._runs.get(name) or self._runs.setdefault(name, _Run(name, self._budget_of(name)))
+            run = self._runs.get(name) or self._runs.setdefault(name, _Run(name, self._budget_of(name), self._cache))
         with run.lock:
             with self._lock:
                 changed = self._changed.pop(name, None)
             return run.record(series, totals.accepted, changed)
 
+    def save(self) -> None:
+        """Cache each watch that has read much since it was last saved, and that is not being read now."""
+        for run in list(self._runs.values()):
+            if run.lock.acquire(blocking=False):
+                try:
+                    run.save()
+                finally:
+                    run.lock.release()
+
 
 class _Run:
     """One federation's watch, and copies of it from earlier rounds: the older, the further apart."""
 
-    def __init__(self, federation: str, budget_g: float | None) -> None:
+    def __init__(self, federation: str, budget_g: float | None, cache: WatchCache | None) -> None:
         self.lock = threading.Lock()
-        self._federation = federation
+        self._federation, self._cache = federation, cache
         self._copies = [Watch(budget_g)]
+        self._copies[0].checksum = repr(budget_g).encode()
         self._watch: Watch | None = None  # None while it is in use, so that a failure leaves no half-read one
         self._accepted: tuple[Acceptance, ...] = ()
         self._record: Record | None = None
-        self._work = 0
+        self._uncopied_work = self._unsaved_work = 0
 
     def record(self, series: Series, accepted: tuple[Acceptance, ...], changed: int | None) -> Record:
         # Another thread may have brought newer acceptances than this one's, and none is ever withdrawn.
@@ -79,8 +116,10 @@ class _Run:
         if rounds := [one.round for one in new] + ([] if changed is None else [changed]):
             self._copies[1:] = [copy for copy in self._copies[1:] if copy.round < min(rounds)]
             watch = watch if watch and watch.round < min(rounds) else None
+        if self._record is None and self._cache:
+            self._copies[1:] = self._still_true(self._cache.load(self._federation), series)
         if watch is None:
-            watch, self._record, self._work = self._copies[-1].copy(), None, 0
+            watch, self._record, self._uncopied_work = self._copies[-1].copy(), None, 0
         self._read(series, watch)
         if self._record is None or self._record.round != watch.round:
             is_dirtier = any(change.measure.kind is GRID_DIRTIER for change in watch.ledger.standing())
@@ -88,24 +127,48 @@ class _Run:
         self._watch = watch
         return self._record
 
+    def save(self) -> None:
+        # Saving costs about as much as reading a round of every site, for each copy.
+        sites = sum(len(copy.last_seen) for copy in self._copies)
+        if self._cache and self._unsaved_work >= max(_LEAST_WORK_PER_SAVE, 20 * sites):
+            self._cache.save(self._federation, self._copies[1:])
+            self._unsaved_work = 0
+
+    def _still_true(self, cached: list[Watch], series: Series) -> list[Watch]:
+        """Those of some watches that were shown just the rounds and acceptances that are stored now."""
+        wanted, found = {watch.round: watch for watch in cached}, []
+        for step in self._steps(series, self._copies[0]) if cached else ():
+            if (watch := wanted.get(step.row.round)) and watch.checksum == step.checksum:
+                found.append(watch)
+        return found
+
+    def _steps(self, series: Series, watch: Watch) -> Iterator[_Step]:
+        """What a watch has yet to be shown."""
+        round, checksum = watch.round, watch.checksum
+        for row, progress in _closed(series.rounds(self._federation, round + 1), watch.progress):
+            accepted = [one for one in self._accepted if round < one.round <= row.round]
+            marks = (checksum, row.round, row.stamp_ns, row.arrivals, row.last_at, accepted)
+            round, checksum = row.round, blake2b(repr(marks).encode(), digest_size=16).digest()
+            yield _Step(row, accepted, progress, checksum)
+
     def _read(self, series: Series, watch: Watch) -> None:
-        rounds = _closed(series.rounds(self._federation, watch.round + 1), watch.progress)
-        for piece in in_pieces(rounds, lambda one: 1 + one[0].sums.get("client_rounds", 0), _SITES_PER_READ):
-            stored = series.readings(self._federation, piece[0][0].round, piece[-1][0].round)
+        for piece in in_pieces(self._steps(series, watch), _Step.work, _SITES_PER_READ):
+            stored = series.readings(self._federation, piece[0].row.round, piece[-1].row.round)
             readings = {number: list(group) for number, group in groupby(stored, attrgetter("round"))}
-            ahead = sum(map(len, readings.values())) + len(piece)
-            for row, progress in piece:
+            ahead = sum(map(_Step.work, piece))
+            for step in piece:
                 # A copy that is far from the end would soon be dropped.
-                if self._work >= max(_LEAST_WORK_PER_COPY, len(watch.last_seen) / 8, ahead):
+                if self._uncopied_work >= max(_LEAST_WORK_PER_COPY, len(watch.last_seen) / 8, ahead):
                     self._keep(watch)
-                sites = readings.get(row.round, ())
-                watch.look_at(row, sites, [one for one in self._accepted if watch.round < one.round <= row.round])
-                watch.progress = progress
-                self._work, ahead = self._work + 1 + len(sites), ahead - 1 - len(sites)
+                watch.look_at(step.row, readings.get(step.row.round, ()), step.accepted)
+                watch.progress, watch.checksum, work = step.progress, step.checksum, step.work()
+                self._uncopied_work += work
+                self._unsaved_work += work
+                ahead -= work
 
     def _keep(self, watch: Watch) -> None:
         """Keep a copy, and drop those that save little: going back then costs at most about twice the distance."""
-        copies, self._work = [*self._copies, watch.copy()], 0
+        copies, self._uncopied_work = [*self._copies, watch.copy()], 0
         for index in range(len(copies) - 3, 0, -1):
             if copies[index + 1].round - copies[index - 1].round <= watch.round - copies[index + 1].round:
                 del copies[index]

@@ -87,6 +87,7 @@ class RoundRow:
     server_at: float | None = None
     finished_at: float | None = None
     finished_or_later: bool = False  # by a server that did not follow the rounds
+    arrivals: int = field(default=0, compare=False)  # rises with every batch that has an event for it
 
 
 @dataclass(frozen=True, slots=True, order=True)

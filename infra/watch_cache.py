@@ -1,0 +1,67 @@
+"""Keeping the watch of a long run in the data folder, so that the next process need not read every site's rounds again.
+
+It is only a cache. A watch is used if this very code made it, and if the rounds that it has seen are still the same.
+"""
+
+import hashlib
+import logging
+import pickle
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from fedgauge.files import atomic_write, private_folder
+from fedgauge.model import progress, readings
+from fedgauge.scoring import incidents
+from fedgauge.scoring.incidents.watch import Watch
+from fedgauge.text import digest
+
+_log = logging.getLogger("fedgauge")
+
+
+class WatchFiles:
+    """A file of watches for each federation."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir / "watches"
+
+    def load(self, federation: str) -> list[Watch]:
+        """The watches that were saved last. There are none if the file is missing, damaged or from other code."""
+        try:
+            with (self._folder / digest(federation)).open("rb") as file:
+                checksum, start = file.read(hashlib.sha256().digest_size), file.tell()
+                if hashlib.file_digest(file, _of_this_code().copy).digest() != checksum:
+                    return []
+                file.seek(start)
+                return list(_Unpickler(file).load())
+        except (OSError, pickle.UnpicklingError):
+            return []
+
+    def save(self, federation: str, watches: list[Watch]) -> None:
+        """Replace a federation's watches. A failure costs only time, and is logged."""
+        content, checksum = pickle.dumps(watches), _of_this_code().copy()
+        checksum.update(content)
+        try:
+            with atomic_write(private_folder(self._folder) / digest(federation)) as file:
+                file.write(checksum.digest() + content)
+        except OSError as error:
+            _log.warning("Incidents cannot be cached in %s: %s", self._folder, error.strerror)
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds nothing but the detectors' own values, since a data folder may have come from somebody else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == progress.__name__ or module.rpartition(".")[0] == incidents.__name__:
+            found = vars(import_module(module)).get(name)
+            if getattr(found, "__module__", None) == module:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a watch")
+
+
+@cache
+def _of_this_code() -> Any:
+    """A hash that has been given the source of everything that a watch depends on."""
+    sources = [*sorted(Path(incidents.__file__).parent.glob("*.py")), Path(progress.__file__), Path(readings.__file__)]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources))
