@@ -134,7 +134,7 @@ def detection(groups: dict[str, list[Outcome]]) -> list[dict]:
         figure(f"median error of the excess grams ({len(errors):,} cases)", 100 * median(errors), "%"),
         figure(f"false warnings: {false} in {quiet_rounds:,} rounds", 5000 * false / quiet_rounds, "in 5,000", most=1),
     ]
-    for fault in FAULTS:
+    for fault in dict.fromkeys(one.simulation.fault for one in large):
         figures.append(_percent(fault, [one.turns <= SOON for one in large if one.simulation.fault == fault]))
     for group in groups.keys() - {"large", "quiet"}:
         name = f"threefold energy, noise of {HIGH_NOISE}" if group == "noisy" else f"{group} times"

@@ -53,6 +53,7 @@ class Simulation:
         self.clients, self.selected = random.choice([size for size in sizes if fault != "dropouts" or size[1] >= 4])
         self.noise = random.choice([0.02, 0.05, 0.1, 0.2, 0.3]) if noise is None else noise
         self._stragglers, self._warming = random.choice([0, 0, 0.01]), random.choice([1, 1, 4])
+        self._evaluation_every = random.choice([None, None, 5, 10])
         self._traffic_noise = random.choice([0, 0, self.noise])
         self._dropout_rate = random.choice([0, 0, 0.02, 0.05, 0.1])
         self._seconds, self._first_hour = random.choice([20, 300, 1800, 3600, 3 * 3600]), random.randrange(8000)
@@ -128,6 +129,9 @@ class Simulation:
             {"type": "transfer", "direction": "uplink", "bytes": more_size},
             {"type": "evaluation", "accuracy": accuracy, "loss": loss},
         ]
+        if self._evaluation_every and round % self._evaluation_every == 0:
+            events.append(_energy("evaluation", evaluation_kwh := 2e-3 * self._sizes[node]))
+            self.excess_g += evaluation_kwh * (grid["g_per_kwh"] - usual)
         return self._batch(node, round, events)
 
     def _grid(self, node: str, round: int, factor: float = 1.0) -> tuple[dict, float]:

@@ -42,6 +42,11 @@ class Change(NamedTuple):
     detail: str = ""
     suspects: tuple[str, ...] = ()  # the sites that account for most of a change in the federation
 
+    @property
+    def key(self) -> tuple[Measure, str, int]:
+        """What stays the same for as long as it goes on."""
+        return self.measure, self.site, self.first_round
+
 
 class Round:
     """A closed round as the detectors see it. They add each change that is new, goes on or has ended to `changes`.
@@ -74,20 +79,21 @@ class Round:
         return Change(measure, site, normal_round, self.number, self.at, self.number, before, after)
 
 
-class Detector:
-    """Finds the changes in some measures, round by round.
+class State:
+    """Something that rounds alter. It holds immutables, dictionaries of those and other states: a copy is cheap."""
 
-    Its attributes are immutable values, dictionaries of those, or other detectors, which makes a copy cheap.
-    """
+    def copy(self) -> Self:
+        """A copy that later rounds do not alter."""
+        twin = copy(self)
+        vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | State)})
+        return twin
+
+
+class Detector(State):
+    """Finds the changes in some measures, round by round."""
 
     def add(self, round: Round) -> None:
         """Look at the next round."""
 
     def close(self, change: Change, *, accept: bool) -> None:
         """Stop reporting a change, if it is one of this detector's. With `accept`, it is the new normal."""
-
-    def copy(self) -> Self:
-        """A copy that later rounds do not alter."""
-        twin = copy(self)
-        vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | Detector)})
-        return twin

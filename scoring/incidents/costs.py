@@ -12,8 +12,9 @@ from fedgauge.model.layouts import FAILED, TRAINED
 from fedgauge.model.readings import Reading
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.grids import Grids
-from fedgauge.scoring.incidents.levels import AMOUNT, LARGE_RATIO, MINOR_SHARE, RATIO, Levels
+from fedgauge.scoring.incidents.levels import LARGE_RATIO, MINOR_SHARE, Levels
 from fedgauge.scoring.incidents.measures import TOGETHER, TOTALS, Measure
+from fedgauge.scoring.incidents.scales import AMOUNT, RATIO
 from fedgauge.scoring.incidents.totals import Rest, Totals
 
 _SUSPECTS = 5
@@ -25,7 +26,7 @@ _ENOUGH_KNOWN = 3
 class _Amount(Detector):
     """One amount that sites use, energy or traffic: at each site, and at the median one."""
 
-    def __init__(self, measure: Measure, fall: Measure) -> None:
+    def __init__(self, measure: Measure, fall: Measure | None = None) -> None:
         self.sites, self.common = Levels(measure, AMOUNT, fall), Levels(TOGETHER[measure], RATIO)
         self.common.fix(FEDERATION, 1.0)
         self._measure = measure
@@ -79,6 +80,7 @@ class Costs(Detector):
     def __init__(self) -> None:
         self._grids, self._totals = Grids(), Totals()
         self._energy = _Amount(Measure.SITE_ENERGY, Measure.SITE_ENERGY_FALL)
+        self._evaluation = _Amount(Measure.SITE_EVALUATION)
         self._traffic = _Amount(Measure.SITE_TRAFFIC, Measure.SITE_TRAFFIC_FALL)
         self._emissions = Levels(Measure.SITE_EMISSIONS, AMOUNT)
         self._first_trained: dict[str, int] = {}
@@ -90,8 +92,8 @@ class Costs(Detector):
 
     def add(self, round: Round) -> None:
         reported = len(round.changes)
-        rests = [self._observe(one, round) for one in round.readings if one.compute_kwh or one.sent_bytes]
-        for detector in (self._grids, self._energy, self._traffic):
+        rests = [self._observe(one, round) for one in round.readings if one.sent_bytes or one.kwh]
+        for detector in (self._grids, self._energy, self._evaluation, self._traffic):
             detector.add(round)
         if rests:
             rest = Rest(*map(sum, zip(*rests, strict=True)))
@@ -104,15 +106,17 @@ class Costs(Detector):
             # What was taken out of these is part of them from now on.
             self._totals.forget_unreported()
             self._emissions.forget_unreported()
-        for detector in (self._grids, self._energy, self._traffic, self._emissions, self._totals):
+        for detector in (self._grids, self._energy, self._evaluation, self._traffic, self._emissions, self._totals):
             detector.close(change, accept=accept)
 
     def _observe(self, reading: Reading, round: Round) -> tuple[float, ...]:
         """Take one site's round. Returns its part of the `Rest`."""
-        key, _, _, flags, kwh, grams, link_kwh, link_g, size, _, _, _, _ = reading
-        actual = (grams + link_g) / (kwh + link_kwh or 1)
+        key, _, _, flags, kwh, evaluation_kwh, link_kwh, size, grams, _, _, _, _ = reading
+        actual = grams / (kwh + evaluation_kwh + link_kwh or 1)
         # What a dirtier grid adds is the grid's to account for, so the other changes are at the earlier price.
         price, steady, minor_g = self._grids.observe(reading, round) or (actual, actual, 0.0)
+        if evaluation_kwh:
+            evaluation_kwh = self._evaluation.observe(key, evaluation_kwh, price, round)
         if self._is_comparable(key, flags, round.number):
             if kwh:
                 kwh = self._energy.observe(key, kwh, price, round)
@@ -122,7 +126,8 @@ class Costs(Detector):
                 link_kwh = size * kwh_per_byte
             if kwh and (minor_g or key in self._emissions.tracks):
                 self._observe_emissions(reading, (kwh + link_kwh) * steady, minor_g, round)
-        return kwh, kwh * price, size, link_kwh, link_kwh * price, (kwh + link_kwh) * steady, minor_g
+        total = kwh + evaluation_kwh + link_kwh
+        return kwh, kwh * price, size, link_kwh * price, total, total * price, total * steady, minor_g
 
     def _observe_emissions(self, reading: Reading, grams: float, minor_g: float, round: Round) -> None:
         """Watch a site's emissions while its grid is a little dirtier. Otherwise they only follow its energy."""
@@ -142,28 +147,29 @@ class Costs(Detector):
             return key not in self._first_trained
         if key not in self._first_trained:
             self._first_trained[key] = round
-            for levels in (self._energy.sites, self._traffic.sites):
-                levels.tracks.pop(key, None)
+            self._traffic.sites.tracks.pop(key, None)
         return not flags & FAILED
 
     def _with_suspects(self, change: Change, round: Round) -> Change:
         """A change in the federation, with the sites that emit the most beyond their level. A new site has none."""
         if change.site != FEDERATION:
             return change
-        excess = {}
-        for reading in round.readings:
-            key, grams = reading.key, 0.0
-            is_new = self._first_trained.get(key, 0) >= change.first_round
-            for amount, value, emitted in (
-                (self._energy, reading.compute_kwh, reading.compute_g),
-                (self._traffic, reading.sent_bytes, reading.traffic_g),
-            ):
-                if is_new:
-                    grams += emitted
-                elif value and (rise := amount.sites.rise(key)):
-                    grams += emitted * (1 - rise.before / value)
-            excess[key] = grams
+        excess = {one.key: self._excess_g(one, change.first_round) for one in round.readings}
         heaviest = nlargest(_SUSPECTS, excess, key=excess.__getitem__)
         average_g = round.emitted_g / len(excess)
         least = max(_SUSPECT_SHARE * excess[heaviest[0]], MINOR_SHARE * average_g)
         return change._replace(suspects=tuple(key for key in heaviest if excess[key] > least))
+
+    def _excess_g(self, reading: Reading, since: int) -> float:
+        if self._first_trained.get(reading.key, 0) >= since:
+            return reading.grams
+        excess_kwh = sum(
+            kwh * (1 - rise.before / value)
+            for amount, value, kwh in (
+                (self._energy, reading.work_kwh, reading.work_kwh),
+                (self._evaluation, reading.evaluation_kwh, reading.evaluation_kwh),
+                (self._traffic, reading.sent_bytes, reading.traffic_kwh),
+            )
+            if value and (rise := amount.sites.rise(reading.key))
+        )
+        return reading.grams * excess_kwh / (reading.kwh or 1)

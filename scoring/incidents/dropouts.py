@@ -13,10 +13,10 @@ from fedgauge.scoring.incidents.measures import DROPOUTS_ROSE, Measure
 # A round's share of dropouts is far from the usual one when it is this much higher, and a run's is large at this.
 _FAR_SHARE = 0.15
 _LARGE_SHARE = 0.2
-_LEVEL_ROUNDS = 32
-_FIRST_ROUNDS = 3
-_FAILING_SHARE = 0.5
-_LEAST_FAILURES = 2
+# The usual share is that of the first rounds: of a few to begin with, and of this many in the end.
+_FIRST_ROUNDS, _LEVEL_ROUNDS = 3, 32
+# A first round with this share of failures, and this many, is no level to learn.
+_FAILING_SHARE, _LEAST_FAILURES = 0.5, 2
 # Without selections, sites are expected in every round only while they miss less than this share of them.
 _REGULAR_MISSES = 0.1
 _SUSPECTS = 20
@@ -133,15 +133,14 @@ class Dropouts(Detector):
             last_round, rounds, misses = sites[key]
             usual = misses / (rounds + misses)
             absence = absences.get(key) or _Absence(round.change(Measure.SITE_DROPOUTS, key, last_round, usual, 1.0), 0)
-            absence = absence._replace(
-                change=absence.change._replace(last_round=round.number), misses=absence.misses + 1
-            )
+            change = absence.change._replace(last_round=round.number)
+            absence = absence._replace(change=change, misses=absence.misses + 1)
             chance = max(self._pooled.chance, self._usual.share, misses / (rounds + misses + 1))
             if absence.misses >= LASTING and -absence.misses * math.log(min(chance, 0.99)) >= round.site_threshold:
                 absence = absence._replace(is_reported=True)
             absences[key] = absence
             if absence.is_reported and not absence.is_accepted:
-                round.changes.append(absence.change._replace(detail=str(absence.misses)))
+                round.changes.append(absence.change)
 
     def _follow_share(self, expected: float, missed: float, missing: list[str], round: Round) -> None:
         usual, run, share = self._usual, self._run, missed / expected

@@ -84,7 +84,7 @@ class Grids(Detector):
         self._grids[key] = grid
         if rise is None:
             return stated, grid.steady, 0.0
-        excess_g = (reading.compute_kwh + reading.traffic_kwh) * (stated - rise.change.before)
+        excess_g = reading.kwh * (stated - rise.change.before)
         is_large = grid.steady >= LARGE_RATIO * rise.origin.steady
         matters = excess_g >= MINOR_SHARE * round.emitted_g / len(round.readings)
         is_minor = rise.change.is_minor and not (is_large and matters)

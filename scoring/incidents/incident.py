@@ -71,7 +71,7 @@ def _finding(measure: Measure, changes: Sequence[Change]) -> Finding:
     weighed = weights if measure is Measure.SITE_GRID and any(weights) else None
     before, after = (fmean([getattr(one, side) for one in changes], weighed) for side in ("before", "after"))
     sites, details = _ranked(changes), {one.detail for one in changes}
-    detail = details.pop() if len(details) == 1 or measure is Measure.SITE_UPDATES else ""
+    detail = details.pop() if len(details) == 1 else ""
     if measure is Measure.SITE_UPDATES:
         detail = " ".join(dict.fromkeys(flag for one in changes for flag in one.detail.split()))
     return Finding(measure, before, after, tuple(sites[:SITES_LISTED]), len(sites), detail)
@@ -97,7 +97,7 @@ def _excess_g(by_measure: dict[Measure, list[Change]]) -> float:
         return math.fsum(change.excess_g for measure in measures for change in by_measure.get(measure, ()))
 
     total = grams(Measure.SITE_GRID, Measure.BUDGET)
-    for measure in (Measure.SITE_ENERGY, Measure.SITE_TRAFFIC):
+    for measure in (Measure.SITE_ENERGY, Measure.SITE_EVALUATION, Measure.SITE_TRAFFIC):
         own, common = grams(measure), grams(TOGETHER[measure])
         total += own if own >= _NEARLY_ALL * common else common
     # A rise in energy moves the mean intensity too, so there the emissions are the whole of it.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fedgauge.model.rows import Acceptance
-from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector
+from fedgauge.scoring.incidents.changes import FEDERATION, Change, State
 from fedgauge.scoring.incidents.incident import Incident, incident_of
 from fedgauge.scoring.incidents.measures import RANK, TOGETHER, TOTALS, Measure
 
@@ -14,7 +14,7 @@ _SAME_HARM_ROUNDS = 10
 # A late event may move an incident's first round, and with it the id that was accepted.
 _MOVED_ROUNDS = 5
 
-_Key = tuple[Measure, str, int]  # a change's measure, site and first round
+_Key = tuple[Measure, str, int]  # of a change
 
 
 class _Open(NamedTuple):
@@ -24,7 +24,7 @@ class _Open(NamedTuple):
     changes: dict[_Key, Change]
 
 
-class Ledger(Detector):
+class Ledger(State):
     """A run's incidents: those that have ended, and the changes of those that stand."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Ledger(Detector):
         """Take what the detectors reported in a round."""
         new, touched = [], set()
         for change in changes:
-            if (home := self._homes.get(change[:2] + change[3:4])) is not None:
+            if (home := self._homes.get(change.key)) is not None:
                 self._update(home, change)
                 if change.has_ended:
                     touched.add(home)
@@ -82,7 +82,7 @@ class Ledger(Detector):
         return twin
 
     def _update(self, home: str, change: Change) -> None:
-        key, changes = (change.measure, change.site, change.first_round), self._open[home].changes
+        key, changes = change.key, self._open[home].changes
         if known := changes.get(key):
             # What once woke somebody stays a warning, and keeps the sites that it was blamed on.
             is_minor, suspects = change.is_minor and known.is_minor, known.suspects or change.suspects

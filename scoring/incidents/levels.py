@@ -6,73 +6,31 @@ the series have outliers. Nothing in a run that lasts is learnt, so the level ca
 """
 
 import math
-from collections.abc import Callable
 from statistics import fmean, median
 from typing import NamedTuple
 
 from fedgauge.scoring.incidents.changes import FEDERATION, LASTING, Change, Detector, Round
 from fedgauge.scoring.incidents.measures import EMISSIONS_ROSE, ENERGY_ROSE, Measure
+from fedgauge.scoring.incidents.noise import Noise, t_evidence, with_own_spread
+from fedgauge.scoring.incidents.scales import AMOUNT, Scale
 
-# Deviations are in units of what counts as far. For an amount that is halfway to threefold, on a logarithmic scale.
-_FAR = math.log(3) / 2
 LARGE_RATIO = 1.9
-_LARGE = math.log(LARGE_RATIO) / _FAR
-_MILD = 1.5
-_RECOVERED = 0.6
-# While a neighbour shares its core, the same work is metered at about twice the energy. That much must last a while.
-_BUSY = math.log(2.6) / _FAR
-_BUSY_SECONDS, _BUSY_VALUES = 600, 100
-_FAR_ACCURACY = 0.08
-_SMALLEST_LOSS = 0.01
-_BEYOND_MEASURE = 100.0  # the deviation of a result that is not a number
-
-# The level starts as the median of a few values, since a first round often includes warming up, and is then fixed.
-_SEEDS = 3
-_LEVEL_VALUES = 32
-_NOISE_VALUES = 300
-_POOL_WEIGHT = 4  # against a series' own values
-_LEAST_VARIANCE = 0.03**2
-_OUTLIER_SIGMAS = 3.5
-_RECENT = 8
-_LEARNING_RATE = 0.3
-_BEST_SIGMAS = 2.0
-# Less energy or traffic is the new normal once it has been seen this often. It is not urgent, and is told halfway.
-_FALL_VALUES = 20
 # A change is minor if it adds less than this share of what the average site uses.
 MINOR_SHARE = 0.05
 
+# Deviations: under which a value is back to normal, from which a run is a change, and under which it may be noise.
+_RECOVERED, _LARGE, _MILD = 0.6, AMOUNT.deviation(LARGE_RATIO, 1), 1.5
+# While a neighbour shares its core, the same work is metered at about twice the energy. That much must last a while.
+_BUSY, _BUSY_SECONDS, _BUSY_VALUES = AMOUNT.deviation(2.6, 1), 600, 100
 
-class Scale(NamedTuple):
-    """How a series is compared with its level. A positive deviation is worse.
-
-    The level of a series that `improves`, as a model does, is the best that it has held. Any other keeps its first.
-    Where a series is `one_sided`, a better value is neither a change nor noise.
-    """
-
-    deviation: Callable[[float, float], float]
-    improves: bool = False
-    one_sided: bool = False
-
-
-def _more(value: float, level: float) -> float:
-    return math.log(value / level) / _FAR
-
-
-def _worse_accuracy(value: float, level: float) -> float:
-    return _BEYOND_MEASURE if math.isnan(value) else (level - value) / min(_FAR_ACCURACY, max(level / 3, 0.01))
-
-
-def _worse_loss(value: float, level: float) -> float:
-    if math.isnan(value):
-        return _BEYOND_MEASURE
-    # A loss may be zero or negative, which a ratio would not survive.
-    return math.copysign(math.log1p(abs(value - level) / max(abs(level), _SMALLEST_LOSS)), value - level) / _FAR
-
-
-AMOUNT = Scale(_more)
-RATIO = AMOUNT._replace(one_sided=True)
-ACCURACY = Scale(_worse_accuracy, improves=True, one_sided=True)
-LOSS = Scale(_worse_loss, improves=True, one_sided=True)
+# The level starts as the median of a few values, since a first round often includes warming up, and is then fixed.
+_SEEDS, _LEVEL_VALUES = 3, 32
+# The weight of a new value in a moving average, and by how many standard deviations the best of those is too good.
+_AVERAGE_WEIGHT, _BEST_SIGMAS = 0.3, 2.0
+# A run's size is that of its latest values.
+_RECENT = 8
+# Less energy or traffic is the new normal once it has been seen this often. It is not urgent, and is told halfway.
+_FALL_VALUES = 20
 
 
 class _Run(NamedTuple):
@@ -113,7 +71,7 @@ class Levels(Detector):
         self._measure, self._fall = measure, fall
         self._is_metered = measure.kind in (ENERGY_ROSE, EMISSIONS_ROSE) and measure is not Measure.SITES
         self._deviation, self._improves, self._one_sided = scale
-        self._variance, self._outlier_rate, self._noise_values = 0.0, 0.0, 0
+        self._noise = Noise()
 
     def fix(self, key: str, level: float) -> None:
         """Give a series a level that is known beforehand."""
@@ -122,11 +80,7 @@ class Levels(Detector):
     def borrow(self, key: str, level: float, other: "Levels") -> None:
         """Start a series at a known level, with the noise of the one that `other` has for the same site."""
         self.tracks[key] = other.tracks[key]._replace(level=level, run=None)
-        self._variance, self._outlier_rate, self._noise_values = (
-            other._variance,
-            other._outlier_rate,
-            other._noise_values,
-        )
+        self._noise = other._noise.copy()
 
     def observe(self, key: str, value: float, round: Round, price: float = 0.0, extra_g: float = 0.0) -> Track:
         """Take a series' next value. Each unit above the level emitted `price` grams, and `extra_g` came with it."""
@@ -180,21 +134,16 @@ class Levels(Detector):
     def _learnt(self, track: Track, value: float, deviation: float, round: int) -> Track:
         """The track with one more ordinary value, or a passing outlier, in its level and its noise."""
         values, level, recent, variance, _, _, _ = track
-        square, pooled = deviation * deviation, self._variance
-        is_outlier = square > 1 and square > _OUTLIER_SIGMAS**2 * max(variance, pooled)
-        if self._one_sided:  # the worse side counts for both
-            is_outlier, square = is_outlier and deviation > 0, 2 * square * (deviation > 0)
-        self._noise_values = seen = self._noise_values + 1
-        weight = 1 / seen if seen < _NOISE_VALUES else 1 / _NOISE_VALUES
-        # Outliers are too rare for a short memory.
-        self._outlier_rate += (is_outlier - self._outlier_rate) / seen
-        if is_outlier:
+        square = 0.0 if deviation < 0 and self._one_sided else deviation * deviation
+        if square > 1 and self._noise.is_outlier(square, variance):
             return Track(values, level, recent, variance, round)
-        self._variance = pooled + (square - pooled) * weight
+        if self._one_sided:  # the worse side counts for both
+            square *= 2
+        self._noise.learn(square)
         values += 1
         variance += (square - variance) / (values - _SEEDS + 1 if values < _LEVEL_VALUES else _LEVEL_VALUES)
         if self._improves:
-            recent += (value - recent) * _LEARNING_RATE
+            recent += (value - recent) * _AVERAGE_WEIGHT
             if self._deviation(recent, level) < 0:
                 level = recent
         elif values <= _LEVEL_VALUES:
@@ -217,6 +166,7 @@ class Levels(Detector):
 
         if not run.is_reported:
             if run.ordinary >= min(2, run.far):
+                self._noise.repeats += run.far - 1
                 for passed in run.values:
                     track = self._learnt(track, passed, self._deviation(passed, track.level), round.number)
                 return track
@@ -233,48 +183,30 @@ class Levels(Detector):
 
     def _is_overtaken(self, level: float, run: _Run, deviation: float) -> bool:
         """Whether a run was mere noise that came just before a far larger value, which is then the start."""
-        mean = 0.0 if run.is_reported else run.sign * self._deviation(run.change.after, level)
+        mean = run.sign * self._deviation(run.change.after, level)
         return not run.is_reported and mean < _MILD and run.sign * deviation > 2 * max(mean, 1)
 
     def _is_change(self, track: Track, run: _Run, round: Round) -> bool:
         threshold = round.federation_threshold if run.change.site == FEDERATION else round.site_threshold
-        if run.far < (LASTING if run.sign > 0 else _FALL_VALUES // 2):
+        is_long = run.far >= (LASTING if run.sign > 0 else _FALL_VALUES // 2)
+        if not is_long or self._noise.length_evidence(run.far, self.least_outlier_rate) < threshold:
             return False
-        outlier_rate = max(self._outlier_rate, self.least_outlier_rate)
-        if outlier_rate and -run.far * math.log(outlier_rate) < threshold:
-            return False
-        variance, freedom = self._noise_of(track)
-        most = max(2.5, 5 * math.sqrt(variance))
+        level_values = min(track.values, _LEVEL_VALUES)
+        variance, freedom = self._noise.of_series(track.variance, level_values - _SEEDS + 1)
+        most = max(2.5, 5 * math.sqrt(variance))  # that one value may count for
         clipped = [max(-most, min(most, run.sign * self._deviation(value, track.level))) for value in run.values]
-        mean = fmean(clipped)
-        # The run's own spread counts too, or a change in the first rounds could never be told from noise.
-        squares = variance * freedom + sum((one - mean) ** 2 for one in clipped)
-        freedom += len(clipped) - 1
-        variance = max(variance, squares / freedom)
-        level_variance, luck = variance / min(track.values, _LEVEL_VALUES), 0.0
+        # Without the run's own values, a change in the first rounds could never be told from noise.
+        variance, freedom = with_own_spread(variance, freedom, clipped)
+        level_variance, luck = variance / level_values, 0.0
         if self._improves:  # the best of a moving average is less certain than a mean, and always a little too good
-            level_variance = max(level_variance, variance * _LEARNING_RATE / (2 - _LEARNING_RATE))
+            level_variance = max(level_variance, variance * _AVERAGE_WEIGHT / (2 - _AVERAGE_WEIGHT))
             luck = _BEST_SIGMAS * math.sqrt(level_variance)
         size = run.sign * self._deviation(run.change.after, track.level) - luck
         error = math.sqrt(variance / (run.far + run.ordinary) + level_variance)
         is_brief = run.far < _BUSY_VALUES and round.at - run.change.first_at < _BUSY_SECONDS
         if size < _LARGE or (self._is_metered and is_brief and size + error < _BUSY):
             return False
-        return _t_evidence(max(0.0, mean - luck) / error, freedom) >= threshold
-
-    def _noise_of(self, track: Track) -> tuple[float, int]:
-        """A series' variance, and its degrees of freedom. One far noisier than the rest has only its own."""
-        pooled, own_values = max(self._variance, _LEAST_VARIANCE), min(track.values - _SEEDS + 1, _LEVEL_VALUES)
-        if track.variance > pooled * (1 + 8 / math.sqrt(own_values) + 8 / own_values):
-            return track.variance, track.values
-        blend = pooled + max(0.0, track.variance - pooled) * own_values / (own_values + _POOL_WEIGHT)
-        return blend, max(1, min(self._noise_values, _NOISE_VALUES))
-
-
-def _t_evidence(t: float, freedom: int) -> float:
-    """The negative logarithm of an upper bound on the chance that Student's t is above `t`."""
-    spread = math.log1p(t * t / freedom)
-    return (freedom - 1) / 2 * spread + math.log(max(1.0, t * math.sqrt(math.tau)))
+        return t_evidence(max(0.0, fmean(clipped) - luck) / error, freedom) >= threshold
 
 
 def _extended(run: _Run, value: float, round: int, excess_g: float) -> _Run:

@@ -39,8 +39,10 @@ class Measure(Enum):
     SITES = (EMISSIONS_ROSE, "the number of sites in a round", "")
     SITE_GRID = (GRID_DIRTIER, "grid intensity", "g/kWh")
     SITE_ENERGY = (ENERGY_ROSE, "energy of computing per round", "kWh")
+    SITE_EVALUATION = (ENERGY_ROSE, "energy of an evaluation", "kWh")
     SITE_TRAFFIC = (TRAFFIC_ROSE, "traffic per round", "bytes")
     COMMON_ENERGY = (ENERGY_ROSE, "the median site's energy of computing", "ratio")
+    COMMON_EVALUATION = (ENERGY_ROSE, "the median site's energy of an evaluation", "ratio")
     COMMON_TRAFFIC = (TRAFFIC_ROSE, "the median site's traffic", "ratio")
     SITE_EMISSIONS = (EMISSIONS_ROSE, "emissions per round", "g")
     SITE_DROPOUTS = (DROPOUTS_ROSE, "the share of rounds missed", "share")
@@ -80,6 +82,7 @@ TOTALS = frozenset({Measure.SITES, Measure.ENERGY, Measure.TRAFFIC, Measure.INTE
 # For a measure of single sites, the one that says whether most sites have changed together.
 TOGETHER = {
     Measure.SITE_ENERGY: Measure.COMMON_ENERGY,
+    Measure.SITE_EVALUATION: Measure.COMMON_EVALUATION,
     Measure.SITE_TRAFFIC: Measure.COMMON_TRAFFIC,
     Measure.SITE_DROPOUTS: Measure.DROPOUTS,
     Measure.SITE_ACCURACY: Measure.ACCURACY,

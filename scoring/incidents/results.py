@@ -4,8 +4,9 @@ import math
 from statistics import fmean
 
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
-from fedgauge.scoring.incidents.levels import ACCURACY, LOSS, Levels
+from fedgauge.scoring.incidents.levels import Levels
 from fedgauge.scoring.incidents.measures import Measure
+from fedgauge.scoring.incidents.scales import ACCURACY, LOSS
 
 _MEASURES = {
     "accuracy": (ACCURACY, Measure.SITE_ACCURACY, Measure.ACCURACY, Measure.SERVER_ACCURACY),

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
-from fedgauge.scoring.incidents.levels import AMOUNT, Levels
+from fedgauge.scoring.incidents.levels import Levels
 from fedgauge.scoring.incidents.measures import Measure
+from fedgauge.scoring.incidents.scales import AMOUNT
 
 # Where nearly every site is in every round, who takes part is no matter of chance.
 _EVERY_SITE = 0.9
@@ -14,11 +15,12 @@ _MANY_DROPOUTS = 0.2
 class Rest(NamedTuple):
     """A round's totals, with every site that has changed put back to its earlier level."""
 
-    compute_kwh: float
-    compute_g: float
+    work_kwh: float
+    work_g: float
     sent_bytes: float
-    traffic_kwh: float
     traffic_g: float
+    kwh: float
+    grams: float
     steady_g: float  # if no grid had swings
     minor_g: float  # from grids that are a little dirtier, which are part of `steady_g`
 
@@ -34,17 +36,16 @@ class Totals(Detector):
 
     def observe(self, rest: Rest, known_sites: int, round: Round) -> None:
         """Take the next round, of a federation in which so many sites have ever trained."""
-        engaged, kwh = round.row.sums.get("engaged.sum", 0.0), rest.compute_kwh + rest.traffic_kwh
-        grams = rest.compute_g + rest.traffic_g + rest.minor_g
+        engaged, grams = round.row.sums.get("engaged.sum", 0.0), rest.grams + rest.minor_g
         is_depleted = round.row.sums.get("dropouts", 0.0) > _MANY_DROPOUTS * engaged
         self.sites_take_turns = engaged < _EVERY_SITE * known_sites
         # One heavy site makes an outlier of each round that selects it, however seldom that has happened so far.
         chance = engaged / known_sites if self.sites_take_turns else 0.0
         for levels, value, its_g, extra_g, outlier_rate in (
             (self._sites, engaged, grams, 0.0, 0.0),
-            (self._energy, rest.compute_kwh, rest.compute_g, 0.0, chance),
+            (self._energy, rest.work_kwh, rest.work_g, 0.0, chance),
             (self._traffic, rest.sent_bytes, rest.traffic_g, 0.0, chance),
-            (self._intensity, kwh and rest.steady_g / kwh, grams, -rest.minor_g, chance),
+            (self._intensity, rest.kwh and rest.steady_g / rest.kwh, grams, -rest.minor_g, chance),
             (self._emissions, rest.steady_g, grams, -rest.minor_g, chance),
         ):
             # A level that began without a heavy site would make an incident of its return.

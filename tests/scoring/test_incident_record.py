@@ -151,8 +151,9 @@ def test_a_reading_has_the_figures_of_the_sites_round_and_any_run_can_be_watched
         sums = work.row("mnist").sums
         assert (reading.key, reading.round, reading.flags) == (work.key, work.round, work.flags)
         assert (reading.g_per_kwh, reading.remarks) == (work.consumption.mean_intensity(), work.remarks)
-        assert reading.compute_kwh + reading.traffic_kwh == pytest.approx(by_phase(sums, "kwh")["total"])
-        assert reading.compute_g + reading.traffic_g == pytest.approx(by_phase(sums, "g")["total"])
+        assert reading.kwh == pytest.approx(by_phase(sums, "kwh")["total"])
+        assert reading.grams == pytest.approx(by_phase(sums, "g")["total"])
+        assert reading.evaluation_kwh == sums.get("evaluation_kwh", 0)
         assert reading.sent_bytes == sums.get("uplink_bytes", 0) + sums.get("downlink_bytes", 0)
     assert memory.packed
     assert all(one["summary"] for one in memory.incidents())

@@ -86,6 +86,22 @@ def test_a_change_right_after_the_first_three_rounds_is_found():
     assert outline(run.incidents()) == [("energy_rose", 4, None, ["a"])]
 
 
+def test_a_heavier_round_every_so_often_does_not_hide_a_change():
+    run = Troubled().rounds(60, everyone={"kwh": lambda round: 1 if round % 5 else 3})
+    run.rounds(5, everyone={"kwh": lambda round: 1 if round % 5 else 3}, a={"kwh": 3})
+    assert [(one["name"], one["sites"]) for one in run.incidents()] == [("energy_rose", ["a"])]
+
+
+def test_an_evaluation_every_few_rounds_is_watched_apart_from_training():
+    run = Troubled()
+    run.own = {site: {"evaluation_kwh": lambda round: 0 if round % 3 else 4} for site in ALL}
+    (training,) = run.rounds(30).rounds(3, a={"kwh": 3}).incidents()
+    assert (training["sites"], training["excess_g"]) == (["a"], pytest.approx(600))
+    _, evaluation = run.rounds(9).rounds(9, b={"evaluation_kwh": lambda round: 0 if round % 3 else 20}).incidents()
+    assert "energy of an evaluation at b rose from 4 kWh to 20 kWh" in evaluation["summary"]
+    assert evaluation["excess_g"] == pytest.approx(3 * 1600)
+
+
 def test_two_causes_make_two_incidents():
     run = Troubled().rounds(20).rounds(20, a={"kwh": 4}).rounds(10, a={"kwh": 4}, b={"kwh": 5}, c=None)
     assert outline(run.incidents()) == [

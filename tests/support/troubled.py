@@ -51,6 +51,8 @@ class Troubled:
         kwh = own["kwh"] * self.random.lognormvariate(0, self.noise)
         events = [grid(number, own["g_per_kwh"], own["region"], source=own["source"])]
         events += [energy(number, kwh, failed=own.get("failed", False)), transfer(number, own["bytes"])]
+        if own.get("evaluation_kwh"):
+            events.append(energy(number, own["evaluation_kwh"], "evaluation"))
         if results := {name: own[name] for name in ("accuracy", "loss", "unusable") if name in own}:
             events.append(event("evaluation", number, **results))
         if "differential_privacy" in own:

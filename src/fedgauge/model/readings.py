@@ -10,18 +10,16 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from fedgauge.model.exact import SCALE
-from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
+from fedgauge.model.phases import DIRECTIONS, PHASE_KEYS
 from fedgauge.model.remarks import Remarks
 from fedgauge.model.rows import site_key
 from fedgauge.model.site_round import SiteRound
 from fedgauge.model.values import Role
 
-# Where each amount goes among a reading's five: compute_kwh, compute_g, traffic_kwh, traffic_g and bytes.
-_SLOTS = {
-    key: slot
-    for phase, keys in PHASE_KEYS.items()
-    for key, slot in zip(keys, (0, 1) if phase in COMPUTE_PHASES else (2, 3, 4), strict=False)
-}
+# Where each stored amount goes among a reading's five: work_kwh, evaluation_kwh, traffic_kwh, sent_bytes and grams.
+_SLOTS = {keys.kwh: 1 if phase == "evaluation" else 0 for phase, keys in PHASE_KEYS.items()}
+_SLOTS |= {PHASE_KEYS[way].kwh: 2 for way in DIRECTIONS} | {PHASE_KEYS[way].bytes: 3 for way in DIRECTIONS}
+_SLOTS |= {keys.g: 4 for keys in PHASE_KEYS.values()}
 
 
 class Reading(NamedTuple):
@@ -31,15 +29,20 @@ class Reading(NamedTuple):
     round: int
     role: Role
     flags: int  # as in a SiteRound
-    compute_kwh: float
-    compute_g: float
+    work_kwh: float  # of all computing but evaluation, which often comes only every so many rounds
+    evaluation_kwh: float
     traffic_kwh: float
-    traffic_g: float
     sent_bytes: float
+    grams: float
     g_per_kwh: float | None  # None without evidence
     grid_sources: list[str]
     region: str | None
     remarks: Remarks | None
+
+    @property
+    def kwh(self) -> float:
+        """All its energy."""
+        return self.work_kwh + self.evaluation_kwh + self.traffic_kwh
 
     @classmethod
     def unpack(cls, doc: bytes | str) -> "Reading":
