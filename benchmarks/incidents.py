@@ -1,5 +1,6 @@
 """How soon incidents are found, how rarely one is false, and what watching costs. See docs/incidents.md."""
 
+import gc
 import math
 import sys
 import time
@@ -23,6 +24,7 @@ from fedgauge.pieces import in_pieces
 from fedgauge.scoring.incidents.watch import Watch
 from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.stream_processor.process import process
+from fedgauge.text import counted
 
 # The detectors were tuned on the seeds of "tuning", and have never been on these.
 SEEDS = "report"
@@ -31,8 +33,8 @@ QUIET_RUNS, QUIET_ROUNDS = 60, 1500
 SMALL_FACTORS, CASES_PER_FACTOR = (1.5, 2.0, 2.5), 40
 HIGH_NOISE = 0.5
 SOON = 5
-# Clients and rounds for the CPU time.
-LOADS = [(1, 5000), (30, 1000), (1000, 40)]
+# For the CPU time: clients, turns that are a second or more apart, and the rounds that are sent at once in a turn.
+LOADS = [(1, 30, 1), (30, 30, 1), (1000, 30, 1), (1, 5, 1000), (30, 5, 400), (1000, 5, 20)]
 
 Rounds = list[tuple[RoundRow, list[bytes]]]
 
@@ -136,53 +138,58 @@ def detection(groups: dict[str, list[Outcome]]) -> list[dict]:
     ]
     for fault in dict.fromkeys(one.simulation.fault for one in large):
         figures.append(_percent(fault, [one.turns <= SOON for one in large if one.simulation.fault == fault]))
-    for group in groups.keys() - {"large", "quiet"}:
+    for group in sorted(groups.keys() - {"large", "quiet"}):
         name = f"threefold energy, noise of {HIGH_NOISE}" if group == "noisy" else f"{group} times"
         figures.append(_percent(f"{name}: found within 5", [one.turns <= SOON for one in groups[group]]))
         figures.append(_percent(f"{name}: found within 10", [one.turns <= 10 for one in groups[group]]))
     return figures
 
 
-def _cost(kind: str, stack: LocalStack | None, clients: int, rounds: int) -> dict:
-    """The CPU time of watching a stored run, against the rest of what the services spent on it."""
-    federation = Federation("watched", clients)
+def _cost(kind: str, stack: LocalStack | None, clients: int, turns: int, rounds_a_turn: int) -> dict:
+    """What watching adds to the rest of the services' CPU time, by doing the same watching here after each turn."""
+    federation, watcher, watching = Federation("watched", clients), Watcher(), 0.0
     with deployment(stack) as deployed:
         series, services = deployed.pipeline.series, [deployed.start(*FEDGAUGE, "process"), deployed.serve("serve")]
 
         def feed(run: Federation, count: int) -> None:
             deployed.produce([(run.name, payload) for payload in run.next_rounds(count)])
-            deployed.wait(lambda: any(not row.open for row in series.scores(run.name, "default", count)))
-            deployed.get(f"{run.name}/incidents")
+            deployed.wait(lambda: any(not row.open for row in series.scores(run.name, "default", run.rounds)))
 
         feed(Federation("warm-up", 1), 20)
         before = sum(map(cpu_seconds, services))
-        feed(federation, rounds)
+        for _ in range(turns):
+            next_turn_at = time.monotonic() + 1
+            feed(federation, rounds_a_turn)
+            (totals,) = (row for row in series.federations() if row.federation == federation.name)
+            start = time.process_time()
+            watcher.changed(federation.name, federation.rounds - rounds_a_turn + 1)
+            if watcher.record(totals, series).round != federation.rounds:
+                raise RuntimeError("Not every round was watched.")
+            watching += time.process_time() - start
+            time.sleep(max(0, next_turn_at - time.monotonic()))
+        deployed.get(f"{federation.name}/incidents")  # so that the service has watched it all too
         total = sum(map(cpu_seconds, services)) - before
         deployed.check(federation)
-        (totals,) = (row for row in series.federations() if row.federation == federation.name)
-        turns = []
-        for _ in range(3):
-            start = time.process_time()
-            if Watcher().record(totals, series).round != rounds:
-                raise RuntimeError("Not every round was watched.")
-            turns.append(time.process_time() - start)
-    share = 100 * median(turns) / (total - median(turns))
-    return figure(f"{kind}, {clients:,} clients: what watching adds to the services' CPU time", share, "%", most=15)
+    how = "live" if rounds_a_turn == 1 else "from a backlog"
+    name = f"{kind}, {counted(clients, 'client')}, {how}: CPU time that watching adds"
+    return figure(name, 100 * watching / (total - watching), "%", most=15)
 
 
 def costs() -> list[dict]:
     """The figures on CPU time."""
+    gc.set_threshold(300_000, 1, 10)  # as in the services
     with servers() as stack:
         kinds = (("embedded", None), ("cluster", stack))
         return [_cost(kind, stores, *load) for kind, stores in kinds for load in LOADS]
 
 
 def measure(seeds: str = SEEDS) -> list[dict]:
-    """Run every simulation, then the services, and return the figures."""
+    """Run the services and every simulation, and return the figures."""
+    cost_figures = costs()  # while this process's memory is as small as a service's
     with ProcessPoolExecutor() as pool:
         names = ("large", "quiet", "noisy", *map(str, SMALL_FACTORS))
         groups = {group: list(pool.map(_run, cases(seeds, group))) for group in names}
-    return detection(groups) + costs()
+    return detection(groups) + cost_figures
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 from influxdb_client.client.influxdb_client import InfluxDBClient
 from influxdb_client.client.write.point import Point
 from influxdb_client.rest import ApiException
+from pydantic_core import from_json
 from urllib3.exceptions import HTTPError, SSLError
 
 from fedgauge.errors import SettingsError, UnavailableError
@@ -70,7 +71,7 @@ class Influx:
         options = {"epoch": "ns", "chunked": "true"}
         reply = self._post("/query", options, "application/x-www-form-urlencoded", post_params=form)
         try:
-            *earlier, last = [result for chunk in reply.splitlines() for result in json.loads(chunk)["results"]]
+            *earlier, last = [result for chunk in reply.splitlines() for result in from_json(chunk)["results"]]
         except (ValueError, KeyError, TypeError):
             raise UnavailableError(f"{self._url} did not answer as InfluxDB does.") from None
         # A failed query comes back inside a 200.

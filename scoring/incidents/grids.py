@@ -34,8 +34,6 @@ class _Grid(NamedTuple):
     region: str | None
     g_per_kwh: float
     steady: float
-    round: int
-    at: float
     swing: float = 1.0  # the largest ratio between two figures in a row that was no step
     has_moved: bool = False  # in its last round, whose figure may then be a mean of two places
     has_jumped: bool = False  # in its last round. If it changes again at once, that was a swing.
@@ -53,6 +51,7 @@ class Grids(Detector):
     def __init__(self) -> None:
         self.vary = False
         self._grids: dict[str, _Grid] = {}
+        self._seen: dict[str, tuple[int, float]] = {}  # each site's last round with a figure, and its time
         self._rises: dict[str, _Rise] = {}
         self._first_figures: dict[str | None, float] = {}
 
@@ -64,18 +63,19 @@ class Grids(Detector):
         key, region, stated = reading.key, reading.region, reading.g_per_kwh
         if stated is None:
             return None
-        figure, last = max(stated, _LEAST_G_PER_KWH), self._grids.get(key)
-        if last is None:
+        last, seen = self._grids.get(key), self._seen.get(key)
+        self._seen[key] = round.number, round.at
+        if last and last[:2] == (region, stated) and not (last.has_moved or last.has_jumped or key in self._rises):
+            return stated, last.steady, 0.0
+        figure = max(stated, _LEAST_G_PER_KWH)
+        if last is None or seen is None:
             # Sites that are first seen at different hours of one grid's day must not differ by that.
             steady = self._first_figures.setdefault(region, figure) if _varies(reading) else figure
-            self._grids[key] = _Grid(region, figure, steady, round.number, round.at)
+            self._grids[key] = _Grid(region, figure, steady)
             return stated, steady, 0.0
-        if figure == last.g_per_kwh and region == last.region and key not in self._rises:
-            self._grids[key] = _Grid(region, figure, last.steady, round.number, round.at, last.swing, left=last.left)
-            return stated, last.steady, 0.0
 
-        grid = self._next(last, reading, figure, round)
-        rise = self._rises.get(key) or self._new_rise(key, last, grid, round)
+        grid = self._next(last, reading, figure, round.number, seconds=abs(round.at - seen[1]))
+        rise = self._rises.get(key) or self._new_rise(key, last, grid, round, normal_round=seen[0])
         if rise and _has_recovered(rise, grid, is_step=grid.steady != last.steady):
             del self._rises[key]
             if round.number - rise.change.first_round >= LASTING:
@@ -107,33 +107,33 @@ class Grids(Detector):
             if not accept:
                 del self._grids[change.site]
 
-    def _next(self, last: _Grid, reading: Reading, figure: float, round: Round) -> _Grid:
+    def _next(self, last: _Grid, reading: Reading, figure: float, round: int, seconds: float) -> _Grid:
         ratio, has_moved = figure / last.g_per_kwh, reading.region != last.region
         size, limit = max(ratio, 1 / ratio), LARGE_RATIO
         is_jump = size >= limit
         if last.swing > 1 or last.has_jumped or _varies(reading):
-            hours = max(1, math.ceil(abs(round.at - last.at) / 3600))
+            hours = max(1, math.ceil(seconds / 3600))
             limit = max(min(limit * hours**_GROWTH_WITH_HOURS, _WIDEST_RATIO), _NOTABLE_RATIO * last.swing)
             is_jump = size >= limit and abs(figure - last.g_per_kwh) >= _LEAST_JUMP_G_PER_KWH
         steady, swing, left = last.steady, last.swing, last.left
         if has_moved or is_jump or (last.has_moved and swing == 1 and not _varies(reading)):
             steady *= ratio
-            left = (round.number, last.g_per_kwh) if ratio < 1 else left
+            left = (round, last.g_per_kwh) if ratio < 1 else left
         elif figure >= max(3 * steady, steady + _WIDEST_RANGE_G_PER_KWH):
             steady = figure  # it has crept further than a grid swings
         elif size > swing:
             swing, self.vary = size, True
         has_jumped = is_jump and not has_moved
-        return _Grid(reading.region, figure, steady, round.number, round.at, swing, has_moved, has_jumped, left)
+        return _Grid(reading.region, figure, steady, swing, has_moved, has_jumped, left)
 
-    def _new_rise(self, key: str, last: _Grid, grid: _Grid, round: Round) -> _Rise | None:
+    def _new_rise(self, key: str, last: _Grid, grid: _Grid, round: Round, normal_round: int) -> _Rise | None:
         step = grid.steady / last.steady
         before, (left_in, left_at) = grid.g_per_kwh / step, last.left
         if round.number - left_in <= _AWAY_ROUNDS and left_at > before:
             last, before = last._replace(steady=last.steady * left_at / before), left_at
         if step == 1 or grid.g_per_kwh < _NOTABLE_RATIO * before:
             return None
-        change = round.change(Measure.SITE_GRID, key, last.round, before, grid.g_per_kwh)
+        change = round.change(Measure.SITE_GRID, key, normal_round, before, grid.g_per_kwh)
         return _Rise(change._replace(is_minor=True), last)
 
 

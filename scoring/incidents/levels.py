@@ -57,6 +57,10 @@ class Track(NamedTuple):
     seeds: tuple[float, ...] = ()
 
 
+# Twice as fast as calling the class, which is done for every value of every series.
+_make = tuple.__new__
+
+
 class Levels(Detector):
     """Watches one measure, in a series for each site or in the federation's one.
 
@@ -88,8 +92,8 @@ class Levels(Detector):
         if track is None or track.seeds:
             track = self._seeded(track, value, round.number)
         else:
-            deviation = self._deviation(value, track.level)
-            if track.run is None and deviation < 1 and (deviation > -1 or self._one_sided):
+            deviation = 0.0 if value == track.level else self._deviation(value, track.level)
+            if track.run is None and (-1 < deviation < 1 or self._is_ordinary(deviation)):
                 track = self._learnt(track, value, deviation, round.number)
             else:
                 track = self._followed(key, track, value, deviation, round, (value - track.level) * price + extra_g)
@@ -116,6 +120,12 @@ class Levels(Detector):
     def forget_unreported(self) -> None:
         """Learn every series anew, except those with a change that stands."""
         self.tracks = {key: track for key, track in self.tracks.items() if track.run and track.run.is_reported}
+
+    def _is_ordinary(self, deviation: float) -> bool:
+        """Whether a far value starts no run: it is for the better, or these series are so noisy that it is usual."""
+        if deviation < 0:
+            return self._one_sided or deviation * deviation < 4 * self._noise.variance
+        return deviation * deviation < self._noise.variance
 
     def _seeded(self, track: Track | None, value: float, round: int) -> Track:
         seeds = (*(track.seeds if track else ()), value)
@@ -148,7 +158,7 @@ class Levels(Detector):
                 level = recent
         elif values <= _LEVEL_VALUES:
             level += (value - level) / values
-        return Track(values, level, recent, variance, round)
+        return _make(Track, (values, level, recent, variance, round, None, ()))
 
     def _followed(self, key: str, track: Track, value: float, deviation: float, round: Round, excess_g: float) -> Track:
         """The track after a value that starts a run, or comes during one."""

@@ -19,12 +19,12 @@ class Noise(State):
     """The pooled variance of ordinary deviations, and how often an outlier has come, and has followed another."""
 
     def __init__(self) -> None:
-        self._variance, self._values = 0.0, 0
+        self.variance, self._values = 0.0, 0
         self._outliers = self.repeats = 0
 
     def is_outlier(self, square: float, own_variance: float) -> bool:
         """Whether a squared deviation is beyond both the pooled noise and its series' own. If so, it is counted."""
-        if square <= _OUTLIER_SIGMAS**2 * max(own_variance, self._variance):
+        if square <= _OUTLIER_SIGMAS**2 * max(own_variance, self.variance):
             return False
         self._outliers += 1
         return True
@@ -32,11 +32,11 @@ class Noise(State):
     def learn(self, square: float) -> None:
         """Take an ordinary squared deviation."""
         self._values = values = self._values + 1
-        self._variance += (square - self._variance) / (values if values < _REMEMBERED_VALUES else _REMEMBERED_VALUES)
+        self.variance += (square - self.variance) / (values if values < _REMEMBERED_VALUES else _REMEMBERED_VALUES)
 
     def of_series(self, own_variance: float, own_values: int) -> tuple[float, int]:
         """A series' variance, and its degrees of freedom. One far noisier than the rest has only its own."""
-        pooled = max(self._variance, _LEAST_VARIANCE)
+        pooled = max(self.variance, _LEAST_VARIANCE)
         # Chance alone hardly ever takes the variance of so few values this far above the true one.
         if own_variance > pooled * (1 + 8 / math.sqrt(own_values) + 8 / own_values):
             return own_variance, own_values + 2

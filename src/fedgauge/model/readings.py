@@ -51,7 +51,7 @@ class Reading(NamedTuple):
         node, _, role, round, _, flags, packed, region, _, intensity, _, _, place = stored[:13]
         digits, amounts = packed[1].split(), [0.0] * 5
         for position, slot in _positions(packed[0]):
-            amounts[slot] += int(digits[position], 16) / SCALE
+            amounts[slot] += float.fromhex(digits[position]) / SCALE
         g_per_kwh, highest, sources = intensity or (None, None, [])
         if g_per_kwh != highest:
             g_per_kwh = SiteRound.unpack(doc).consumption.mean_intensity()
