@@ -27,7 +27,7 @@ from fedgauge.stream_processor.process import process
 from fedgauge.text import counted
 
 # The detectors were tuned on the seeds of "tuning", and have never been on these.
-SEEDS = "report"
+SEEDS = "held-out"
 CASES_PER_FAULT = 100
 QUIET_RUNS, QUIET_ROUNDS = 60, 1500
 SMALL_FACTORS, CASES_PER_FACTOR = (1.5, 2.0, 2.5), 40

@@ -181,8 +181,9 @@ class Dropouts(Detector):
 def _is_change(usual: _Rate, run: _Rate, threshold: float) -> bool:
     """Whether a run's share is large, and by the likelihood ratio too far from the usual one to be the same."""
     ratio = _log_likelihood(usual) + _log_likelihood(run) - _log_likelihood(usual.plus(*run))
-    # The tail of this statistic is thinner than its exponential, by about this much.
-    return run.share >= usual.share + _LARGE_SHARE and ratio + math.log(1 + math.sqrt(abs(ratio))) >= threshold
+    # The root of twice the ratio is about normal, and this is the negative logarithm of its one tail.
+    evidence = ratio + math.log(max(1.0, 2 * math.sqrt(math.pi * abs(ratio))))
+    return run.share >= usual.share + _LARGE_SHARE and evidence >= threshold
 
 
 def _log_likelihood(rate: _Rate) -> float:
