@@ -69,7 +69,7 @@ def test_the_export_is_valid_and_complete_and_holds_no_secret():
     check = subprocess.run(
         [program("promtool", HOW), "check", "rules", "out/prometheus/rules.yaml"], capture_output=True
     )
-    assert b"SUCCESS: 9 rules" in check.stdout
+    assert b"SUCCESS: 20 rules" in check.stdout
 
 
 def test_the_export_names_influxdbs_password_and_does_not_hold_it():
@@ -182,7 +182,7 @@ def test_push_can_be_repeated():
         assert "needs the Admin role" in push(url, "wrong", expect=2).stderr
 
     assert json.dumps(server) == after_one
-    assert len(server) == 1 + 1 + 4 + 9 + 1
+    assert len(server) == 1 + 1 + 4 + 20 + 1
     assert server["/datasources/uid/fedgauge-influxdb"]["secureJsonData"] == {"httpHeaderValue1": f"Token {TOKEN}"}
     validate(server["/v1/provisioning/folder/fedgauge/rule-groups/fedgauge"], "alerting", "RuleGroup")
 
@@ -216,6 +216,6 @@ if shutil.which("grafana"):
         try:
             eventually(lambda: len(get("search?tag=fedgauge")) == 4)
             assert get("datasources/uid/fedgauge-influxdb/health")["status"] == "OK"
-            eventually(lambda: len(healthy_rules()) == 9, 120)
+            eventually(lambda: len(healthy_rules()) == 20, 120)
         finally:
             stack.down([GRAFANA])

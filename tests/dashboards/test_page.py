@@ -8,6 +8,7 @@ import pytest
 from support.batches import Run, energy, event, grid, hardware, lines
 from support.browser import chromium
 from support.environment import http, run, run_json, service
+from support.troubled import Troubled
 
 NAME = """<img src=x onerror="alert(1)"> it's a/b"""
 SITE = """</script><b>"St. Anna's"</b>"""
@@ -156,3 +157,24 @@ def test_both_pages_show_caveats_strays_and_what_was_not_measured(tab, tmp_path)
             assert [row.split()[0] for row in rows] == ["aggregation", "evaluation", "uplink", "downlink"]
             rounds, computing, uplink, _ = page.evaluate("charts.emissions.data")
             assert (rounds, computing[0] > 0, uplink) == ([1, 2, 3, 4, 5], True, [None] * 5)
+
+
+def test_the_page_and_a_saved_report_list_the_incidents(tab, tmp_path):
+    page, federation = tab.page, Troubled().rounds(20).rounds(10, a={"kwh": 5}).rounds(10).rounds(5, b=None)
+    federation.run.add("a", grid(45, 100), name=SITE)
+
+    def rows():
+        return [" ".join(row.split()) for row in page.locator("#incidents tbody tr").all_inner_texts()]
+
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        http(f"{up.url}/v1/batches", lines(federation.run.batches))
+        page.goto(up.url)
+        page.locator("#incidents").get_by_text("standing").wait_for()
+        standing, ended = live = rows()
+    assert standing.startswith("dropouts rose dropouts-41 warning standing since 41")
+    assert ended.startswith("energy rose cost-21 warning 21 to 30 ended")
+    assert (f"per round at {SITE} rose from 1 kWh to 5 kWh" in ended, ended.endswith("4 kg")) == (True, True)
+
+    run("report", "mnist", "--html", "report.html")
+    page.goto(Path("report.html").absolute().as_uri())
+    assert rows() == live
