@@ -180,6 +180,9 @@ class Levels(Detector):
                 for passed in run.values:
                     track = self._learnt(track, passed, self._deviation(passed, track.level), round.number)
                 return track
+            # Where values are this scattered, a few unlucky first ones are likelier than a change right after them.
+            if run.far >= LASTING and track.values < 2 * _SEEDS and self._noise.variance > 1 and not self._improves:
+                return _at_new_level(track._replace(round=round.number), run.change.after)
             if self._is_change(track, run, round):
                 run = run._replace(is_reported=True, ordinary=0)
         is_settled = run.sign < 0 and run.far >= _FALL_VALUES and self.takes_falls

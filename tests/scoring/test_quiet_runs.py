@@ -18,6 +18,13 @@ def test_noisy_sites_of_unequal_size_on_unequal_grids_that_take_turns(noise):
     assert run.rounds(400).warnings() == []
 
 
+def test_unlucky_first_rounds_among_sites_whose_energy_is_all_over_the_place():
+    run = Troubled([f"site-{number}" for number in range(50)])
+    scattered = {"kwh": lambda _: run.random.uniform(0.01, 1)}
+    run.rounds(3, everyone=scattered, **{"site-7": {"kwh": 0.02}})
+    assert run.rounds(60, everyone=scattered).warnings() == []
+
+
 def test_a_slow_first_round_spikes_and_a_heavier_round_now_and_then():
     spiky = {"kwh": lambda round: 8 if round in (1, 30, 31, 70) else 1}
     run = Troubled().rounds(100, a=spiky, b={"kwh": lambda round: 4 if round % 2 else 1})
