@@ -69,7 +69,7 @@ class HealthCheck:
             self._caches.pop(name, None)
             ahead = forecast(last, None, settings.budget_of(name))
             # Its alerts end with it, except that a spent budget stays spent.
-            return Health(totals, last, ahead, signals.of_budget(ahead, last, totals.accepted), [])
+            return Health(totals, last, ahead, signals.of_budget(ahead, last, self._accepted_g(totals)), [])
 
         thresholds = {"sustainability_dropped": settings.alert_sustainability_drop}
         thresholds["coverage_dropped"] = settings.alert_coverage_drop
@@ -81,7 +81,7 @@ class HealthCheck:
         closed = cache.closed
         ahead = forecast(last, closed, settings.budget_of(name))
         found = signals.of_telemetry(totals, now, has_an_end=signals.has_an_end(last, cache.sites))
-        found |= signals.of_budget(ahead, last, totals.accepted)
+        found |= signals.of_budget(ahead, last, self._accepted_g(totals))
         # An open round's figures swing while its sites report one by one.
         if closed:
             found |= signals.of_scores(closed, {name: one.drop for name, one in cache.baselines.items()})
@@ -90,6 +90,12 @@ class HealthCheck:
         counts = Counter(one["name"] for one in incidents)
         found |= {kind.name: Signal(counts[kind.name], kind.text) for kind in INCIDENT_KINDS}
         return Health(totals, last, ahead, found, incidents)
+
+    def _accepted_g(self, totals: FederationRow) -> float:
+        """The emissions when a spent budget was last accepted. A higher budget than that is still to be kept."""
+        rounds = [one.round for one in totals.accepted if one.incident.startswith(f"{BUDGET_SPENT.family}-")]
+        row = next(self._series.scores(totals.federation, self._profile, max(rounds)), None) if rounds else None
+        return row.cumulative.emissions_g["total"] if row else 0.0
 
     def _read_scores(self, cache: _Cache, totals: FederationRow, last: ScoreRow, record: Record) -> None:
         """Show the baselines the rounds that have closed since the last time, and the latest one in any case."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fedgauge.model.rows import Acceptance, FederationRow, PartRow, ScoreRow
+from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.scoring.alerts.baselines import Drop
 from fedgauge.scoring.alerts.rules import CLIENTS_SILENT
 from fedgauge.text import counted
@@ -73,9 +73,9 @@ def of_telemetry(totals: FederationRow, now: float, *, has_an_end: bool) -> dict
     return found
 
 
-def of_budget(ahead: Forecast, last: ScoreRow, accepted: Sequence[Acceptance]) -> dict[str, Signal]:
-    """The signals on the budget, unless there is none or overspending has been accepted."""
-    if (budget := ahead.budget_g) is None or any(one.incident.startswith("budget-") for one in accepted):
+def of_budget(ahead: Forecast, last: ScoreRow, accepted_g: float) -> dict[str, Signal]:
+    """The signals on the budget, unless there is none, or it was spent by `accepted_g`, which were accepted."""
+    if (budget := ahead.budget_g) is None or accepted_g > budget:
         return {}
     cause = f"{ahead.emitted_g:.4g} g emitted, of a budget of {budget:g} g"
     found = {"budget_spent": Signal(ahead.emitted_g / budget, cause)}

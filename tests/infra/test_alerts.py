@@ -157,6 +157,15 @@ def test_a_budget_is_forecast_to_be_spent_before_it_is():
     assert watched.rounds(13).keys() == {"budget_forecast", "budget_spent"}
 
 
+def test_a_budget_that_is_raised_after_its_overspending_was_accepted_is_watched_again():
+    watched = Watched(budget_g=1)
+    assert "budget_spent" in watched.rounds(3)
+    watched.run.add("server", event("accept", 3, incident="budget-2"))
+    assert watched.rounds(10) == {}
+    watched.settings = load_settings(budget_g=5)
+    assert "of a budget of 5 g" in watched.step()["budget_spent"]
+
+
 def test_silence_fires_and_resolves():
     watched = Watched()
     watched.rounds(2)
