@@ -32,6 +32,7 @@ from support.environment import FEDGAUGE, ROOT, http, lasting_port
 from support.memory import Memory
 from support.mock_server import answering
 
+_BUDGET_G = 1000.0
 # Only keeps a broken run from hanging.
 _PATIENCE_SECONDS = 300
 # Longer than a processor's session, so that its partitions go to the other one.
@@ -80,7 +81,7 @@ class Trial:
 
         port, command = lasting_port(), "serve" if self._stores else "up"
         self._url = f"http://127.0.0.1:{port}"
-        alerts = {"ALERT_WEBHOOK": webhook, "BUDGETS_G": json.dumps(dict.fromkeys(FEDERATIONS, 1000))}
+        alerts = {"ALERT_WEBHOOK": webhook, "BUDGETS_G": json.dumps(dict.fromkeys(FEDERATIONS, _BUDGET_G))}
         self._service = program(command, [*FEDGAUGE, command, "--port", port], **alerts)
         homes = {name: folder / name for name in ("first", "second")} if self._stores else {"first": folder / "data"}
         self._processors = [program(f"{n} processor", [*FEDGAUGE, "process"], DATA_DIR=at) for n, at in homes.items()]
@@ -182,7 +183,7 @@ class Trial:
             if name in FEDERATIONS:
                 sent = self._load.runs[name].batches
                 # The verifier knows amounts and not scores, so those are held against a run without faults.
-                calm = Memory().feed(sent)
+                calm = Memory(budget_of=lambda _: _BUDGET_G).feed(sent)
                 if seen["rounds"] != json.loads(json.dumps([score_document(row) for row in calm.scores(name)])):
                     found.append(f"{name}: the scores are not those of a run without faults")
                 if seen["report"] != calm.report(name):
