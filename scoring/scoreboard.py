@@ -13,6 +13,7 @@ from fedgauge.model.rows import FederationRow, PartRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.baselines import FIGURES
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.wording import incident_document, shown_names
 from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.movement import movement
@@ -69,7 +70,7 @@ class Scoreboard:
         sites, regions = series.parts(federation, "site"), series.parts(federation, "region")
         report = federation_report(totals, snapshot, sites, regions, self._profile, overrides)
         report["warnings"][:0] = lost_rows(series, totals, sites, regions)
-        report["incidents"] = self._incidents(totals, sites)
+        report["incidents"] = _documents(self._scorer.watcher.record(totals, series).incidents, sites)
         report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
             report["moved"] = movement(
@@ -79,7 +80,9 @@ class Scoreboard:
 
     def incidents(self, federation: str) -> list[dict[str, Any]]:
         """A federation's incidents, the ended ones too, in the order of their first rounds."""
-        return self._incidents(self.totals(federation), self._series.parts(federation, "site"))
+        found = self._scorer.watcher.record(self.totals(federation), self._series).incidents
+        # `watch` asks in every round, and the sites' totals are needed only for their names.
+        return _documents(found, self._series.parts(federation, "site")) if found else []
 
     def acceptance_round(self, federation: str, incident: str) -> int:
         """The round after which an incident, or an alert on a drop, would be accepted now. Raises InputError."""
@@ -156,14 +159,14 @@ class Scoreboard:
             raise UnknownFederationError(name, variants or known)
         return known[federation], variants[name]
 
-    def _incidents(self, totals: FederationRow, sites: Sequence[PartRow]) -> list[dict[str, Any]]:
-        found = self._scorer.watcher.record(totals, self._series).incidents
-        names = shown_names(sites) if found else {}
-        return [incident_document(incident, names) for incident in found]
-
     def _scores_of(self, name: str) -> tuple[str, str]:
         totals, variant = self.resolve(name)
         return totals.federation, scores_name(variant.name) if variant else self._profile.name
+
+
+def _documents(incidents: Sequence[Incident], sites: Sequence[PartRow]) -> list[dict[str, Any]]:
+    names = shown_names(sites)
+    return [incident_document(incident, names) for incident in incidents]
 
 
 def score_document(row: ScoreRow) -> dict[str, Any]:

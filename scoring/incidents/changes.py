@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
-from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import RoundRow
+from fedgauge.model.sums import by_phase
 from fedgauge.scoring.incidents.measures import Measure
 
 # Stands where a site's key would, for a change in the whole federation.
@@ -68,7 +68,7 @@ class Round:
 
     def __init__(self, row: RoundRow, readings: Sequence[Reading]) -> None:
         self.row, self.readings, self.number, self.at = row, readings, row.round, row.first_at
-        self.emitted_g = sum(row.sums.get(keys.g, 0.0) for keys in PHASE_KEYS.values())
+        self.emitted_g = by_phase(row.sums, "g")["total"]
         self.site_threshold = math.log(2 * QUIET_ROUNDS * _TESTS_OF_A_SITE * (len(readings) or 1))
         self.federation_threshold = math.log(2 * QUIET_ROUNDS * _TESTS_OF_THE_FEDERATION)
         self.has_absences = False  # whether sites are dropping out, whose return will be no rise

@@ -14,7 +14,6 @@ from fedgauge.model.phases import DIRECTIONS, PHASE_KEYS
 from fedgauge.model.remarks import Remarks
 from fedgauge.model.rows import site_key
 from fedgauge.model.site_round import SiteRound
-from fedgauge.model.values import Role
 
 # Where each stored amount goes among a reading's five: work_kwh, evaluation_kwh, traffic_kwh, sent_bytes and grams.
 _SLOTS = {keys.kwh: 1 if phase == "evaluation" else 0 for phase, keys in PHASE_KEYS.items()}
@@ -27,7 +26,6 @@ class Reading(NamedTuple):
 
     key: str
     round: int
-    role: Role
     flags: int  # as in a SiteRound
     work_kwh: float  # of all computing but evaluation, which often comes only every so many rounds
     evaluation_kwh: float
@@ -57,7 +55,7 @@ class Reading(NamedTuple):
             g_per_kwh = SiteRound.unpack(doc).consumption.mean_intensity()
         remarks = Remarks(*stored[17:]) if len(stored) > 17 else None
         region = place[1] if place else region
-        return cls._make((site_key(role, node), round, role, flags, *amounts, g_per_kwh, sources, region, remarks))
+        return cls._make((site_key(role, node), round, flags, *amounts, g_per_kwh, sources, region, remarks))
 
 
 @lru_cache(maxsize=1024)
