@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     AwareDatetime,
@@ -12,6 +12,7 @@ from pydantic import (
     ValidationError,
     create_model,
     field_validator,
+    model_validator,
 )
 from pydantic_core import ErrorDetails, from_json
 
@@ -22,7 +23,9 @@ from fedgauge.model.values import (
     MAX_CAVEAT_CHARS,
     MAX_CLASSES,
     MAX_G_PER_KWH,
+    MAX_GROUPS,
     MAX_NODES_PER_EVENT,
+    MAX_PREDICTED_CLASSES,
     NAME_RULE,
     WIRE_VERSION,
     Amount,
@@ -182,6 +185,53 @@ class Probe(_Event):
     initial: bool = False
 
 
+class Predictions(_Event):
+    """Counts and sums over a site's held-out rows. They replace its earlier ones. Small cells are left out.
+
+    `classes` has each class's rows, and those of them that the model gets right. `groups` has each group's positives,
+    true positives, negatives and false positives; with more than two classes, its rows, those right, and two zeros.
+    Both are hashed under the key that `key_id` stands for. docs/predictions.md defines the three sums.
+    """
+
+    type: Literal["predictions"]
+    key_id: ShortText
+    rows: Count = 0
+    classes: Annotated[dict[Hash, tuple[Positive, Count]], Field(max_length=MAX_PREDICTED_CLASSES)] = {}
+    groups: Annotated[dict[Hash, tuple[Count, Count, Count, Count]], Field(max_length=MAX_GROUPS)] | None = None
+    calibration_gap: Amount = 0.0
+    chance_gap: Amount = 0.0
+    brier: Amount = 0.0
+    initial: bool = False
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        of_groups = [pair for cells in (self.groups or {}).values() for pair in (cells[:2], cells[2:])]
+        for pairs in (self.classes.values(), of_groups, [(self.rows, self.calibration_gap)]):
+            if any(part > whole for whole, part in pairs) or sum(whole for whole, _ in pairs) > self.rows:
+                raise ValueError("a count is larger than the one that it is a part of")
+        return self
+
+
+class Membership(_Event):
+    """A membership attack on a site's own rows. It replaces the site's earlier one.
+
+    Of all pairs of a training row and a held-out one, `pairs_won` counts those in which the training row has the lower
+    loss, and a tie as half. A site with too few rows sends no counts.
+    """
+
+    type: Literal["membership"]
+    train_rows: Count = 0
+    test_rows: Count = 0
+    pairs_won: Annotated[float, Field(ge=0, strict=True)] = 0.0
+    initial: bool = False
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        if self.pairs_won > self.train_rows * self.test_rows:
+            raise ValueError("more pairs are won than there are")
+        return self
+
+
 class RoundStart(_Event):
     """The server began a round. A long selection is spread over several of these."""
 
@@ -231,7 +281,7 @@ class Accept(_Event):
     incident: Annotated[str, Field(min_length=1, max_length=64)]
 
 
-EvidenceEvent = Config | Model | Dataset | Evaluation | Probe
+EvidenceEvent = Config | Model | Dataset | Evaluation | Probe | Predictions | Membership
 Event = Hardware | Grid | Energy | Transfer | EvidenceEvent | RoundStart | RoundEnd | Updates | Finish | Caveat | Accept
 _KNOWN_TYPES = frozenset(map(_type_name, get_args(Event)))
 

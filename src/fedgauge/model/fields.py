@@ -143,6 +143,13 @@ UNSCORED = (
     # The report shows these as `dp_settings`.
     Latest("dp_noise_multiplier", "config", Amount),
     Latest("dp_clipping_norm", "config", Amount),
+    Latest("dp_delta", "config", Share),
+    Lowest("site_noise_multiplier", "config", Amount, key="dp_noise_multiplier", sender="site"),
+    Highest("dp_sampling_rate", "config", Share),
+    Highest("dp_steps", "config", Positive),
+    Latest("robust_rule", "config", Text),
+    Latest("robust_setting", "config", Amount),
+    Quantity("local_accuracy", "evaluation", Share, sender="site"),
     # Switching it off is an incident.
     Lowest("secure_aggregation", "config", bool),
     # The figures on classes need these. The key ids differ exactly when the sites hash under different keys.

@@ -13,6 +13,8 @@ LARGEST = 10**15
 MAX_ROUND = 50_000_000
 MAX_NODES_PER_EVENT = 5_000
 MAX_CLASSES = 10_000
+MAX_PREDICTED_CLASSES = 1_000
+MAX_GROUPS = 100
 MAX_G_PER_KWH = 5_000
 MAX_TEXT_CHARS = 2_000
 MAX_CAVEAT_CHARS = 1_000
@@ -32,6 +34,8 @@ Role = Literal["client", "server", "peer"]
 ProcessorKind = Literal["cpu", "gpu"]
 # The ways in which a client's update can be unusual.
 UpdateFlag = Literal["broken", "idle", "copied", "scaled", "opposed"]
+# The rules by which a server combines updates. All but the mean withstand some bad ones.
+RobustRule = Literal["mean", "median", "trimmed_mean", "krum", "bulyan"]
 
 # Line protocol cannot carry a backslash or a control character in a tag without altering it.
 _NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
