@@ -1,14 +1,26 @@
 """Turning what training code passes into plain values. Nothing else of it can leave the machine."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from fedgauge.collectors.notices import doubt, logged_only
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.quantities import EventType
-from fedgauge.model.values import LARGEST, MAX_CLASSES, MAX_TEXT_CHARS, Amount, Count, Number, Positive, Share, Text
+from fedgauge.model.values import (
+    LARGEST,
+    MAX_CLASSES,
+    MAX_TEXT_CHARS,
+    Amount,
+    Count,
+    Number,
+    Positive,
+    RobustRule,
+    Share,
+    Text,
+)
 
 Fields = dict[str, Any]
 
@@ -53,7 +65,7 @@ def _usable(values: Fields, kinds: Mapping[str, Any]) -> Fields:
     """One bad optional value must not take the rest of its event down with it."""
     usable = {}
     for name, value in values.items():
-        convert, rule = _CONVERSIONS[kinds[name]]
+        convert, rule = _NARROWER.get(name) or _CONVERSIONS[kinds[name]]
         if value is not None and (plain := convert(value)) is not None:
             usable[name] = plain
         elif value is not None:
@@ -77,6 +89,11 @@ def _text(value: Any) -> str | None:
     return value.encode(errors="replace").decode().strip()[:MAX_TEXT_CHARS] or None if isinstance(value, str) else None
 
 
+def _robust_rule(value: Any) -> str | None:
+    name = re.sub(r"[\s_-]+", "_", value.strip().lower()) if isinstance(value, str) else None
+    return name if name in get_args(RobustRule) else None
+
+
 # For each kind of value: what makes it plain, giving None if it cannot, and the rule that a warning then states.
 _CONVERSIONS: dict[Any, tuple[Callable[[Any], object], str]] = {
     Count: (_between(0, LARGEST, whole=True), "a whole number, 0 or more"),
@@ -86,6 +103,12 @@ _CONVERSIONS: dict[Any, tuple[Callable[[Any], object], str]] = {
     Share: (_between(0, 1), "a share from 0 to 1"),
     bool: (_flag, "True or False"),
     Text: (_text, "text"),
+}
+# The same for the arguments that take fewer values than their kind allows.
+_NARROWER: dict[str, tuple[Callable[[Any], object], str]] = {
+    "dp_delta": (_between(math.nextafter(0, 1), math.nextafter(1, 0)), "above 0 and below 1"),
+    "dp_sampling_rate": (_between(math.nextafter(0, 1), 1), "above 0 and at most 1"),
+    "robust_rule": (_robust_rule, f"one of {', '.join(get_args(RobustRule))}"),
 }
 
 

@@ -126,10 +126,27 @@ class Collector:
         model_parameters: int | None = None,
         classes: int | None = None,
         secure_aggregation: bool | None = None,
+        dp_noise_multiplier: float | None = None,
+        dp_delta: float | None = None,
+        dp_sampling_rate: float | None = None,
+        dp_steps: int | None = None,
+        robust_rule: str | None = None,
+        robust_setting: float | None = None,
     ) -> None:
-        """Declare the plan, from `round` on, by default the current one. It wins over what is observed.
+        """Declare the plan, from `round` on, by default the current one.
 
-        Giving `dp_epsilon` declares differential privacy. Of all declarations, the least private stands.
+        Under the profile `default`, what is observed wins over what is declared. Giving `dp_epsilon`, or a noise
+        multiplier above 0, declares differential privacy. Of all declarations, the least private stands.
+
+        Args:
+            dp_noise_multiplier: The Gaussian noise's standard deviation over the clipping norm. From the server it is
+                one noisy release a round. From a client it is DP-SGD, with one for each of the round's `local_steps`.
+            dp_delta: The delta at which epsilon is stated.
+            dp_sampling_rate: The chance of being in a noisy step. Give it only for Poisson sampling.
+            dp_steps: The noisy steps in each round.
+            robust_rule: How updates are combined: "mean", "median", "trimmed_mean", "krum" or "bulyan". It counts
+                only in the rounds whose updates `updates` has checked.
+            robust_setting: The share trimmed from each end, or for Krum and Bulyan the number of bad updates.
         """
         with self._recorder.contained("configure", round):
             plan = arguments.quantities(
@@ -148,7 +165,15 @@ class Collector:
                 model_parameters=model_parameters,
                 classes=classes,
                 secure_aggregation=secure_aggregation,
+                dp_noise_multiplier=dp_noise_multiplier,
+                dp_delta=dp_delta,
+                dp_sampling_rate=dp_sampling_rate,
+                dp_steps=dp_steps,
+                robust_rule=robust_rule,
+                robust_setting=robust_setting,
             )
+            if "dp_noise_multiplier" in plan:
+                plan.setdefault("differential_privacy", plan["dp_noise_multiplier"] > 0)
             if "dp_epsilon" in plan:
                 plan.setdefault("differential_privacy", True)
             self._publisher.publish(self._recorder.round_or_latest(round), {"type": "config"} | plan)
@@ -191,13 +216,21 @@ class Collector:
         with self._recorder.contained("dataset", round):
             self._publisher.dataset(self._recorder.round_or_latest(round), arguments.class_counts(labels))
 
-    def evaluated(self, round: int, *, accuracy: float | None = None, loss: float | None = None) -> None:
+    def evaluated(
+        self,
+        round: int,
+        *,
+        accuracy: float | None = None,
+        loss: float | None = None,
+        local_accuracy: float | None = None,
+    ) -> None:
         """Report how the model did on this node's test data. `accuracy` is from 0 to 1.
 
+        `local_accuracy` is that of the site's own model on the same rows.
         Round 0 is for the untrained model. A result that is NaN or out of range withdraws this node's earlier one.
         """
         with self._recorder.contained("evaluated", round):
-            result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss)
+            result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss, local_accuracy=local_accuracy)
             round, marks = _tested_in(round)
             self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result | marks)
 
