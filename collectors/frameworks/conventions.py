@@ -1,7 +1,7 @@
 """The names under which training code usually passes its settings and results. No other value is read."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedgauge.collectors.arguments import Fields, positive
@@ -13,6 +13,7 @@ _NAMES = {
     "learning_rate": ("lr", "learning_rate"),
     "accuracy": ("accuracy", "acc"),
     "loss": ("loss",),
+    "local_accuracy": ("local_accuracy", "local_acc"),
 }
 
 
@@ -28,6 +29,11 @@ def results(records: Iterable[Mapping[str, Any]], *, of_evaluation: bool) -> Fie
         records,
         {what: [prefix + name for prefix in prefixes for name in _NAMES[what]] for what in ("accuracy", "loss")},
     )
+
+
+def site_results(records: Sequence[Mapping[str, Any]], *, of_evaluation: bool) -> Fields:
+    """A site's `results`, and the accuracy of its own model."""
+    return results(records, of_evaluation=of_evaluation) | named(records, "local_accuracy")
 
 
 def amount_of_training(records: Iterable[Mapping[str, Any]]) -> float | None:

@@ -8,10 +8,11 @@ from typing import Any, Literal
 from fedgauge.collectors import arguments
 from fedgauge.collectors.collector import Collector, recorder_of
 from fedgauge.collectors.frameworks.round_updates import RoundUpdates
-from fedgauge.collectors.notices import contained
+from fedgauge.collectors.notices import contained, doubt
 from fedgauge.collectors.relay.formats import Note
 from fedgauge.collectors.relay.receiving import open_parcel
 from fedgauge.errors import SettingsError
+from fedgauge.model.values import RobustRule
 
 Task = Literal["training", "evaluation"]
 
@@ -41,6 +42,12 @@ class Coordinator:
     def is_waiting(self) -> bool:
         """Whether a round has begun and not ended."""
         return bool(self._selected)
+
+    @property
+    def longest_update(self) -> float:
+        """The largest norm among the updates that have been checked in the round that is still open."""
+        with self._lock:
+            return max((update.norm for update in self._updates.summaries.values()), default=0.0)
 
     def select(self, round: int, clients: Iterable[Hashable]) -> None:
         """Add clients to those who train in a round. The round before ends here, if it has not yet."""
@@ -91,7 +98,13 @@ class Coordinator:
         """Summarise a client's update, before aggregation can change it. The round's end publishes the flags."""
         with self._server.contained("updates", round), self._lock:
             if round == self.round:
+                self._updates.has_clear = True
                 self._updates.returned(client, model, steps)
+
+    def returned_unreadable(self, round: int) -> None:
+        """Record that an update arrived which is not hidden, in a form that cannot be checked."""
+        with self._lock:
+            self._updates.has_clear |= round == self.round
 
     def returned_hidden(self, round: int) -> None:
         """Record that an update arrived which secure aggregation hides from the server."""
@@ -102,11 +115,12 @@ class Coordinator:
         """Publish the end of the round. Whoever has not delivered by now is a dropout, and nobody else."""
         with self._server.contained("updates", self.round), self._lock:
             updates, self._updates = self._updates, RoundUpdates()
-            if updates.summaries:
+            if updates.has_clear:
                 # Without an earlier sign of it, nothing is declared: clients may mask their updates themselves.
                 if self._stated.get("secure_aggregation"):
                     self.state(self.round, secure_aggregation=False)
-                self._server.check_updates(self.round, updates.summaries)
+                if updates.summaries:
+                    self._server.check_updates(self.round, updates.summaries)
             elif updates.has_hidden:
                 self.state(self.round, secure_aggregation=True)
         with contained("end_round"), self._lock:
@@ -129,9 +143,24 @@ class Coordinator:
         if changed := self._changes(given):
             self._server.publisher.publish(round, {"type": "config"} | changed)
 
+    def state_rule(self, round: int, rule: RobustRule | None, setting: float | None = None) -> None:
+        """Declare how a round's updates were combined. An unknown rule, None, withdraws one that was stated here."""
+        if rule or "robust_rule" in self._stated:
+            self.state(round, robust_rule=rule or "mean", robust_setting=setting)
+
+    def state_highest(self, round: int, name: str, count: int) -> None:
+        """Declare a count, if it is the highest so far."""
+        self.state(round, **{name: max(count, self._stated.get(name, 0))})
+
+    def caveat(self, round: int, text: str) -> None:
+        """Log a doubt about the figures, and store it with the run."""
+        with self._server.contained("caveat", round):
+            doubt(text)
+
     def count_clients(self, round: int, connected: int) -> None:
         """Declare the highest number of clients so far: one that has gone offline still belongs."""
-        self.state(round, clients=max(connected, self._stated.get("clients", 0)) or None)
+        if connected:
+            self.state_highest(round, "clients", connected)
 
     def _changes(self, facts: dict[str, Any]) -> dict[str, Any]:
         with self._lock:

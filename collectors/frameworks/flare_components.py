@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from fedgauge.collectors.arguments import positive
-from fedgauge.collectors.frameworks.conventions import amount_of_training, named, results
+from fedgauge.collectors.frameworks.conventions import amount_of_training, named, site_results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
 from fedgauge.collectors.frameworks.flare_data import exchanged, payload_bytes
+from fedgauge.collectors.frameworks.flare_rule import averages
 from fedgauge.collectors.frameworks.site import FrameworkSite, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.meters.processes import leave_out_children
@@ -83,7 +84,7 @@ class FlareClient(FLComponent):
         # By FLARE's convention, the metrics that come with an update are the global model's on the site's test data.
         metrics = data if kind == DataKind.METRICS else meta.get(MetaKey.INITIAL_METRICS) or {}
         work = named([meta, metrics], "samples", "local_steps")
-        site.replied(note, payload_bytes(result), work, results([metrics], of_evaluation=True))
+        site.replied(note, payload_bytes(result), work, site_results([metrics], of_evaluation=True))
         if "SVTPrivacy" in (meta.get(MetaKey.FILTER_HISTORY) or ()):
             site.collector.configure(round=note.round, differential_privacy=True)
 
@@ -101,6 +102,7 @@ class FlareServer(FLComponent):
         self.federation = federation
         self._coordinator: Coordinator | None = None
         self._assigned: dict[str, tuple[str, int]] = {}  # each site's latest training task, and its round
+        self._controller: Any = None  # of the latest training task
         self._local = threading.local()
         self._aborted = False
 
@@ -124,6 +126,8 @@ class FlareServer(FLComponent):
         elif event_type in (AppEventType.BEFORE_CONTRIBUTION_ACCEPT, AppEventType.BEFORE_AGGREGATION):
             if event_type == AppEventType.BEFORE_AGGREGATION:
                 coordinator.end_round()
+                with contained("FLARE plan"):
+                    coordinator.state_rule(coordinator.round, "mean" if averages(self._controller) else None)
             # FedAvg adds up each update as it arrives, so most aggregation happens while accepting.
             self._aggregating().close()
             self._aggregating().enter_context(coordinator.collector.aggregation(coordinator.round))
@@ -154,6 +158,7 @@ class FlareServer(FLComponent):
         # FLARE counts rounds from 0. Tasks outside any round, such as cross-site evaluation, join the last.
         round = coordinator.round if number is None else number + 1
         if trains:
+            self._controller = controller
             opens = round != coordinator.round or not coordinator.is_waiting
             coordinator.select(round, [site, *_targets(controller, name)] if opens else [site])
             self._assigned[site] = (fl_ctx.get_prop(FLContextKey.TASK_ID), round)
@@ -188,6 +193,8 @@ def _read_update(coordinator: Coordinator, round: int, fl_ctx: Any) -> None:
     if algorithm := meta.get(MetaKey.PROCESSED_ALGORITHM):
         if algorithm == _HOMOMORPHIC:
             coordinator.returned_hidden(round)
+        else:
+            coordinator.returned_unreadable(round)
     elif kind in (DataKind.WEIGHTS, DataKind.WEIGHT_DIFF):
         steps = positive(meta.get(MetaKey.NUM_STEPS_CURRENT_ROUND)) or amount_of_training([meta])
         coordinator.returned_model(site, round, from_shareable(result), steps)

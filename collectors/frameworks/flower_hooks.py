@@ -9,7 +9,10 @@ from typing import Any, ClassVar
 from fedgauge.collectors.frameworks import flower_records as records
 from fedgauge.collectors.frameworks.conventions import amount_of_training, named, results
 from fedgauge.collectors.frameworks.coordinator import Coordinator, Task
-from fedgauge.collectors.frameworks.flower_plan import aggregates_securely, layers, samples_at_random, state_privacy
+from fedgauge.collectors.frameworks.flower_plan import aggregates_securely, layers, samples_at_random
+from fedgauge.collectors.frameworks.flower_privacy import Release, clipping_norm, state_privacy, state_shortfall
+from fedgauge.collectors.frameworks.flower_rule import rule_of
+from fedgauge.collectors.frameworks.flower_watch import AggregationWatch
 from fedgauge.collectors.notices import contained
 from fedgauge.collectors.relay.formats import KEY
 
@@ -22,9 +25,11 @@ class Hooks:
     """The base of the hooks that run around a Flower strategy's methods. `METHODS` names those methods."""
 
     METHODS: ClassVar[tuple[str, ...]]
+    AGGREGATION: ClassVar[str]
 
     def __init__(self, strategy: Any, coordinator: Coordinator) -> None:
         self._strategy, self._coordinator, self._server = strategy, coordinator, coordinator.collector
+        self.watch = AggregationWatch(strategy, self.AGGREGATION)
         self.broken = False  # a method of the strategy has raised
         self._has_run = False
 
@@ -46,15 +51,27 @@ class Hooks:
         if model:
             self._server.model(model, round=round)
 
-    def _aggregate(self, round: int, task: Task, aggregate: Callable[[], Any]) -> Any:
-        if task == "evaluation":
-            with self._server.evaluation(round):
-                return aggregate()
+    def _aggregate(self, round: int, replies: Iterable[Any], aggregate: Callable[[], Any]) -> Any:
+        good, clipped_at, longest = [], None, 0.0
+        with contained(_CALL):
+            # Read now, because the round's end and the strategy change them.
+            good, clipped_at = records.good_replies(replies), clipping_norm(self._strategy)
+            longest = self._coordinator.longest_update
         self._coordinator.end_round()
         with self._server.aggregation(round):
             aggregated = aggregate()
         with contained(_CALL):
             state_privacy(self._coordinator, round, self._strategy)
+        rule, is_hidden = None, aggregates_securely()
+        with contained(_CALL):
+            if (steps := self.watch.take_steps()) and good:
+                rule = rule_of(steps[-1], good, is_hidden=is_hidden)
+        with contained(_CALL):
+            if good:
+                self._coordinator.state_rule(round, *(rule[:2] if rule else (None, None)))
+            if good and aggregated[0] is not None:
+                release = Release(len(good), rule.influence if rule else None, is_hidden, longest, clipped_at)
+                state_shortfall(self._coordinator, round, self._strategy, release)
         return aggregated
 
     def _evaluate(self, round: Any, evaluate: Callable[[], Any], read: Callable[[Any], list[Any]]) -> Any:
@@ -71,6 +88,7 @@ class MessageHooks(Hooks):
     """The hooks for a strategy of Flower's Message API."""
 
     METHODS = ("start", "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
+    AGGREGATION = "aggregate_train"
 
     def start(self, proceed: Proceed, /, *given: Any, **named: Any) -> Any:
         """Run the federation, measure the server's own evaluation, and publish the run's end."""
@@ -123,12 +141,13 @@ class MessageHooks(Hooks):
                 model = records.model_in(reply.content, self._model_name)
                 steps = amount_of_training(records.scalars(reply.content))
                 self._coordinator.returned_model(reply.metadata.src_node_id, server_round, model, steps)
-        return self._aggregate(server_round, "training", lambda: proceed(server_round, cleaned))
+        return self._aggregate(server_round, cleaned, lambda: proceed(server_round, cleaned))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, replies: Iterable[Any]) -> Any:
         """Publish what the replies carry, and measure their aggregation as evaluation."""
         cleaned = self._receive(server_round, "evaluation", replies)
-        return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, cleaned))
+        with self._server.evaluation(server_round):
+            return proceed(server_round, cleaned)
 
     @property
     def _model_name(self) -> str:
@@ -179,6 +198,7 @@ class LegacyHooks(Hooks):
     """The hooks for a strategy of Flower's legacy API."""
 
     METHODS = ("configure_fit", "aggregate_fit", "configure_evaluate", "aggregate_evaluate", "evaluate")
+    AGGREGATION = "aggregate_fit"
 
     def configure_fit(self, proceed: Proceed, server_round: int, parameters: Any, client_manager: Any) -> Any:
         """Publish the round's selection and plan, and add a note to each instruction."""
@@ -213,12 +233,13 @@ class LegacyHooks(Hooks):
                 for proxy, reply in results:
                     steps = amount_of_training([{"num_examples": reply.num_examples}, reply.metrics])
                     self._coordinator.returned_model(proxy.cid, server_round, reply.parameters, steps)
-        return self._aggregate(server_round, "training", lambda: proceed(server_round, results, failures))
+        return self._aggregate(server_round, results, lambda: proceed(server_round, results, failures))
 
     def aggregate_evaluate(self, proceed: Proceed, server_round: int, results: Any, failures: Any) -> Any:
         """Publish what the replies carry, and measure their aggregation as evaluation."""
         self._receive(results, failures)
-        return self._aggregate(server_round, "evaluation", lambda: proceed(server_round, results, failures))
+        with self._server.evaluation(server_round):
+            return proceed(server_round, results, failures)
 
     def evaluate(self, proceed: Proceed, server_round: int, parameters: Any) -> Any:
         """Measure the server's own evaluation, and publish its result."""

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from fedgauge.collectors.collector import Collector
-from fedgauge.collectors.frameworks.conventions import named, results
+from fedgauge.collectors.frameworks.conventions import named, site_results
 from fedgauge.collectors.frameworks.flower_records import carrying, payload_bytes, scalars, take_carried
 from fedgauge.collectors.frameworks.site import FrameworkSite, Sites
 from fedgauge.collectors.frameworks.versions import require
 from fedgauge.collectors.models import made_by
-from fedgauge.collectors.notices import contained, warn_once
+from fedgauge.collectors.notices import contained, doubt, warn_once
 from fedgauge.collectors.relay.formats import Note, unpack
 
 _CURRENT: ContextVar[Collector | None] = ContextVar("fedgauge_flower_site", default=None)
@@ -66,7 +66,7 @@ class FlowerMod:
             if reply.has_content():
                 values = scalars(reply.content)
                 work |= named(values, "samples", "local_steps")
-                found = results(values, of_evaluation=note.phase == "evaluation")
+                found = site_results(values, of_evaluation=note.phase == "evaluation")
                 site.replied(note, payload_bytes(reply.content), work, found)
                 _state_local_privacy(site, note, call_next)
         with contained("relay"):
@@ -83,7 +83,12 @@ def _state_local_privacy(site: FrameworkSite, note: Note, call_next: object) -> 
     for mod in _later_mods(call_next) if note.phase == "training" else ():
         if getattr(made_by(mod, "flwr"), "__name__", None) == "LocalDpMod":
             # The mod's epsilon is spent anew in every round, and basic composition bounds the total.
-            site.collector.configure(round=note.round, dp_epsilon=mod.epsilon * note.turn)
+            delta = mod.delta * note.turn
+            site.collector.configure(
+                round=note.round, dp_epsilon=mod.epsilon * note.turn, dp_delta=delta if 0 < delta < 1 else None
+            )
+            if mod.sensitivity < mod.clipping_norm:
+                doubt("LocalDpMod's sensitivity is below its clipping norm, so its noise is too weak for its epsilon.")
 
 
 def _later_mods(call_next: object) -> Iterator[Any]:

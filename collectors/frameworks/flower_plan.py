@@ -3,7 +3,6 @@
 import inspect
 from typing import Any
 
-from fedgauge.collectors.frameworks.coordinator import Coordinator
 from fedgauge.collectors.models import made_by
 
 _MAX_WRAPPERS = 16
@@ -36,14 +35,3 @@ def aggregates_securely() -> bool:
     while frame and not str(frame.f_globals.get("__name__")).startswith("flwr.server.workflow.secure_aggregation."):
         frame = frame.f_back
     return frame is not None
-
-
-def state_privacy(coordinator: Coordinator, round: int, strategy: Any) -> None:
-    """Declare what Flower's privacy wrappers do. Without one nothing is declared, since clients may add noise."""
-    for layer in layers(strategy):
-        if getattr(made_by(layer, "flwr"), "__name__", "").startswith(("DifferentialPrivacy", "DPFedAvg")):
-            coordinator.state(round, differential_privacy=bool(layer.noise_multiplier > 0))
-            norm = getattr(layer, "clipping_norm", getattr(layer, "clip_norm", None))
-            coordinator.state_noise(round, layer.noise_multiplier, norm)
-            if hasattr(layer, "privacy_spent") and (spent := layer.privacy_spent()) and spent.num_releases:
-                coordinator.state(round, dp_epsilon=spent.epsilon)

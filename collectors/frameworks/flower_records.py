@@ -45,6 +45,24 @@ def model_in(content: Any, name: str | None) -> Any:
     return arrays[name] if name in arrays else next(iter(arrays.values())) if len(arrays) == 1 else None
 
 
+def good_replies(replies: Iterable[Any]) -> list[Any]:
+    """The messages that have content, or the FitRes of each of the legacy API's results."""
+    return [one[1] if isinstance(one, tuple) else one for one in replies if isinstance(one, tuple) or one.has_content()]
+
+
+def weight_of(reply: Any, key: str) -> float:
+    """The weight that FedAvg gives a good reply. A message has it under `key`."""
+    is_legacy = hasattr(reply, "num_examples")
+    return float(reply.num_examples if is_legacy else next(iter(reply.content.metric_records.values()))[key])
+
+
+def serialised(model: Any) -> list[bytes] | None:
+    """The bytes of each array of an ArrayRecord, or of the legacy API's Parameters. They are not copied."""
+    if model is None:
+        return None
+    return list(model.tensors) if hasattr(model, "tensors") else [array.data for array in model.values()]
+
+
 def payload_bytes(content: Any) -> int:
     """The bytes of a RecordDict's arrays and scalars."""
     return sum(record.count_bytes() for record in content.array_records.values()) + scalar_bytes(*scalars(content))

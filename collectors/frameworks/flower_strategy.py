@@ -1,6 +1,5 @@
 """The server's half of the Flower adapter: putting hooks on a strategy."""
 
-import copyreg
 import functools
 import inspect
 import threading
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 from fedgauge.collectors.collector import Collector
 from fedgauge.collectors.frameworks.coordinator import Coordinator
+from fedgauge.collectors.frameworks.flower_classes import extend, restore
 from fedgauge.collectors.frameworks.flower_hooks import Hooks, LegacyHooks, MessageHooks
 from fedgauge.collectors.frameworks.flower_plan import algorithm
 from fedgauge.collectors.frameworks.versions import require
@@ -32,16 +32,17 @@ def flower_strategy(strategy: _Strategy, federation: str | Collector) -> _Strate
     if isinstance(strategy, type) or not any(hasattr(strategy, name) for name in ("aggregate_train", "aggregate_fit")):
         raise SettingsError(f"strategy: give a Flower strategy, such as FedAvg() (got {strategy!r:.80}).")
     coordinator = Coordinator(federation)
+    restore(strategy)
     hooks = (MessageHooks if hasattr(strategy, "aggregate_train") else LegacyHooks)(strategy, coordinator)
-    plain = vars(type(strategy)).get("_fedgauge_plain", type(strategy))
-    # A proxy would miss the calls that a strategy makes on itself, as every `start` does.
-    object.__setattr__(strategy, "__class__", _hooked(plain, hooks))
+    with contained("Flower strategy"):
+        hooks.watch.attach()
+    extend(strategy, _hooked(type(strategy), hooks))
     with contained("Flower strategy"):
         coordinator.state(1, algorithm=algorithm(strategy))
     return strategy
 
 
-def _hooked(plain: Any, hooks: Hooks) -> type:
+def _hooked(plain: Any, hooks: Hooks) -> dict[str, Callable[..., Any]]:
     inside = threading.local()
 
     def method(name: str) -> Callable[..., Any]:
@@ -65,16 +66,7 @@ def _hooked(plain: Any, hooks: Hooks) -> type:
 
         return call
 
-    def reduce(self: Any, protocol: Any) -> Any:
-        """A checkpoint or a copy holds the plain strategy."""
-        make, given, *state = plain.__reduce_ex__(self, max(2, protocol))
-        if make is copyreg.__newobj__:  # type: ignore[attr-defined]
-            make = plain.__new__
-        return (make, tuple(plain if value is type(self) else value for value in given), *state)
-
-    namespace = {name: method(name) for name in hooks.METHODS if hasattr(plain, name)}
-    extras = {"__slots__": (), "__module__": __name__, "__reduce_ex__": reduce, "_fedgauge_plain": plain}
-    return type(plain.__name__, (plain,), namespace | extras)
+    return {name: method(name) for name in hooks.METHODS if hasattr(plain, name)}
 
 
 def _accepts(signature: inspect.Signature, /, *given: Any, **named: Any) -> bool:

@@ -12,7 +12,7 @@ class RoundUpdates:
 
     def __init__(self) -> None:
         self.summaries: dict[Hashable, Update] = {}
-        self.has_hidden = False
+        self.has_hidden = self.has_clear = False
         self._awaited: dict[Hashable, SentModel] = {}
         self._latest: SentModel | None = None
 

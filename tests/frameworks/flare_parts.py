@@ -81,7 +81,7 @@ class Unusual(Faulty):
     def execute(self, task_name, shareable, fl_ctx, abort_signal):
         round, site = shareable.get_header("current_round"), int(fl_ctx.get_identity_name()[-1])
         step = {1: -10, 4: 0}.get(site, 1) * np.random.default_rng([round, site]).normal(0.02, 0.01, 50)
-        meta = {"NUM_STEPS_CURRENT_ROUND": 3}
+        meta = {"NUM_STEPS_CURRENT_ROUND": 3, "initial_metrics": {"accuracy": 0.5, "local_accuracy": 0.25}}
         if round >= self.marks_encrypted_from:
             meta["PROCESSED_ALGORITHM"] = "CKKS"
         if round % 2:

@@ -143,11 +143,13 @@ def test_an_accountants_epsilon_is_the_runs(data_dir):
 
     train(gauged(Accounted(FedAvg(), 1.0, 2.0, 7)), client_app())
     assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 2.25
+    assert stated(data_dir, "dp_delta") == [(1, 1e-5)]
 
 
 def test_local_privacy_adds_up_over_the_rounds(data_dir):
     train(gauged(FedAvg(fraction_evaluate=0)), client_app(fedgauge.FlowerMod(), LocalDpMod(1.0, 1.0, 0.5, 1e-5)))
     assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 1.0
+    assert (set(stated(data_dir, "dp_delta")), caveats(data_dir)) == ({(1, 1e-5), (2, 2e-5)}, "")
 
 
 def test_clients_without_the_mod_are_unheard_and_not_dropouts(data_dir):
@@ -295,7 +297,7 @@ class LastingGrid(Grid):
         return [self.app(copy.deepcopy(one), self.contexts[one.metadata.dst_node_id]) for one in messages]
 
 
-@pytest.mark.parametrize("secure_rounds", [(), (1, 2), (1,)])
+@pytest.mark.parametrize("secure_rounds", [(), (1, 2), (1,), (2,)])
 def test_legacy_updates_are_checked_unless_secure_aggregation_hides_them(secure_rounds, data_dir):
     def masking(message, context, call_next):
         is_secure = any(name.startswith("secaggplus") for name in message.content)
@@ -305,25 +307,234 @@ def test_legacy_updates_are_checked_unless_secure_aggregation_hides_them(secure_
         is_secure = context.state.config_records["config"]["current_round"] in secure_rounds
         (SecAggPlusWorkflow(3, 2) if is_secure else DefaultWorkflow().fit_workflow)(grid, context)
 
+    train_legacy(legacy_strategies.FedAvg, masking, workflow=fit)
+    assert flagged(data_dir) == [(7, [["idle"], ["scaled"]])] * (2 - len(secure_rounds))
+    expected = {(): [], (1, 2): [(1, True)], (1,): [(1, True), (2, False)], (2,): [(2, True)]}
+    assert stated(data_dir, "secure_aggregation") == expected[secure_rounds]
+
+
+def stated(data_dir, *names):
+    """The round and the values of each declaration that has any of these."""
+    declarations = (one for one in events(data_dir, "config") if set(names) & set(one))
+    return [(one["round"], *map(one.get, names)) for one in declarations]
+
+
+def rules(data_dir):
+    return stated(data_dir, "robust_rule", "robust_setting")
+
+
+def caveats(data_dir):
+    return " ".join(event["text"] for event in events(data_dir, "caveat"))
+
+
+def train_legacy(kind, *mods, wrap=lambda strategy: strategy, workflow=None, **settings):
     server = fedgauge.Collector("mnist", role="server")
-    strategy = legacy_strategies.FedAvg(
+    strategy = kind(
         fraction_evaluate=0,
         min_available_clients=7,
         min_fit_clients=7,
         initial_parameters=ndarrays_to_parameters([np.ones((30, 4))]),
         on_fit_config_fn=lambda round: {"round": round},
+        **settings,
     )
-    strategy = fedgauge.flower_strategy(strategy, server)
-    app = ClientApp(lambda context: LegacySite(context.node_id).to_client(), mods=[fedgauge.FlowerMod(), masking])
+    app = ClientApp(lambda context: LegacySite(context.node_id).to_client(), mods=[fedgauge.FlowerMod(), *mods])
+    strategy = fedgauge.flower_strategy(wrap(strategy), server)
     context = LegacyContext(Context(1, 0, {}, RecordDict(), {}), ServerConfig(num_rounds=2), strategy)
-    DefaultWorkflow(fit)(LastingGrid(app), context)
+    DefaultWorkflow(workflow)(LastingGrid(app), context)
     server.close()
 
-    assert flagged(data_dir) == [(7, [["idle"], ["scaled"]])] * (2 - len(secure_rounds))
-    declared = [
-        (one["round"], one["secure_aggregation"]) for one in events(data_dir, "config") if "secure_aggregation" in one
-    ]
-    assert declared == {(): [], (1, 2): [(1, True)], (1,): [(1, True), (2, False)]}[secure_rounds]
+
+def private(strategy, clients=7):
+    return strategies.DifferentialPrivacyServerSideFixedClipping(strategy, 1.0, 2.0, clients)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "rule"),
+    [
+        *((name, {}, ("mean", None)) for name in ("FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad")),
+        ("FedMedian", {}, ("median", None)),
+        ("FedTrimmedAvg", {"beta": 0.3}, ("trimmed_mean", 0.3)),
+        ("Krum", {"num_malicious_nodes": 2}, ("krum", 2)),
+        ("Krum", {"num_malicious_nodes": 3}, ("krum", 0)),
+        ("MultiKrum", {"num_malicious_nodes": 2, "num_nodes_to_select": 5}, ("krum", 2)),
+        ("MultiKrum", {"num_malicious_nodes": 2, "num_nodes_to_select": 6}, ("krum", 1)),
+        ("MultiKrum", {"num_malicious_nodes": 2, "num_nodes_to_select": 9}, ("krum", 0)),
+        ("Bulyan", {"num_malicious_nodes": 1}, ("bulyan", 1)),
+        ("Bulyan", {"num_malicious_nodes": 1, "selection_rule": lambda replies, bad, kept: replies[:kept]}, None),
+    ],
+)
+def test_a_stock_strategy_states_its_rule_once(name, settings, rule, data_dir):
+    train(gauged(getattr(strategies, name)(**settings)), client_app())
+    assert (rules(data_dir), caveats(data_dir)) == ([(1, *rule)] if rule else [], "")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "rule"),
+    [
+        ("FedAvg", {}, ("mean", None)),
+        ("FedAdam", {}, ("mean", None)),
+        ("FedMedian", {}, ("median", None)),
+        ("FedTrimmedAvg", {"beta": 0.3}, ("trimmed_mean", 0.3)),
+        ("Krum", {"num_malicious_clients": 2}, ("krum", 2)),
+        ("Krum", {"num_malicious_clients": 2, "num_clients_to_keep": 6}, ("krum", 1)),
+        ("Bulyan", {"num_malicious_clients": 1, "to_keep": 0}, ("bulyan", 1)),
+    ],
+)
+def test_a_legacy_strategy_states_its_rule_once(name, settings, rule, data_dir):
+    train_legacy(getattr(legacy_strategies, name), **settings)
+    assert (rules(data_dir), caveats(data_dir)) == ([(1, *rule)], "")
+
+
+class Logging(strategies.FedMedian):
+    def aggregate_train(self, server_round, replies):
+        arrays, metrics = super().aggregate_train(server_round, replies=list(reversed(replies)))
+        pickle.dumps(self)  # a checkpoint
+        return arrays, metrics
+
+
+class Delegating(FedAvg):
+    def __init__(self, strategy):
+        super().__init__()
+        self.strategy = strategy
+
+    def aggregate_train(self, server_round, replies):
+        return self.strategy.aggregate_train(server_round, replies)
+
+
+class Averaging(strategies.FedMedian):
+    def aggregate_train(self, server_round, replies):
+        return FedAvg.aggregate_train(self, server_round, replies)
+
+
+class Discarding(strategies.FedMedian):
+    def aggregate_train(self, server_round, replies):
+        first = copy.deepcopy(replies[0].content["arrays"])
+        return first, super().aggregate_train(server_round, replies)[1]
+
+
+class Choosy(strategies.FedMedian):
+    """From the second round on, it takes the median of only two replies."""
+
+    def aggregate_train(self, server_round, replies):
+        return super().aggregate_train(server_round, replies[: 2 if server_round > 1 else None])
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (Logging, {1: "median"}),
+        (lambda: private(strategies.FedMedian()), {1: "median"}),
+        (lambda: private(Logging()), {1: "median"}),
+        (lambda: Delegating(Logging()), {1: "median"}),
+        (Averaging, {}),
+        (Discarding, {}),
+        (lambda: Delegating(Discarding()), {}),
+        (Choosy, {1: "median", 2: "mean"}),
+        (lambda: type("FedMedian", (FedAvg,), {})(), {1: "mean"}),
+    ],
+)
+def test_a_rule_counts_only_while_flowers_method_makes_the_model_from_all_replies(make, expected, data_dir):
+    assert train(gauged(make()), client_app()) == train(make(), client_app())
+    assert dict(stated(data_dir, "robust_rule")) == expected
+
+
+def test_a_legacy_override_that_only_calls_flowers_method_keeps_its_rule(data_dir):
+    class Saving(legacy_strategies.Krum):
+        def aggregate_fit(self, server_round, results, failures):
+            return super().aggregate_fit(server_round, results, failures)
+
+    train_legacy(Saving, num_malicious_clients=2)
+    assert rules(data_dir) == [(1, "krum", 2)]
+
+
+def test_a_copy_of_a_wrapper_holds_the_plain_inner_strategy():
+    assert type(pickle.loads(pickle.dumps(gauged(gauged(private(Logging()))))).strategy) is Logging
+
+
+def test_a_robust_rule_is_the_mean_under_secure_aggregation(data_dir):
+    train_legacy(legacy_strategies.FedMedian, secaggplus_mod, workflow=SecAggPlusWorkflow(3, 2))
+    assert (rules(data_dir), stated(data_dir, "secure_aggregation")) == ([(1, "mean", None)], [(1, True)])
+
+
+def weighing(heaviest):
+    def mod(message, context, call_next):
+        reply = call_next(message, context)
+        reply.content["metrics"]["num-examples"] = heaviest if context.node_id == NODES[0] else 1000
+        return reply
+
+    return mod
+
+
+@pytest.mark.parametrize(
+    ("make", "mods", "releases", "caveat"),
+    [
+        (lambda: private(FedAvg()), [], None, ""),
+        (lambda: private(strategies.FedAvgM()), [], None, ""),
+        (lambda: private(FedAvg()), [weighing(1001)], None, ""),
+        (lambda: private(FedAvg(), clients=5), [], None, ""),
+        # A site with half of the weight has 3.5 times the influence that the noise is scaled for.
+        (lambda: private(FedAvg()), [weighing(6000)], 13, "less than its multiplier says"),
+        (lambda: private(FedAvg(), clients=14), [], 4, "less than its multiplier says"),
+        (lambda: private(strategies.FedMedian()), [], 49, "less than its multiplier says"),
+        (lambda: private(strategies.FedAdam()), [], 10**6, "not known to be one"),
+        (lambda: private(Discarding()), [], 10**6, "not known to be one"),
+        (
+            lambda: strategies.DifferentialPrivacyClientSideFixedClipping(FedAvg(), 1, 1, 7),
+            [fixedclipping_mod],
+            None,
+            "",
+        ),
+        (lambda: strategies.DifferentialPrivacyClientSideFixedClipping(FedAvg(), 1, 1, 7), [], 10**6, "clipping mod"),
+    ],
+)
+def test_noise_that_protects_less_than_it_says_counts_as_more_releases(make, mods, releases, caveat, data_dir):
+    train(gauged(make()), client_app(*mods))
+    assert stated(data_dir, "dp_steps") == ([(1, releases)] if releases else [])
+    assert caveat in caveats(data_dir) if caveat else not caveats(data_dir)
+    assert (stated(data_dir, "dp_noise_multiplier"), stated(data_dir, "dp_epsilon")) == ([(1, 1.0)], [])
+
+
+def test_adaptive_clipping_is_accounted_at_the_multiplier_that_was_asked_for(data_dir):
+    # Three quarters of the budget go to the count of clipped updates, which doubles the noise on the model.
+    options = {"clipped_count_stddev": 3**-0.5, "clip_norm_lr": 1e-9}
+    train(gauged(strategies.DifferentialPrivacyServerSideAdaptiveClipping(FedAvg(), 1.0, 7, **options)), client_app())
+    assert report(data_dir)["dp_settings"]["noise_multiplier"] == pytest.approx(2)
+    assert stated(data_dir, "dp_steps") == [(1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "is_secure", "releases"),
+    [
+        ("DifferentialPrivacyServerSideFixedClipping", False, 4),
+        ("DifferentialPrivacyServerSideFixedClipping", True, (2 * 14) ** 2),
+        ("DPFedAvgFixed", False, 2),
+    ],
+)
+def test_legacy_noise_for_twice_as_many_replies_counts_as_more_releases(wrapper, is_secure, releases, data_dir):
+    def wrap(strategy):
+        norm = {"clip_norm" if wrapper == "DPFedAvgFixed" else "clipping_norm": 9.0}
+        return getattr(legacy_strategies, wrapper)(strategy, noise_multiplier=0.1, num_sampled_clients=14, **norm)
+
+    mods, workflow = ([secaggplus_mod], SecAggPlusWorkflow(3, 2)) if is_secure else ([], None)
+    train_legacy(legacy_strategies.FedAvg, *mods, wrap=wrap, workflow=workflow)
+    assert stated(data_dir, "dp_steps") == [(1, releases)]
+
+
+def test_local_noise_that_is_scaled_for_less_than_the_clipping_norm_is_doubted(data_dir):
+    train(gauged(FedAvg(fraction_evaluate=0)), client_app(fedgauge.FlowerMod(), LocalDpMod(1.0, 0.01, 0.5, 1e-5)))
+    assert "too weak for its epsilon" in caveats(data_dir)
+
+
+@pytest.mark.parametrize("name", ["local_accuracy", "local-acc"])
+def test_a_reply_gives_the_accuracy_of_the_sites_own_model(name, data_dir):
+    def own_model(message, context, call_next):
+        reply = call_next(message, context)
+        if message.metadata.message_type == "evaluate":
+            reply.content["metrics"][name] = 0.5
+        return reply
+
+    train(gauged(FedAvg()), client_app(fedgauge.FlowerMod(), own_model))
+    assert [(one["accuracy"], one["local_accuracy"]) for one in events(data_dir, "evaluation")] == [(0.75, 0.5)] * 14
 
 
 def test_wrong_arguments_and_settings_fail_at_once(monkeypatch):

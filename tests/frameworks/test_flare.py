@@ -29,6 +29,9 @@ def test_a_job_with_a_failure_and_a_straggler_trains_as_before_and_attributes_bo
     assert report["telemetry"]["missing_batches"] == report["telemetry"]["rejected_batches"] == 0
     assert not any(b"Mustermann" in batch for batch in logged(data_dir))
 
+    # Its controller passes `aggregate` a function of its own.
+    assert not any("robust_rule" in event for event in events(data_dir, "config"))
+
     # The server's children are the sites, so a child's 2 CPU seconds during aggregation are not the server's.
     joules = report["energy_kwh"]["aggregation"] * 3.6e6
     assert max(event["seconds"] for event in events(data_dir, "energy") if event["phase"] == "aggregation") > 2
@@ -49,4 +52,7 @@ def test_unusual_weights_and_differences_are_named_and_encrypted_ones_are_not_ch
     expected |= {"site-1": [["scaled"]] * 2 + [["scaled", "opposed"]] * 2, "site-4": [["idle"]] * 4}
     assert update_flags(memory, "unusual") == expected
     assert [event["round"] for event in events(data_dir, "config") if event.get("secure_aggregation")] == [5]
+    rules = [(event["round"], event["robust_rule"]) for event in events(data_dir, "config") if "robust_rule" in event]
+    assert rules == [(1, "mean")]
+    assert [event["local_accuracy"] for event in events(data_dir, "evaluation")] == [0.25] * 25
     assert sites_with_unusual_updates(memory.report("unusual")) == {"site-1", "site-4"}
