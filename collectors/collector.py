@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, get_args
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
+from fedgauge.collectors.notices import doubt
 from fedgauge.collectors.publisher import Publisher
 from fedgauge.collectors.recorder import Recorder
 from fedgauge.errors import SettingsError
@@ -233,6 +234,33 @@ class Collector:
             result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss, local_accuracy=local_accuracy)
             round, marks = _tested_in(round)
             self._publisher.publish(self._recorder.see_round(round), {"type": "evaluation"} | result | marks)
+
+    def predictions(
+        self,
+        round: int,
+        labels: object,
+        probabilities: object,
+        groups: object = None,
+        split: Literal["test", "train"] = "test",
+    ) -> None:
+        """On a client: report a classifier's predictions, for balanced accuracy, calibration and group fairness.
+
+        Only counts and sums are sent, and classes and groups of under 10 rows are withheld. With both splits of one
+        round, it also measures membership inference. Round 0 is for the untrained model.
+
+        Args:
+            round: The round whose model made the predictions.
+            labels: Each sample's class: a column index, a one-hot row, or a name.
+            probabilities: A row for each sample that sums to 1, or with two classes the positive one's probability.
+            groups: Each sample's group, such as a sex or an age band. Only those of the test split are used.
+            split: "test" for held-out rows, or "train" for rows that the model was trained on.
+        """
+        with self._recorder.contained("predictions", round):
+            if self._publisher.role == "server":
+                doubt("predictions was called on the server, where it sends nothing. Call it on the clients.")
+            elif events := self._recorder.reduction().events(number(round), labels, probabilities, groups, split):
+                round, marks = _tested_in(round)
+                self._publisher.publish(self._recorder.see_round(round), *(event | marks for event in events))
 
     def probe(self, round: int, model: object, inputs: object) -> None:
         """Measure a classifier's robustness (CLEVER) and feature importance (SHAP) around some of its inputs.

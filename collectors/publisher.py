@@ -252,6 +252,8 @@ def _is_surely_valid(event: Fields, now: datetime) -> bool:
             return bool(max(counts.values()) <= LARGEST)
         case {"type": "model", "parameters": int(size)}:
             return 0 <= size <= LARGEST
+        case {"type": "predictions" | "membership"}:  # counted here, from rows that have been checked
+            return True
     # These hold only hashes, and values that `arguments` has checked.
     return event["type"] in ("config", "evaluation", "round_start", "round_end", "updates", "finish", "caveat")
 

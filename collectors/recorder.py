@@ -23,6 +23,7 @@ from fedgauge.model.values import MAX_ROUND
 from fedgauge.text import counted
 
 if TYPE_CHECKING:
+    from fedgauge.collectors.predictions.reduction import Reduction
     from fedgauge.collectors.updates.flags import UpdateHistory
     from fedgauge.collectors.updates.sketches import Update
 
@@ -41,6 +42,7 @@ class Recorder:
     _round_before = 0
     _follows_rounds = False  # it has started, ended or worked in one
     _update_history: "UpdateHistory | None" = None
+    _reduction: "Reduction | None" = None
 
     def __init__(self, publisher: Publisher, own_meter: Callable[[], float] | None = None) -> None:
         self.publisher, self._own_meter = publisher, own_meter
@@ -136,6 +138,13 @@ class Recorder:
         hashed = {self.publisher.pseudonyms.node(node): update for node, update in updates.items()}
         self.publisher.update_flags(plain, self._update_history.flag(_valid(plain) or 0, hashed))
 
+    def reduction(self) -> "Reduction":
+        """What reduces this node's predictions to events. It holds a round's first split until the second comes."""
+        from fedgauge.collectors.predictions.reduction import Reduction
+
+        self._reduction = self._reduction or Reduction(self.publisher.pseudonyms)
+        return self._reduction
+
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
         return self._wait_for(lambda limit: self.publisher.outbox.flush(limit), seconds)
@@ -191,6 +200,7 @@ class Recorder:
 
         state: dict[str, Any] = vars(self) | {"_pid": None}
         state.pop("_update_history", None)  # it tells of the sites' updates, and a pickle may be published
+        state.pop("_reduction", None)  # it holds a figure for each of the site's rows
         try:
             pickle.dumps(self._own_meter)
         except Exception:
