@@ -1,9 +1,16 @@
 import json
 
+import numpy as np
 import psutil
+import pytest
+from sklearn.datasets import load_digits
 
+from fedgauge.cli.demo import plan
+from fedgauge.cli.demo.digits import shifted_copies, site_splits
+from fedgauge.cli.demo.training import train
 from support.deployment import stores
 from support.environment import PROBES_HOW, eventually, module, run, run_json, service
+from support.logged import events
 
 
 def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
@@ -24,6 +31,36 @@ def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
     with stores({}) as deployment:
         window = [row.window.pillars["sustainability"] for row in deployment.series.scores("demo", "default")]
     assert window[-1] < window[11] - 0.07
+
+
+def test_the_demo_supplies_the_evidence_from_predictions_and_from_the_run(data_dir):
+    accuracy = train("demo", rounds=3, client_count=8, pace_seconds=0, probes=False)
+    predictions, attacks, results = (events(data_dir, kind) for kind in ("predictions", "membership", "evaluation"))
+
+    for kind in (predictions, attacks, results):
+        assert sorted(one["round"] for one in kind) == [1] * 8 + [2] * 8 + [3] * 8
+    predictions, attacks, results = (
+        [one for one in kind if one["round"] == 3] for kind in (predictions, attacks, results)
+    )
+    assert np.mean([len(one["classes"]) for one in predictions]) > 7
+    assert [len(one["groups"]) for one in predictions] == [2] * 8
+    right = sum(cells[1] for one in predictions for cells in one["groups"].values())
+    assert right / sum(one["rows"] for one in predictions) == accuracy
+    assert sum("pairs_won" in one for one in attacks) >= 6
+    assert all(0.6 < one["local_accuracy"] != one["accuracy"] for one in results)
+    assert [list(one["flags"].values()) for one in events(data_dir, "updates")] == [[[]] * 6] * 3
+    stated = events(data_dir, "config")[0]
+    assert (stated["robust_rule"], stated["secure_aggregation"], events(data_dir, "caveat")) == ("mean", False, [])
+
+
+@pytest.mark.parametrize("sites", [1, 8, plan.MAX_CLIENTS])
+def test_the_copies_of_an_image_stay_on_one_side_of_one_site(sites):
+    splits = [split for pair in site_splits(sites, np.random.default_rng(0)) for split in pair]
+    originals = [split.x[: len(split.x) // 9] for split in splits]
+
+    assert (len(splits), all(map(len, originals))) == (2 * sites, True)
+    assert sorted(np.concatenate(originals).tolist()) == sorted((load_digits().data / 16).tolist())
+    assert all(np.array_equal(split.x, shifted_copies(own)) for split, own in zip(splits, originals, strict=True))
 
 
 def test_a_second_demo_is_a_federation_of_its_own():

@@ -67,8 +67,9 @@ def demo(
         movers = sum(site.moves_to is not None for site in plan.sites(clients))
         probing = f"Round {plan.probing_round(rounds)} pauses to probe the model. " if probes else ""
         say(
-            f"FedAvg on handwritten digits: {counted(clients, 'client')}, {counted(rounds, 'round')}. Places and "
-            f"hardware are declared.\n{probing}In round {plan.moving_round(rounds)}, {movers} move to dirty grids.\n"
+            f"FedAvg on handwritten digits and shifted copies of them: {counted(clients, 'client')}, "
+            f"{counted(rounds, 'round')}.\nPlaces and hardware are declared.\n"
+            f"{probing}In round {plan.moving_round(rounds)}, {movers} move to dirty grids.\n"
         )
         page = f"{address}/#{quote(name, safe='')}"
         say(f"Live page: {page}\n")

@@ -9,7 +9,11 @@ DESCRIPTION = {
     "purpose": "To show a federation's emissions and trust score while it runs.",
     "background": "Every site runs on one machine. Their places and processors are declared.",
     "provenance": "scikit-learn's copy of the UCI Optical Recognition of Handwritten Digits data.",
-    "preprocessing": "Pixel values divided by 16.",
+    "preprocessing": (
+        "Pixel values divided by 16. Each image is augmented with eight copies, shifted by half a pixel. They stay "
+        "with it, at one site and on one side of its split, so nine rows tell less than nine images would. The groups "
+        "are the images with more ink than the median one, and the rest."
+    ),
 }
 
 SERVER_PLACE, SERVER_CPU = "CH", "Intel Core i7-8650U"

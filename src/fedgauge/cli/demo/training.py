@@ -11,51 +11,35 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 from fedgauge import Collector
 from fedgauge.cli.demo import plan
+from fedgauge.cli.demo.digits import CLASSES, Array, Split, site_splits
 
-Array = NDArray[Any]
-
-_CLASSES = np.arange(10)
-_LOCAL_EPOCHS = 3
-_LEARNING_RATE = 0.1
+_LOCAL_EPOCHS = 1
+_BATCH_ROWS = 64
+_LEARNING_RATE = 0.5
 _SELECTION_RATE = 0.75
-_FEWEST_SAMPLES = 5
+_EPOCHS_ALONE = 12
 
 
 @dataclass(frozen=True, slots=True)
 class DemoClient:
-    """One site of the demo, with its collector and its training and held-out data."""
+    """One site of the demo, with its collector, its data, and the accuracy that it reaches without the others."""
 
     site: plan.PlannedSite
     collector: Collector
-    x: Array
-    y: Array
-    x_test: Array
-    y_test: Array
-
-
-def uneven_split(labels: Array, parts: int, random: np.random.Generator) -> list[Array]:
-    """Split the samples' indices into parts that differ both in size and in their mix of classes."""
-    owners = np.empty(len(labels), dtype=int)
-    sizes = random.uniform(0.3, 1.7, parts)
-    for label in _CLASSES:
-        members = np.flatnonzero(labels == label)
-        owners[members] = random.choice(parts, len(members), p=random.dirichlet(sizes))
-    guaranteed = random.permutation(len(labels))[: parts * _FEWEST_SAMPLES]
-    owners[guaranteed] = np.arange(len(guaranteed)) % parts
-    return [random.permutation(np.flatnonzero(owners == part)) for part in range(parts)]
+    train: Split
+    test: Split
+    accuracy_alone: float
 
 
 def new_model() -> Any:
     """A small neural network with its weights initialised."""
     # Plain SGD keeps no state between rounds, so one object can stand for each client in turn.
     model = MLPClassifier((32,), solver="sgd", momentum=0, learning_rate_init=_LEARNING_RATE, random_state=0)
-    return model.partial_fit(np.zeros((10, 64)), _CLASSES, classes=_CLASSES)
+    return model.partial_fit(np.zeros((10, 64)), CLASSES, classes=CLASSES)
 
 
 def pack(weights: list[Array]) -> bytes:
@@ -76,25 +60,43 @@ def load(model: Any, message: bytes) -> None:
     model.coefs_, model.intercepts_ = weights[:2], weights[2:]
 
 
+def accuracy_alone(collector: Collector, train: Split, test: Split) -> float:
+    """The held-out accuracy of the same network, trained on one site's rows only. The work counts as evaluation."""
+    with collector.evaluation(round=0):
+        # Adam fits a site's rows in a few passes, so that the federation is not compared with a half-trained model.
+        model = MLPClassifier((32,), learning_rate_init=0.02, batch_size=_batch_rows(train, 128), random_state=0)
+        for _ in range(_EPOCHS_ALONE):
+            model.partial_fit(train.x, train.y, classes=CLASSES)
+        return float(np.mean(model.predict(test.x) == test.y))
+
+
+def _batch_rows(train: Split, most: int) -> int:
+    """The batch size. A small site takes smaller batches, and so still several steps in a pass."""
+    return min(most, len(train.y) // 3)
+
+
 def train_locally(client: DemoClient, model: Any, message: bytes, round: int) -> bytes:
     """Train on one client's data from the global weights, and return its update."""
-    with client.collector.training(round=round, samples=len(client.y), local_steps=_LOCAL_EPOCHS):
+    with client.collector.training(round=round, samples=len(client.train.y), local_steps=_LOCAL_EPOCHS):
         load(model, message)
-        model.batch_size = min(16, len(client.y))
+        model.batch_size = _batch_rows(client.train, _BATCH_ROWS)
         for _ in range(_LOCAL_EPOCHS):
-            model.partial_fit(client.x, client.y)
+            model.partial_fit(client.train.x, client.train.y)
         update = pack(model.coefs_ + model.intercepts_)
     client.collector.sent(round=round, bytes=len(update))
     return update
 
 
 def evaluate(client: DemoClient, model: Any, round: int) -> int:
-    """Test the model on one client's held-out samples, and return how many it gets right."""
-    with client.collector.evaluation(round=round):
-        chances = model.predict_proba(client.x_test)
-        right = chances.argmax(axis=1) == client.y_test
-        loss = -np.log(chances[np.arange(len(chances)), client.y_test]).mean()
-    client.collector.evaluated(round, accuracy=right.mean(), loss=loss)
+    """Test the model on both of a client's splits, and return how many held-out rows it gets right."""
+    collector, train, test = client.collector, client.train, client.test
+    with collector.evaluation(round=round):
+        on_train, on_test = model.predict_proba(train.x), model.predict_proba(test.x)
+        right = on_test.argmax(axis=1) == test.y
+        loss = -np.log(on_test[np.arange(len(on_test)), test.y]).mean()
+    collector.evaluated(round, accuracy=right.mean(), loss=loss, local_accuracy=client.accuracy_alone)
+    collector.predictions(round, train.y, on_train, split="train")
+    collector.predictions(round, test.y, on_test, groups=test.ink)
     return int(right.sum())
 
 
@@ -102,18 +104,18 @@ def run_round(server: Collector, selected: list[DemoClient], model: Any, message
     """Run one round of FedAvg, and return the new global weights."""
     server.start_round(round, selected=[client.site.name for client in selected])
     server.sent(round=round, bytes=len(message) * len(selected))
-    updates = [train_locally(client, model, message, round) for client in selected]
+    updates = {client.site.name: train_locally(client, model, message, round) for client in selected}
     with server.aggregation(round=round):
-        sizes = [len(client.y) for client in selected]
-        layers = zip(*map(unpack, updates), strict=True)
+        replies = {name: unpack(update) for name, update in updates.items()}
+        server.updates(round, unpack(message), replies)
+        sizes = [len(client.train.y) for client in selected]
+        layers = zip(*replies.values(), strict=True)
         return pack([np.average(layer, axis=0, weights=sizes) for layer in layers])
 
 
 def train(federation: str, rounds: int, client_count: int, pace_seconds: float, probes: bool) -> float:
     """Run the whole federation, and return the final model's accuracy on the clients' held-out data."""
     random = np.random.default_rng(0)
-    images, labels = load_digits(return_X_y=True)
-    images = images / 16
     model = new_model()
     message = pack(model.coefs_ + model.intercepts_)
     per_round = max(1, int(_SELECTION_RATE * client_count + 0.5))
@@ -125,11 +127,9 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float, 
             return collectors.enter_context(made)
 
         server = collector("server", "server", plan.SERVER_PLACE, plan.SERVER_CPU)
-        clients = []
-        for site, own in zip(plan.sites(client_count), uneven_split(labels, client_count, random), strict=True):
-            held_out, kept = np.split(own, [len(own) // 5])
-            data = (images[kept], labels[kept], images[held_out], labels[held_out])
-            clients.append(DemoClient(site, collector("client", site.name, site.place, site.cpu), *data))
+        site_collectors = {
+            site: collector("client", site.name, site.place, site.cpu) for site in plan.sites(client_count)
+        }
         server.configure(
             rounds=rounds,
             clients=client_count,
@@ -140,12 +140,18 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float, 
             learning_rate=_LEARNING_RATE,
             personalization=False,
             differential_privacy=False,
+            secure_aggregation=False,
+            robust_rule="mean",
         )
         server.describe(**plan.DESCRIPTION)
         server.model(model)
-        for client in clients:
-            client.collector.dataset(client.y)
         server.flush(60)  # connecting is not part of any client's work
+        clients = []
+        for (site, own), (kept, held_out) in zip(
+            site_collectors.items(), site_splits(client_count, random), strict=True
+        ):
+            own.dataset(kept.y)
+            clients.append(DemoClient(site, own, kept, held_out, accuracy_alone(own, kept, held_out)))
 
         for round in range(1, rounds + 1):
             for client in clients:
@@ -156,12 +162,12 @@ def train(federation: str, rounds: int, client_count: int, pace_seconds: float, 
             load(model, message)
             correct = sum(evaluate(client, model, round) for client in clients)
             if probes and round == plan.probing_round(rounds):
-                clients[0].collector.probe(round, model, clients[0].x)
+                clients[0].collector.probe(round, model, clients[0].train.x)
             server.end_round(round)
             time.sleep(pace_seconds)
     if not server.flush(60):
         sys.exit("The demo's events could not be delivered.")
-    return correct / sum(len(client.y_test) for client in clients)
+    return correct / sum(len(client.test.y) for client in clients)
 
 
 if __name__ == "__main__":
