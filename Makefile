@@ -71,5 +71,5 @@ $(VENV)/base: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV), with the test tools. The first time takes a few minutes."
-	$(PIP) --editable '.[cluster,dev,grafana,probes]'
+	$(PIP) --editable '.[accounting,cluster,dev,grafana,probes]'
 	@touch $@ $(VENV)/base

@@ -12,6 +12,7 @@ from fedgauge.model.phases import PHASES
 
 NO_EVIDENCE = "·"
 NOT_MEASURED = "not measured"
+NOT_SHOWN = "not shown"
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _BAR_WIDTH = 12
 
@@ -29,12 +30,15 @@ def table(*columns: str) -> Table:
     return grid
 
 
-def score(value: float | None, *, bar: bool = False) -> Text:
-    """A score with two decimals, coloured by its level, and optionally with a bar."""
+def score(value: float | None, *, bar: bool = False, reach: float | None = None) -> Text:
+    """A score with two decimals, and optionally a bar.
+
+    It is coloured by its level, unless the evidence that is missing could take it to another, `reach`.
+    """
     if value is None:
         return Text(NO_EVIDENCE, "dim")
-    colour = "green" if value >= 0.7 else "yellow" if value >= 0.4 else "red"
-    cell = Text(f"{value:.2f}", colour)
+    colour, best = ("green" if one >= 0.7 else "yellow" if one >= 0.4 else "red" for one in (value, reach or value))
+    cell = Text(f"{value:.2f}", colour if colour == best else "")
     if bar:
         filled = round(min(1.0, value) * _BAR_WIDTH)
         cell.append(" " + "█" * filled).append("░" * (_BAR_WIDTH - filled), "dim")
@@ -60,6 +64,11 @@ def is_unmeasured(report: Mapping[str, Any], phase: str) -> bool:
     """Whether nobody measured a phase of a report, or for `total`, any. An old variant does not say."""
     listed = report.get("unmeasured", ())
     return len(listed) == len(PHASES) if phase == "total" else phase in listed
+
+
+def is_earned(report: Mapping[str, Any]) -> bool:
+    """Whether a report's scores are only what has been shown, and so the lower of their bounds."""
+    return report.get("missing_evidence") == "unearned"
 
 
 def _scaled(value: float | None, units: Units) -> str:

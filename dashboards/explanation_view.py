@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import plain, raw_value, score, table
+from fedgauge.dashboards.cells import is_earned, plain, raw_value, score, table
 from fedgauge.scoring.report import Report
 
 _EFFECTS_SHOWN = 6
@@ -25,16 +25,23 @@ def explanation(report: Report) -> Iterator[RenderableType]:
             grid.add_row(plain(what), raw_value(change["from"]), raw_value(change["to"]), f"{change['gain']:+.3f}")
         yield grid
     if report["missing"]:
-        # A FactSheet is filled by editing it, and not by calls.
-        live = "telemetry" in report
-        fields: dict[str, list[str]] = {}
-        for gap in report["missing"]:
-            remedy = gap["reason"] or (_shared(gap["call"]) if live and gap["call"] else gap["field"].partition("/")[0])
-            fields.setdefault(remedy, []).append(_short(gap["field"]))
-        grid = table("No evidence for", "It comes from" if live else "In the section")
-        for remedy, names in fields.items():
-            grid.add_row(", ".join(names), plain(remedy))
-        yield grid
+        yield _missing(report)
+
+
+def _missing(report: Report) -> RenderableType:
+    """The missing evidence by what supplies it. Where that raises the score, the most rewarding comes first."""
+    # A FactSheet is filled by editing it, and not by calls.
+    live, ranked = "telemetry" in report, is_earned(report)
+    groups: dict[str, list[Report]] = {}
+    for gap in report["missing"]:
+        remedy = gap["reason"] or (_shared(gap["call"]) if live and gap["call"] else gap["field"].partition("/")[0])
+        groups.setdefault(remedy, []).append(gap)
+    gains = {remedy: sum(gap["gain"] for gap in gaps) if ranked else 0 for remedy, gaps in groups.items()}
+    grid = table("No evidence for", "It comes from" if live else "In the section", *["Could add>"] * ranked)
+    for remedy in sorted(groups, key=lambda remedy: -gains[remedy]):
+        names = ", ".join(_short(gap["field"]) + " (in part)" * gap.get("partly_shown", 0) for gap in groups[remedy])
+        grid.add_row(names, plain(remedy), *[f"{gains[remedy]:+.3f}"] * ranked)
+    return grid
 
 
 def _shared(call: str) -> str:

@@ -31,6 +31,8 @@ def live_view(
     if not whole["energy_kwh"]["total"]:
         totals = f"Emissions {NOT_MEASURED}"
     footer = Text(f"{totals}. Evidence covers {whole['coverage']:.0%} of the score.")
+    if whole.get("ceilings") and whole["bounds"][1] > whole["bounds"][0]:
+        footer.append(f" With all of it, trust could reach {whole['bounds'][1]:.2f}.")
     if note:
         footer.append("\n").append(plain(note, "yellow"))
     standing = [incidents_view(incidents, _INCIDENTS_LISTED)] if incidents else []
@@ -68,11 +70,19 @@ def _scores(rounds: Sequence[RoundDocument]) -> RenderableType:
     whole, window = rounds[-1]["cumulative"], rounds[-1]["window"]
     grid = table("", "Cumulative>", f"Last {rounds[-1]['window_rounds']} rounds", "Window over time")
     chart = sparkline([row["window"]["trust_score"] for row in rounds])
-    grid.add_row(Text("trust", "bold"), score(whole["trust_score"]), score(window["trust_score"], bar=True), chart)
-    for name, value in whole["pillars"].items():
+    grid.add_row(Text("trust", "bold"), _score(whole, None), _score(window, None, bar=True), chart)
+    for name in whole["pillars"]:
         chart = sparkline([row["window"]["pillars"].get(name) for row in rounds])
-        grid.add_row(name, score(value), score(window["pillars"][name], bar=True), chart)
+        grid.add_row(name, _score(whole, name), _score(window, name, bar=True), chart)
     return grid
+
+
+def _score(scope: dict[str, Any], pillar: str | None, *, bar: bool = False) -> Text:
+    """A pillar's score, or for None the trust score."""
+    ceilings = scope.get("ceilings") or {}
+    if pillar is None:
+        return score(scope["trust_score"], bar=bar, reach=scope["bounds"][1] if ceilings else None)
+    return score(scope["pillars"][pillar], bar=bar, reach=ceilings.get(pillar))
 
 
 def _recent(rounds: Sequence[RoundDocument]) -> RenderableType:

@@ -9,7 +9,9 @@ from rich.text import Text
 from fedgauge.dashboards.cells import (
     NO_EVIDENCE,
     NOT_MEASURED,
+    NOT_SHOWN,
     grams,
+    is_earned,
     is_unmeasured,
     kwh,
     plain,
@@ -54,8 +56,12 @@ def _heading(report: Report) -> RenderableType:
         state = "finished" if report["finished"] else f"last event {report['last_event_at']}"
         facts[:0] = [counted(report["rounds"], "round"), counted(report["clients"], "client"), state]
     low, high = report["bounds"]
-    trust = Text.assemble(("Trust score ", "bold"), score(report["trust_score"], bar=True))
-    if report["coverage"] < 1:
+    trust = Text.assemble(
+        ("Trust score ", "bold"), score(report["trust_score"], bar=True, reach=high if is_earned(report) else None)
+    )
+    if is_earned(report):
+        trust.append(f"  as shown; full evidence could bring it to {high:.2f}" if high > low else "")
+    elif report["coverage"] < 1:
         trust.append(f"  {'provisional; ' if report['provisional'] else ''}coverage {report['coverage']:.0%}")
         trust.append(f", so {low:.2f} to {high:.2f}")
     lines = [Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust]
@@ -71,25 +77,54 @@ def _scores(report: Report) -> RenderableType:
         "Pillar, notion, metric",
         "Value>",
         "Source",
+        "Weight>",
         "Score>",
         *([f"Last {window['rounds']}>"] if window else []),
     )
     scopes = [report, window] if window else [report]
     for name, pillar in report["pillars"].items():
         pillars = [scope["pillars"][name] for scope in scopes]
-        note = "" if pillar["coverage"] else Text("no evidence", "dim")
-        grid.add_row(Text(name, "bold"), "", note, *(score(node["score"]) for node in pillars))
-        for notion_name, notion in pillar["notions"].items() if pillar["coverage"] else ():
+        metrics = [metric for notion in pillar["notions"].values() for metric in notion["metrics"].values()]
+        note = Text(_pillar_note(pillar, report), "dim")
+        grid.add_row(Text(name, "bold"), "", note, _weight(metrics), *(_score(node, report) for node in pillars))
+        has_values = any(metric["value"] is not None for metric in metrics)
+        for notion_name, notion in pillar["notions"].items() if pillar["coverage"] or has_values else ():
             notions = [node["notions"][notion_name] for node in pillars]
-            grid.add_row(f" {notion_name}", "", "", *(score(node["score"]) for node in notions))
+            grid.add_row(f" {notion_name}", "", "", "", *(_score(node, report) for node in notions))
             for metric_name, metric in notion["metrics"].items():
                 grid.add_row(
                     Text(f"  {metric_name}", "dim"),
                     raw_value(metric["value"]),
-                    plain(NOT_MEASURED if metric["source"] == UNMEASURED else metric["source"] or "", "dim"),
+                    plain(_source(metric), "dim"),
+                    _weight([metric]),
                     *(score(node["metrics"][metric_name]["score"]) for node in notions),
                 )
     return grid
+
+
+def _score(node: Report, report: Report) -> Text:
+    return score(node["score"], reach=node["bounds"][1] if is_earned(report) else None)
+
+
+def _pillar_note(pillar: Report, report: Report) -> str:
+    if not pillar["coverage"]:
+        return NOT_SHOWN if is_earned(report) else "no evidence"
+    low, high = pillar["bounds"] if is_earned(report) else (0, 0)
+    return f"up to {high:.2f}" if pillar["score"] is not None and high - low >= 0.005 else ""
+
+
+def _source(metric: Report) -> str:
+    """Where a metric's value is from, and how much of its evidence there is."""
+    source, shown = metric["source"], metric.get("shown")
+    if source in (None, UNMEASURED):
+        return NOT_MEASURED if source else NOT_SHOWN
+    return str(source) if shown is None else f"{source}, {f'{shown:.0%} shown' if shown else 'unproven'}"
+
+
+def _weight(metrics: Sequence[Report]) -> Text:
+    """Their share of the trust score. A variant that an earlier release saved does not give it."""
+    share = sum(metric.get("weight", 0) for metric in metrics)
+    return Text(f"{share:.1%}" if share else "", "dim")
 
 
 def _amounts(report: Report) -> Iterator[RenderableType]:

@@ -10,15 +10,16 @@ from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, P
 from fedgauge.model.sums import source_shares, unmeasured
 from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.model.values import MAX_CAVEAT_CHARS, Share
+from fedgauge.scoring.contradictions import contradictions
 from fedgauge.scoring.engine import Scores
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot
 from fedgauge.text import brief, counted, printable
 
 
-def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow]) -> Iterator[str]:
+def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile) -> Iterator[str]:
     """The warnings about a federation's data: what is missing, estimated or assumed."""
-    sums = snapshot.cumulative
+    sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
     if totals.missing_batches:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
     if totals.rejected_batches:
@@ -26,9 +27,10 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow])
     if totals.ignored_events:
         yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
     if share := source_shares(sums, "priced_kwh").get("fallback"):
+        scored = "scored as if on the dirtiest" if is_strict else "left out of the score"
         yield (
             f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
-            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and left out of the score. Set `location` on each collector."
+            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and {scored}. Set `location` on each collector."
         )
     if share := source_shares(sums, "priced_kwh").get("inferred"):
         yield (
@@ -42,7 +44,7 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow])
             rated = sums.get(f"{side}_cpu.n", 0.0) + sums.get(f"{side}_gpu.n", 0.0)
             yield (
                 f"{_percent(unrated / (unrated + rated))} of the {side} hardware has no efficiency figure, "
-                "and is left out of the score."
+                f"and {'earns nothing' if is_strict else 'is left out of the score'}."
             )
     unheard = sum("selected" in site.sums and "client_rounds" not in site.sums for site in sites)
     if unheard and not snapshot.is_open:
@@ -51,7 +53,10 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow])
             "every node the same FEDGAUGE_KEY, and select them by their `node` names."
         )
     if sums.get("client_rounds") and "training" in unmeasured(sums):
-        yield "Nobody measured the training, so the totals leave it out. It earns nothing towards sustainability."
+        scored = "It earns nothing towards sustainability" if is_strict else "Sustainability goes by the rest"
+        yield f"Nobody measured the training, so the totals leave it out. {scored}."
+    if is_strict:
+        yield from contradictions(snapshot, profile)
     yield from _unusable_results(snapshot)
     yield from _strays(snapshot.progress, snapshot.row.round)
     yield from _sent_with_the_run(totals.caveats)
@@ -98,9 +103,11 @@ def _sent_with_the_run(stored: Sequence[StoredCaveat]) -> Iterator[str]:
 
 
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
-    """A warning for each value that the profile has no entry for."""
+    """A warning if nothing has been earned yet, and one for each value that the profile has no entry for."""
+    if not scores.meets_requirement:
+        yield f"Nothing is earned while {str(profile.requires).partition('/')[2]} is 0, whatever else has been shown."
     for key, result in scores.results.items():
-        if result.score is None and result.value is not None:
+        if result.score is None and result.value is not None and result.shown and profile.counts(key):
             metric, name = profile.metrics[key], key[2]
             hint = suggestion(str(result.value), [*(metric.table or {}), *metric.aliases])
             yield f"{name}: the profile has no entry for {brief(result.value)}, so there is no evidence.{hint}"

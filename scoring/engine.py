@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedgauge.scoring.factsheet import FactSheet
-from fedgauge.scoring.metrics import NOT_APPLICABLE, UNMEASURED, MetricResult, score_metric
+from fedgauge.model.conduct import NOT_APPLICABLE
+from fedgauge.scoring.factsheet import FactSheet, unqualified
+from fedgauge.scoring.metrics import MetricResult, score_metric
 from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
 
 class Score(NamedTuple):
     """The score of a metric, a notion, a pillar or the whole, and the share of it that has evidence.
 
-    `low` and `high` are the score with every missing metric at 0 and at 1.
+    `low` and `high` are the score with all that is missing at its worst and at its best.
     """
 
     value: float | None
@@ -28,7 +29,10 @@ _LEFT_OUT = Score(None, 0.0, 1.0, 1.0)
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Every score of one FactSheet, from the trust score down to the metrics. Notions are by (pillar, notion)."""
+    """Every score of one FactSheet, from the trust score down to the metrics. Notions are by (pillar, notion).
+
+    Unless `meets_requirement`, the pillars and the whole have earned nothing, whatever their parts would.
+    """
 
     trust: Score
     without_sustainability: float | None
@@ -36,6 +40,7 @@ class Scores:
     notions: dict[tuple[str, str], Score]
     metrics: dict[MetricKey, Score]
     results: dict[MetricKey, MetricResult]
+    meets_requirement: bool = True
 
     @property
     def provisional(self) -> bool:
@@ -45,17 +50,16 @@ class Scores:
 
 def score(sheet: FactSheet, profile: Profile) -> Scores:
     """Score a FactSheet."""
-    return combine({key: score_metric(metric, sheet) for key, metric in profile.metrics.items()}, profile)
+    sheet = sheet if profile.evidence == "observed" else unqualified(sheet)
+    required = sheet.get(profile.requires or "")
+    results = {key: score_metric(metric, sheet) for key, metric in profile.metrics.items()}
+    return combine(results, profile, meets_requirement=required is None or bool(required.value))
 
 
-def combine(results: Mapping[MetricKey, MetricResult], profile: Profile) -> Scores:
+def combine(results: Mapping[MetricKey, MetricResult], profile: Profile, *, meets_requirement: bool = True) -> Scores:
     """Combine the metrics' results into notions, pillars and the trust score."""
-    missing = Score(0.0 if profile.missing == "zero" else None, 0.0, 1.0, 0.0)
-    metrics = {
-        key: missing if result.score is None else Score(result.score, result.score, result.score, 1.0)
-        for key, result in results.items()
-    }
-    metrics |= {key: _LEFT_OUT for key, result in results.items() if result.source == NOT_APPLICABLE}
+    metrics = {key: _of_metric(result, profile) for key, result in results.items()}
+    earned = profile.missing == "unearned"
     pillars, notions = {}, {}
     for pillar_name, pillar in profile.pillars.items():
         for notion_name, notion in pillar.notions.items():
@@ -63,46 +67,84 @@ def combine(results: Mapping[MetricKey, MetricResult], profile: Profile) -> Scor
                 [(metric.weight, metrics[pillar_name, notion_name, name]) for name, metric in notion.metrics.items()],
                 notion.mean,
                 as_given=profile.metric_weights == "as_given",
+                earned=earned,
             )
-        pillars[pillar_name] = _parent(
+        whole = _parent(
             [(notion.weight, notions[pillar_name, name]) for name, notion in pillar.notions.items()],
             pillar.mean,
             as_given=profile.notion_weights == "as_given",
+            earned=earned,
         )
-    # Or else a run would gain by not measuring: what is left of the pillar would stand for all of it.
-    for name in {key[0] for key, result in results.items() if result.source == UNMEASURED}:
-        if pillars[name].value is not None:
-            pillars[name] = pillars[name]._replace(value=pillars[name].low)
+        is_earned = meets_requirement or whole.value is None
+        pillars[pillar_name] = whole if is_earned else whole._replace(value=0.0, low=0.0)
 
     weighted = {name: (pillar.weight, pillars[name]) for name, pillar in profile.pillars.items()}
-    trust = _parent(list(weighted.values()), profile.mean, as_given=False)
-    others = [(weight, part.value) for name, (weight, part) in weighted.items() if name != "sustainability"]
-    return Scores(trust, _mean(others, profile.mean, as_given=False), pillars, notions, metrics, dict(results))
+    trust = _parent(list(weighted.values()), profile.mean, as_given=False, earned=earned)
+    if earned:
+        trust = trust._replace(value=trust.low)
+    others = [
+        (weight, part.low if earned else part.value)
+        for name, (weight, part) in weighted.items()
+        if name != "sustainability" and weight and part is not _LEFT_OUT
+    ]
+    without = _mean(others, profile.mean, as_given=False)
+    return Scores(trust, without, pillars, notions, metrics, dict(results), meets_requirement)
 
 
-def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool) -> Score:
-    if any(child is _LEFT_OUT for _, child in children):
-        kept = [(weight, child) for weight, child in children if child is not _LEFT_OUT]
+def weights(scores: Scores, profile: Profile) -> dict[MetricKey, float]:
+    """Each metric's share of the trust score, with full evidence. One that does not apply leaves its to the others."""
+    found = {}
+    of_pillars = _shares({name: (one.weight, scores.pillars[name]) for name, one in profile.pillars.items()}, False)
+    for pillar_name, pillar in profile.pillars.items():
+        parts = {name: (one.weight, scores.notions[pillar_name, name]) for name, one in pillar.notions.items()}
+        for notion_name, of_pillar in _shares(parts, profile.notion_weights == "as_given").items():
+            metrics = pillar.notions[notion_name].metrics
+            parts = {
+                name: (one.weight, scores.metrics[pillar_name, notion_name, name]) for name, one in metrics.items()
+            }
+            for name, of_notion in _shares(parts, profile.metric_weights == "as_given").items():
+                found[pillar_name, notion_name, name] = of_pillars[pillar_name] * of_pillar * of_notion
+    return found
+
+
+def _shares(parts: Mapping[str, tuple[float, Score]], as_given: bool) -> dict[str, float]:
+    kept = {name: 0.0 if part is _LEFT_OUT else weight for name, (weight, part) in parts.items()}
+    whole = sum(weight for weight, _ in parts.values()) if as_given else 1.0
+    return {name: weight and weight * whole / sum(kept.values()) for name, weight in kept.items()}
+
+
+def _of_metric(result: MetricResult, profile: Profile) -> Score:
+    if result.source == NOT_APPLICABLE:
+        return _LEFT_OUT
+    if result.score is None:
+        return Score(0.0 if profile.missing == "zero" else None, 0.0, 1.0, 0.0)
+    return Score(result.score, result.score, result.score if result.best is None else result.best, 1.0)
+
+
+def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool, earned: bool) -> Score:
+    """With `earned`, the parent's score is its lower bound: a part without evidence adds nothing to it."""
+    if any(child is _LEFT_OUT or not weight for weight, child in children):
+        kept = [(weight, child) for weight, child in children if weight and child is not _LEFT_OUT]
         if not kept:
             return _LEFT_OUT
         # The others take over the weight, which matters where weights apply as given.
         scale = sum(weight for weight, _ in children) / sum(weight for weight, _ in kept)
         children = [(weight * scale, child) for weight, child in kept]
-    value = _mean(((weight, child.value) for weight, child in children), mean, as_given=as_given)
-    if value is not None and all(child.coverage == 1 for _, child in children):
+    value = None if earned else _mean(((weight, child.value) for weight, child in children), mean, as_given=as_given)
+    if value is not None and all(child.coverage == 1 and child.low == child.high for _, child in children):
         return Score(value, value, value, 1.0)
-    return Score(
-        value,
-        _mean(((weight, child.low) for weight, child in children), mean, as_given=as_given) or 0.0,
-        _mean(((weight, child.high) for weight, child in children), mean, as_given=as_given) or 0.0,
-        _mean(((weight, child.coverage) for weight, child in children), "arithmetic", as_given=False) or 0.0,
-    )
+    low = _mean_of_known([(weight, child.low) for weight, child in children], mean, as_given)
+    high = _mean_of_known([(weight, child.high) for weight, child in children], mean, as_given)
+    coverage = _mean_of_known([(weight, child.coverage) for weight, child in children], "arithmetic", False)
+    return Score(low if earned and coverage else value, low, high, coverage)
 
 
 def _mean(weighted: Iterable[tuple[float, float | None]], mean: Mean, *, as_given: bool) -> float | None:
     known = [(weight, value) for weight, value in weighted if value is not None]
-    if not known:
-        return None
+    return _mean_of_known(known, mean, as_given) if known else None
+
+
+def _mean_of_known(known: list[tuple[float, float]], mean: Mean, as_given: bool) -> float:
     total = 1.0 if as_given else sum(weight for weight, _ in known)
     if mean == "geometric":
         product: float = math.prod(value ** (weight / total) for weight, value in known)

@@ -1,39 +1,69 @@
 """Filling a FactSheet from a run, by the table of FactSheet fields."""
 
-from fedgauge.model.fields import FIELDS, Field
-from fedgauge.model.quantities import Evidence, Finding, Unusable
+from collections.abc import Iterable
+
+from fedgauge.model.conduct import NOT_APPLICABLE
+from fedgauge.model.fields import EMISSION_FIELDS, FIELDS
+from fedgauge.model.observed import SiteRoundMean, has_only_peers
+from fedgauge.model.quantities import Evidence, Finding, Reader, Unusable
 from fedgauge.model.run_state import RunState
 from fedgauge.model.sums import Sums
 from fedgauge.scoring.factsheet import FactSheet, overridden
-from fedgauge.scoring.metrics import NOT_APPLICABLE, UNMEASURED
+from fedgauge.scoring.metrics import UNMEASURED
 from fedgauge.scoring.profile import Profile
 
 _WITHOUT_A_SERVER = {path: Evidence(None, NOT_APPLICABLE) for path, field in FIELDS.items() if field.needs_server}
 _WITHOUT_TRAINING = dict.fromkeys(
-    ("sustainability/avg_carbon_intensity_clients", "sustainability/avg_power_performance_clients"),
+    (
+        "sustainability/avg_carbon_intensity_clients",
+        "sustainability/avg_power_performance_clients",
+        "sustainability/training_kwh",
+    ),
     Evidence(None, UNMEASURED),
 )
+_TOTALS = {path: f"{phase}_g" for phase, (path, _) in EMISSION_FIELDS.items()} | {
+    "sustainability/training_kwh": "training_kwh"
+}
 
 
 def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
     """The FactSheet of a run. `scope` is its cumulative or its window sums, which decides the means alone."""
-    sheet = {path: found for path, field in FIELDS.items() if type(found := finding(field, run, scope)) is Evidence}
-    if run.cumulative.get("peer_rounds") and not run.cumulative.get("server_rounds"):
+    findings = _findings(run, scope, profile)
+    sheet = {path: found for path, found in findings.items() if type(found) is Evidence}
+    if has_only_peers(run):
         sheet = _WITHOUT_A_SERVER | sheet
     if not scope.get("training_kwh", 0) and scope.get("client_rounds", 0):
         sheet = _WITHOUT_TRAINING | sheet
     return overridden(sheet, profile.overrides) if profile.values else sheet
 
 
-def reasons(run: RunState) -> dict[str, str]:
+def reasons(run: RunState, profile: Profile) -> dict[str, str]:
     """For each field that has no value although its evidence was sent, why that is so."""
-    findings = {path: finding(field, run, run.cumulative) for path, field in FIELDS.items()}
+    findings = _findings(run, run.cumulative, profile)
     return {path: found.reason for path, found in findings.items() if isinstance(found, Unusable)}
 
 
-def finding(field: Field, run: RunState, scope: Sums) -> Finding:
+def site_sums(path: str, profile: Profile) -> tuple[list[str], list[str]]:
+    """The keys of the sites' sums that a field is the total of, and for a mean, the keys of its weights.
+
+    Both are empty for a field that cannot be traced to sites.
+    """
+    if path == "sustainability/avg_carbon_intensity_clients" and profile.evidence == "observed":
+        return ["training_g"], ["training_kwh"]
+    if path in _TOTALS:
+        return [_TOTALS[path]], []
+    names = [name for read in FIELDS[path].readers if isinstance(read, SiteRoundMean) for name in read.names]
+    return [f"{name}.sum" for name in names], [f"{name}.n" for name in names]
+
+
+def _findings(run: RunState, scope: Sums, profile: Profile) -> dict[str, Finding]:
+    strict = profile.evidence == "observed"
+    return {path: finding(field.strict if strict else field.readers, run, scope) for path, field in FIELDS.items()}
+
+
+def finding(readers: Iterable[Reader], run: RunState, scope: Sums) -> Finding:
     """What the first of a field's readers that finds anything has found."""
-    for read in field.readers:
+    for read in readers:
         if (found := read(run, scope)) is not None:
             return found
     return None

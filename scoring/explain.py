@@ -1,15 +1,17 @@
 """What a report lacks, and what would raise its score."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import PartRow
-from fedgauge.model.sums import Sums, mean
-from fedgauge.scoring.engine import Scores, score
-from fedgauge.scoring.factsheet import FactSheet, overridden
-from fedgauge.scoring.metrics import unfilled
+from fedgauge.model.sums import Sums
+from fedgauge.scoring.engine import Scores, combine, score, weights
+from fedgauge.scoring.evidence import site_sums
+from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
+from fedgauge.scoring.metrics import MetricResult, is_empty, unfilled
 from fedgauge.scoring.profile import Metric, Profile
 
 _IMPROVEMENTS_LISTED = 5
@@ -18,19 +20,46 @@ _TRIAL_EPSILON = 1.0
 
 
 def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Each empty field that the profile wants, with the metrics that wait for it and the call that fills it."""
-    waiting: dict[str, list[str]] = {}
-    for key, metric in profile.metrics.items():
-        if metric.type == "property_check" or scores.results[key].score is None:
-            needed = metric.inputs[:1] if metric.operation == "gpu_equivalent" else metric.inputs
-            for path in unfilled(metric, sheet):
-                if path in needed:
-                    waiting.setdefault(path, []).append(".".join(key))
-    return [
-        {"field": path, "metrics": waiting[path], "call": field.call, "reason": reasons.get(path)}
+    """Each field that the profile wants more evidence for, with the metrics that wait and the call that supplies it.
+
+    `gain` is the most that it could add to the lower bound. Where that bound is the score, the largest comes first.
+    """
+    waiting: dict[str, dict[str, float]] = defaultdict(dict)
+    shares = weights(scores, profile)
+    for key in filter(profile.counts, profile.metrics):
+        paths, reach = _awaited(profile.metrics[key], scores.results[key], sheet)
+        for path in paths:
+            waiting[path][".".join(key)] = shares[key] * reach / len(paths)
+    gains = {path: sum(of_metrics.values()) for path, of_metrics in waiting.items()}
+    if profile.requires and not scores.meets_requirement:
+        gains[profile.requires] = combine(scores.results, profile).trust.low
+    is_strict = profile.evidence == "observed"
+    gaps: list[dict[str, Any]] = [
+        {
+            "field": path,
+            "metrics": list(waiting[path]),
+            "call": field.strict_call if is_strict else field.call,
+            "reason": reasons.get(path),
+            "gain": gains[path],
+            "partly_shown": not is_empty(sheet, path) and path != profile.requires,
+        }
         for path, field in FIELDS.items()
-        if path in waiting
+        if path in gains
     ]
+    if profile.missing == "unearned":
+        gaps.sort(key=lambda gap: (gap["field"] != profile.requires, -gap["gain"]))
+    return gaps
+
+
+def _awaited(metric: Metric, result: MetricResult, sheet: FactSheet) -> tuple[list[str], float]:
+    """The fields that a metric waits for, and the most that they could add to its score."""
+    if result.score is None:
+        needed = metric.inputs[:1] if metric.operation == "gpu_equivalent" else metric.inputs
+        return [path for path in unfilled(metric, sheet) if path in needed], 1.0
+    if metric.type == "property_check":
+        return unfilled(metric, sheet), 1 - result.score
+    reach = 0.0 if result.best is None else result.best - result.score
+    return [metric.main_input] if reach > 0 else [], reach
 
 
 def improvements(
@@ -41,14 +70,15 @@ def improvements(
     An entry's `set` holds what `--set` needs to get the same score.
     """
     now = scores.trust.value or 0.0
+    sheet = sheet if profile.evidence == "observed" else unqualified(sheet)
     trials = [
         (None, change)
         for key, metric in profile.metrics.items()
-        if scores.results[key].score is not None
+        if scores.results[key].score is not None and profile.counts(key)
         for change in _changes(metric, sheet)
     ]
     best: dict[object, dict[str, Any]] = {}
-    for site, change in [*trials, *_site_moves(scope or {}, sites, sheet)]:
+    for site, change in [*trials, *_site_moves(scope or {}, sites, sheet, profile)]:
         tried = overridden(sheet, {path: Evidence(value, "override") for path, value in change.items()})
         after = score(tried, profile).trust.value or 0.0
         path = next(iter(change))
@@ -59,17 +89,19 @@ def improvements(
 
 
 def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
-    """The ends of a scale, the next step of a list of ranges, or any entry of a table."""
+    """The ends of a scale, the next step of a list of ranges, a tenth or ten times, or any entry of a table."""
     path = metric.inputs[0]
     if metric.type == "property_check":
         return
-    if metric.operation == "privacy_risk":
+    if metric.operation in ("privacy_risk", "privacy_spent"):
         epsilon = metric.inputs[1]
         yield {epsilon: _TRIAL_EPSILON} if sheet[path].value else {path: True, epsilon: _TRIAL_EPSILON}
     elif FIELDS[path].kind == "flag":
         # Switching privacy on without an epsilon would gain by hiding the risk.
         needs = {"configuration/dp_epsilon": _TRIAL_EPSILON} if path == "configuration/differential_privacy" else {}
         yield {path: not sheet[path].value} | needs
+    elif metric.type == "log_scale":
+        yield from ({path: sheet[path].value * factor} for factor in (0.1, 10))
     elif metric.type == "ranges":
         value, edges = sheet[path].value, metric.edges or []
         below, above = [edge for edge in edges if edge < value], [edge + 1 for edge in edges if edge >= value]
@@ -80,13 +112,20 @@ def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
         yield from ({path: end} for end in (metric.scale if metric.type == "scaled_score" else None) or (0, 1))
 
 
-def _site_moves(scope: Sums, sites: Sequence[PartRow], sheet: FactSheet) -> Iterator[tuple[str, dict[str, Any]]]:
+def _site_moves(
+    scope: Sums, sites: Sequence[PartRow], sheet: FactSheet, profile: Profile
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """The heaviest client, had it been on the cleanest grid that the federation already uses."""
-    path, name = "sustainability/avg_carbon_intensity_clients", "client_intensity"
-    known = [(intensity, part) for part in sites if (intensity := mean(part.sums, name)) is not None]
+    path = "sustainability/avg_carbon_intensity_clients"
+    (total,), (weight,) = site_sums(path, profile)
+    known = [
+        (part.sums.get(total, 0.0) / part.sums[weight], part)
+        for part in sites
+        if weight in part.sums and "client_intensity.n" in part.sums
+    ]
     if known and path in sheet and sheet[path].source != "override":
         cleanest = min(intensity for intensity, _ in known)
-        excess, part = max(((i - cleanest) * part.sums[f"{name}.n"], part.key) for i, part in known)
+        excess, part = max(((i - cleanest) * part.sums[weight], part.key) for i, part in known)
         site = next(one.site for _, one in known if one.key == part)
         if site is not None:
-            yield site.name or site.node, {path: sheet[path].value - excess / scope[f"{name}.n"]}
+            yield site.name or site.node, {path: sheet[path].value - excess / scope[weight]}

@@ -6,12 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, TypeAdapter, ValidationError
+
 from fedgauge.errors import InputError, suggestion
+from fedgauge.model.conduct import NOT_APPLICABLE
 from fedgauge.model.fields import FIELDS, Kind
 from fedgauge.model.quantities import Evidence
-from fedgauge.text import brief, read_json
+from fedgauge.model.values import Share
+from fedgauge.text import brief, describe, read_json
 
 _SECTIONS = list(dict.fromkeys(path.partition("/")[0] for path in FIELDS))
+
+# The section of a file that says which of its values rest on only a part of the evidence, or count as another.
+QUALIFIED = "qualified"
 
 # By field path. A field without evidence is absent.
 FactSheet = dict[str, Evidence]
@@ -19,6 +26,17 @@ FactSheet = dict[str, Evidence]
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BLANKS = frozenset({"", "nan", "null", "n/a"})
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%|[kmgt]?)", re.IGNORECASE | re.ASCII)
+
+
+class _Qualifier(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    shown: Share = 1.0
+    counts_as: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    not_applicable: bool = False
+
+
+_QUALIFIERS = TypeAdapter(dict[str, _Qualifier], config=ConfigDict(defer_build=True))
 
 
 def parse_value(path: str, raw: Any) -> Any:
@@ -75,6 +93,8 @@ def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
 
     sheet, warnings = {}, []
     for section, values in document.items():
+        if section == QUALIFIED:
+            continue
         if section not in _SECTIONS:
             warnings.append(f"{path}: the section {section!r} is not scored.{suggestion(section, _SECTIONS)}")
             continue
@@ -90,7 +110,33 @@ def read_factsheet(path: Path, source: str) -> tuple[FactSheet, list[str]]:
                 raise InputError(f"{path}: {error}") from None
             if value is not None:
                 sheet[name] = Evidence(value, source)
+    try:
+        qualified = _QUALIFIERS.validate_python(document.get(QUALIFIED) or {})
+    except ValidationError as error:
+        raise InputError(f"{path}: in the section {QUALIFIED!r}, {describe(error.errors())}") from None
+    for name, qualifier in qualified.items():
+        if name not in FIELDS or (qualifier.counts_as and FIELDS[name].kind == "text"):
+            raise InputError(f"{path}: the section {QUALIFIED!r} cannot qualify {name!r}.{suggestion(name, FIELDS)}")
+        if qualifier.not_applicable:
+            sheet.setdefault(name, Evidence(None, NOT_APPLICABLE))
+        elif name in sheet:
+            ends = qualifier.counts_as and (min(qualifier.counts_as), max(qualifier.counts_as))
+            sheet[name] = sheet[name]._replace(shown=qualifier.shown, counts_as=ends)
     return sheet, warnings
+
+
+def qualifiers(sheet: FactSheet) -> dict[str, dict[str, Any]]:
+    """The section `qualified` of a FactSheet's file."""
+    found = {
+        path: _Qualifier(shown=one.shown, counts_as=one.counts_as, not_applicable=one.source == NOT_APPLICABLE)
+        for path, one in sheet.items()
+    }
+    return {path: kept for path, one in found.items() if (kept := one.model_dump(mode="json", exclude_defaults=True))}
+
+
+def unqualified(sheet: FactSheet) -> FactSheet:
+    """The sheet with each value at its face."""
+    return {path: Evidence(*evidence[:3]) for path, evidence in sheet.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> FactSheet:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedgauge.errors import InputError
 from fedgauge.model.fields import FIELDS
-from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.factsheet import QUALIFIED, FactSheet, qualifiers
 from fedgauge.scoring.metrics import is_empty
 
 _THEIR_PILLARS = {"federation": "architectural_soundness"}
@@ -54,8 +54,9 @@ def factsheet_document(sheet: FactSheet) -> dict[str, dict[str, Any]]:
     for path, field in FIELDS.items():
         if path in sheet or not field.ours:
             section, _, name = path.partition("/")
-            document.setdefault(section, {})[name] = "" if is_empty(sheet, path) else sheet[path].value
-    return document
+            is_blank = is_empty(sheet, path) or (sheet[path].value is None and not field.needs_server)
+            document.setdefault(section, {})[name] = "" if is_blank else sheet[path].value
+    return document | ({QUALIFIED: qualified} if (qualified := qualifiers(sheet)) else {})
 
 
 def results_document(report: Mapping[str, Any]) -> dict[str, Any]:

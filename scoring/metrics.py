@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from fedgauge.model.accounting import advantage_at
+from fedgauge.model.conduct import NOT_APPLICABLE
+from fedgauge.model.pointwise import pointwise
 from fedgauge.model.quantities import Evidence
 from fedgauge.scoring import normalisers
 from fedgauge.scoring.factsheet import FactSheet
@@ -14,17 +17,19 @@ from fedgauge.scoring.profile import Metric
 class MetricResult(NamedTuple):
     """A metric's raw value, its score, and the value's source.
 
-    `score` is None without evidence. `value` may still be set then, to a name that the profile lacks.
+    `score` is None without evidence. `value` may still be set then: to a name that the profile lacks, or to a figure
+    that earns nothing yet. `best` is the score that the rest of the evidence could bring, if only a part was shown.
     """
 
     value: Any = None
     score: float | None = None
     source: str | None = None
     sources: Mapping[str, float] = MappingProxyType({})
+    best: float | None = None
+    shown: float = 1.0
+    counts_as: tuple[float, float] | None = None
 
 
-# The source of a field that this kind of federation cannot have. Its value is None.
-NOT_APPLICABLE = "not_applicable"
 # The source of a field that is empty because nobody measured the training. Its value is None.
 UNMEASURED = "unmeasured"
 
@@ -32,24 +37,37 @@ _NOTHING = MetricResult()
 
 
 def score_metric(metric: Metric, sheet: FactSheet) -> MetricResult:
-    """Work out one metric's value from a FactSheet, and normalise it."""
+    """Work out one metric's value from a FactSheet, and normalise it. What has not been shown is taken at its worst."""
     evidence = _evidence(metric, sheet)
     if evidence is None:
         return _NOTHING
     if evidence.source in (NOT_APPLICABLE, UNMEASURED):
         return MetricResult(source=evidence.source)
-    score = _normalised(metric, evidence.value)
-    if score is not None and metric.direction == "desc":
-        score = 1 - score
-    return MetricResult(evidence.value, score, evidence.source, evidence.sources)
+    value, source, sources, shown, counts_as = evidence
+    if counts_as is None and shown == 1:
+        return MetricResult(value, _directed(metric, value), source, sources)
+    ends = [_directed(metric, end) for end in counts_as or (value, value)]
+    worst, best = reversed(ends) if metric.direction == "desc" else ends
+    if worst is None or best is None or not shown:
+        return MetricResult(value, None, source, sources, None, shown)
+    return MetricResult(
+        value,
+        shown * worst,
+        source,
+        sources,
+        shown * best + (1 - shown),
+        shown,
+        counts_as if value is not None else None,
+    )
 
 
 def unfilled(metric: Metric, sheet: FactSheet) -> list[str]:
-    """The metric's inputs that lack a value. A waived one is not needed while its switch is off."""
+    """The metric's inputs that have no value which earns anything. A waived one is not needed while it is off."""
     return [
         path
         for path in metric.inputs
-        if is_empty(sheet, path) and not ((switch := sheet.get(metric.waived.get(path, ""))) and not switch.value)
+        if (is_empty(sheet, path) or not sheet[path].shown)
+        and not ((switch := sheet.get(metric.waived.get(path, ""))) and not switch.value)
     ]
 
 
@@ -69,6 +87,9 @@ def _evidence(metric: Metric, sheet: FactSheet) -> Evidence | None:
     others = [evidence if evidence and evidence.value is not None else None for evidence in rest]
     if metric.operation == "privacy_risk":
         return _privacy_risk(first, *others)
+    if metric.operation == "privacy_spent":
+        # Without differential privacy there is no epsilon, and it counts as one without bound.
+        return others[0] if first.value else Evidence(None, first.source, counts_as=(math.inf, math.inf))
     return _gpu_equivalent(metric, first, *others)
 
 
@@ -93,10 +114,17 @@ def _gpu_equivalent(metric: Metric, overall: Evidence, share: Evidence | None, g
         return overall
     low, high = metric.scale
     moved = low + (high - low) * normalisers.scaled_score(gpus.value, *metric.gpu_scale)
-    return Evidence(overall.value + share.value * (moved - gpus.value), overall.source, overall.sources)
+    return overall._replace(value=overall.value + share.value * (moved - gpus.value))
+
+
+def _directed(metric: Metric, value: Any) -> float | None:
+    score = _normalised(metric, pointwise(advantage_at, value) if metric.operation == "privacy_spent" else value)
+    return 1 - score if score is not None and metric.direction == "desc" else score
 
 
 def _normalised(metric: Metric, value: Any) -> float | None:
+    if metric.type == "log_scale":
+        return pointwise(normalisers.log_scale, value, metric.log_edges)
     if metric.type == "scaled_score" and metric.scale:
         return normalisers.scaled_score(value, *metric.scale)
     if metric.type == "ranges" and metric.edges:

@@ -5,25 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgauge.errors import InputError
-from fedgauge.model.fields import FIELDS
-from fedgauge.model.observed import SiteRoundMean
 from fedgauge.model.series import Series
-from fedgauge.model.sums import Sums, added, mean
-from fedgauge.scoring.engine import Scores, combine, score
-from fedgauge.scoring.evidence import factsheet
+from fedgauge.model.sums import Sums, added
+from fedgauge.scoring.engine import Scores, combine, score, weights
+from fedgauge.scoring.evidence import factsheet, site_sums
 from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.profile import MetricKey, Profile
 from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _SITES_LISTED = 20
-
-# The fields that are means over site-rounds, and so can be traced to sites.
-_SITE_MEANS = {
-    path: reader.names
-    for path, field in FIELDS.items()
-    for reader in field.readers
-    if isinstance(reader, SiteRoundMean)
-}
 
 _BySite = Mapping[str, Sums]
 
@@ -88,6 +78,11 @@ def _metric_effects(before: Scores, after: Scores, profile: Profile) -> dict[Met
     """Swaps in one metric at a time. Where metrics interact, the two opposite orders share the difference."""
     changed = [key for key, result in before.results.items() if result.score != after.results[key].score]
     effects = dict.fromkeys(changed, 0.0)
+    if not before.meets_requirement:  # it had earned nothing, so each metric adds all that it has now
+        shares = weights(after, profile) if after.meets_requirement else {}
+        return {key: share * after.metrics[key].low for key, share in shares.items()}
+    if not after.meets_requirement:
+        return {key: -effect for key, effect in _metric_effects(after, before, profile).items()}
     for order in (changed, changed[::-1]):
         results, last = dict(before.results), before.trust.value or 0.0
         for key in order:
@@ -101,20 +96,24 @@ def _metric_effects(before: Scores, after: Scores, profile: Profile) -> dict[Met
 def _site_effects(
     effects: Mapping[MetricKey, float], before: Scores, after: Scores, profile: Profile, then: _BySite, now: _BySite
 ) -> dict[str, float]:
-    """Splits each mean's effect by how far each site pulled the mean away from its earlier value."""
+    """Splits each total's effect by what each site added, and each mean's by how far each pulled it from its value."""
     by_site: dict[str, float] = defaultdict(float)
     totals = added(then.values()), added(now.values())
     for key, effect in effects.items():
         path = profile.metrics[key].inputs[0]
-        quantities = _SITE_MEANS.get(path, ())
-        old, new = (mean(total, *quantities) for total in totals)
+        amounts, counts = site_sums(path, profile)
+        divisors = [_total(sums, counts) if counts else 1.0 for sums in totals]
         sources = {before.results[key].source, after.results[key].source}
         planned = path == "configuration/local_update_steps" and "declared" in sources
-        if old is None or new is None or old == new or planned or sources & {"override", "derived"}:
+        if not all(divisors) or planned or "override" in sources or (counts and "derived" in sources):
             continue
-        for sites, total, sign in ((then, totals[0], -1), (now, totals[1], 1)):
-            weight = sum(total.get(f"{name}.n", 0.0) for name in quantities)
+        old, new = (_total(sums, amounts) / divisor for sums, divisor in zip(totals, divisors, strict=True))
+        for sites, divisor, sign in ((then, divisors[0], -1), (now, divisors[1], 1)) if old != new else ():
             for site, sums in sites.items():
-                pull = sum(sums.get(f"{name}.sum", 0.0) - old * sums.get(f"{name}.n", 0.0) for name in quantities)
-                by_site[site] += sign * effect * pull / weight / (new - old)
+                pull = _total(sums, amounts) - old * _total(sums, counts)
+                by_site[site] += sign * effect * pull / divisor / (new - old)
     return by_site
+
+
+def _total(sums: Sums, keys: list[str]) -> float:
+    return sum(sums.get(key, 0.0) for key in keys)

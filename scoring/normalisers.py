@@ -1,5 +1,6 @@
-"""The six ways in which a raw value becomes a score from 0 to 1."""
+"""The ways in which a raw value becomes a score from 0 to 1."""
 
+import math
 import re
 import unicodedata
 from bisect import bisect_left
@@ -19,6 +20,15 @@ def scaled_score(value: float, low: float, high: float) -> float:
 def ranges(value: float, edges: Sequence[float]) -> float:
     """A step for each edge strictly below the value. The divisor is FederatedTrust's, so 1 is never reached."""
     return bisect_left(edges, value) / (len(edges) + 1)
+
+
+def log_scale(value: float, edges: Sequence[float]) -> float:
+    """An equal step from each edge to the next, climbed on a logarithmic scale, and clamped."""
+    above = bisect_left(edges, value)
+    if above in (0, len(edges)):
+        return float(bool(above))
+    low, high = edges[above - 1 : above + 1]
+    return (above - 1 + math.log(value / low) / math.log(high / low)) / (len(edges) - 1)
 
 
 def score_mapping(entry: float, table: Mapping[str, float]) -> float:

@@ -16,14 +16,24 @@ from fedgauge.scoring.normalisers import name_key
 PROFILE_VERSION = 1
 
 StrictNumber = Annotated[float, Field(strict=True)]
-Weight = Annotated[float, Field(gt=0, le=1e6, strict=True)]
+Weight = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
 FieldPath = Annotated[str, AfterValidator(field_path)]
 MetricKey = tuple[str, str, str]  # pillar, notion, metric
 Mean = Literal["arithmetic", "geometric"]
 
-_NEEDS = {"scaled_score": "scale", "ranges": "edges", "score_mapping": "table", "score_ranking": "table"}
-_INPUT_KINDS = {"privacy_risk": ("flag", "amount", "amount"), "gpu_equivalent": ("amount", "share", "amount")}
+_NEEDS = {
+    "scaled_score": "scale",
+    "log_scale": "scale",
+    "ranges": "edges",
+    "score_mapping": "table",
+    "score_ranking": "table",
+}
+_INPUT_KINDS = {
+    "privacy_risk": ("flag", "amount", "amount"),
+    "privacy_spent": ("flag", "amount"),
+    "gpu_equivalent": ("amount", "share", "amount"),
+}
 
 
 class _Node(BaseModel):
@@ -40,10 +50,13 @@ class Metric(_Node):
 
     weight: Weight = 1.0
     inputs: Annotated[list[FieldPath], Field(min_length=1)]
-    operation: Literal["value", "privacy_risk", "gpu_equivalent"] = "value"
-    type: Literal["true_score", "scaled_score", "ranges", "score_mapping", "score_ranking", "property_check"]
+    operation: Literal["value", "privacy_risk", "privacy_spent", "gpu_equivalent"] = "value"
+    type: Literal[
+        "true_score", "scaled_score", "log_scale", "ranges", "score_mapping", "score_ranking", "property_check"
+    ]
     direction: Literal["asc", "desc"] = "asc"
     scale: tuple[StrictNumber, StrictNumber] | None = None
+    midpoint: StrictNumber | None = None
     gpu_scale: tuple[StrictNumber, StrictNumber] | None = None
     edges: list[StrictNumber] | None = None
     table: dict[str, StrictNumber] | None = None
@@ -59,6 +72,8 @@ class Metric(_Node):
         for name in ("scale", "gpu_scale", "edges"):
             if any(low >= high for low, high in pairwise(getattr(self, name) or ())):
                 raise ValueError(f'`{name}` must rise from left to right; direction = "desc" reverses a score')
+        if self.type == "log_scale" and not all(0 < low < high for low, high in pairwise(self.log_edges)):
+            raise ValueError("a `log_scale` begins above 0, and has any `midpoint` between the ends of its `scale`")
         if self.type == "score_mapping" and len(set((self.table or {}).values())) < 2:
             raise ValueError("`table` needs at least two different values")
         for alias, name in (*self.aliases.items(), *self.containing.items()):
@@ -75,9 +90,10 @@ class Metric(_Node):
             if kinds != _INPUT_KINDS[self.operation] or self.type not in (
                 "true_score",
                 "scaled_score",
+                "log_scale",
                 "ranges",
             ):
-                raise ValueError(f"{self.operation} takes the three inputs it has in `default`, and gives a number")
+                raise ValueError(f"{self.operation} takes the inputs that it has in `default`, and gives a number")
             if self.operation == "gpu_equivalent" and not (self.scale and self.gpu_scale):
                 raise ValueError("gpu_equivalent needs `scale` and `gpu_scale`")
         elif self.type != "property_check":
@@ -85,6 +101,24 @@ class Metric(_Node):
                 raise ValueError(f"a metric of type {self.type} takes one input")
             if (kinds[0] == "text") != (_NEEDS.get(self.type) == "table"):
                 raise ValueError(f"{self.inputs[0]} holds a value of kind {kinds[0]}, which {self.type} cannot score")
+
+    @cached_property
+    def log_edges(self) -> list[float]:
+        """The values that a `log_scale` scores 0 and 1, and between them any that it scores a half."""
+        low, high = self.scale or (0, 0)
+        return [low, high] if self.midpoint is None else [low, self.midpoint, high]
+
+    @property
+    def unit(self) -> str:
+        """The unit of its value."""
+        if self.type == "property_check":
+            return "share of fields filled"
+        return "probability" if self.operation == "privacy_risk" else FIELDS[self.main_input].unit
+
+    @property
+    def main_input(self) -> str:
+        """The field whose value it shows."""
+        return self.inputs[self.operation == "privacy_spent"]
 
     @cached_property
     def entries(self) -> dict[str, float]:
@@ -122,11 +156,24 @@ class Profile(_Node):
     format: Literal[1] = 1
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
     mean: Mean = "arithmetic"
-    missing: Literal["skip", "zero"] = "skip"
+    missing: Literal["skip", "zero", "unearned"] = "skip"
+    evidence: Literal["declared", "observed"] = "declared"
+    requires: FieldPath | None = None
     metric_weights: Literal["normalised", "as_given"] = "normalised"
     notion_weights: Literal["normalised", "as_given"] = "normalised"
     pillars: Annotated[dict[Identifier, Pillar], Field(min_length=1)]
     values: dict[FieldPath, Any] = {}
+
+    @model_validator(mode="after")
+    def _has_weight(self) -> Self:
+        if not any(map(self.counts, self.metrics)):
+            raise ValueError("no metric counts: each has a weight of 0, or is in a notion or a pillar that has")
+        return self
+
+    def counts(self, key: MetricKey) -> bool:
+        """Whether a metric bears on the trust score. One that does not is still shown."""
+        pillar = self.pillars[key[0]]
+        return bool(pillar.weight and pillar.notions[key[1]].weight and self.metrics[key].weight)
 
     @field_validator("values")
     @classmethod

@@ -1,16 +1,17 @@
 """The report: one JSON shape for a live federation, a stored one and a FactSheet. Numbers are not rounded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedgauge.amounts import iso_time
-from fedgauge.model.fields import EMISSION_FIELDS
+from fedgauge.model.fields import EMISSION_FIELDS, FIELDS
 from fedgauge.model.observed import observed_clients
 from fedgauge.model.phases import DIRECTIONS, PHASES
+from fedgauge.model.quantities import Details
 from fedgauge.model.rows import FederationRow, PartRow, Site
 from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, score_caveats
-from fedgauge.scoring.engine import Scores, score
+from fedgauge.scoring.engine import Scores, score, weights
 from fedgauge.scoring.evidence import factsheet, reasons
 from fedgauge.scoring.explain import improvements, missing
 from fedgauge.scoring.factsheet import FactSheet, overridden
@@ -27,7 +28,7 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
     """The report of a FactSheet, which holds no energy, and emissions only where it states them."""
     scores = score(sheet, profile)
     grams = {
-        phase: sheet[path].value * grams_per_unit if path in sheet else None
+        phase: sheet[path].value * grams_per_unit if path in sheet and sheet[path].value is not None else None
         for phase, (path, grams_per_unit) in EMISSION_FIELDS.items()
     }
     stated = [value for value in grams.values() if value is not None]
@@ -35,7 +36,7 @@ def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Se
     return {
         **_heading(name, profile),
         "rounds": round(rounds.value) if rounds else None,
-        **_scores(scores),
+        **_scores(scores, profile),
         "energy_kwh": dict.fromkeys((*PHASES, "total")),
         "emissions_g": grams | {"total": sum(stated) if stated else None},
         "unmeasured": [phase for phase, value in grams.items() if value is None],
@@ -70,7 +71,7 @@ def federation_report(
         "finished": snapshot.progress.finished,
         "first_event_at": last_at and iso_time(snapshot.first_at),
         "last_event_at": last_at,
-        **_scores(scores),
+        **_scores(scores, profile, lambda read: read(snapshot, whole)),
         **_amounts(whole),
         "unmeasured": unmeasured(whole),
         "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in DIRECTIONS},
@@ -82,7 +83,7 @@ def federation_report(
         "dp_settings": {name: snapshot.facts.get(f"dp_{name}") for name in ("noise_multiplier", "clipping_norm")},
         "window": {
             "rounds": round(snapshot.window.get("rounds", 0)),
-            **_scores(window),
+            **_scores(window, profile, lambda read: read(snapshot, snapshot.window)),
             **_amounts(snapshot.window),
             "unmeasured": unmeasured(snapshot.window),
         },
@@ -96,9 +97,9 @@ def federation_report(
             "ignored_events": totals.ignored_events,
         },
         "factsheet": factsheet_document(sheet),
-        "missing": missing(sheet, scores, profile, reasons(snapshot)),
+        "missing": missing(sheet, scores, profile, reasons(snapshot, profile)),
         "improvements": improvements(sheet, scores, profile, whole, sites),
-        "warnings": [*caveats(totals, snapshot, sites), *score_caveats(scores, profile)],
+        "warnings": [*caveats(totals, snapshot, sites, profile), *score_caveats(scores, profile)],
     }
 
 
@@ -115,17 +116,26 @@ def _wasted(sums: Sums) -> Report:
     return {"energy_kwh": sums.get("wasted_kwh", 0.0), "emissions_g": sums.get("wasted_g", 0.0)}
 
 
-def _scores(scores: Scores) -> Report:
+def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Report] = lambda _: {}) -> Report:
+    """`details` runs a field's reader of details on the scope that was scored."""
     pillars: Report = {
-        name: {"score": pillar.value, "coverage": pillar.coverage, "notions": {}}
+        name: {"score": pillar.value, "coverage": pillar.coverage, "bounds": [pillar.low, pillar.high], "notions": {}}
         for name, pillar in scores.pillars.items()
     }
     for (pillar, name), notion in scores.notions.items():
-        pillars[pillar]["notions"][name] = {"score": notion.value, "metrics": {}}
-    for key, result in scores.results.items():
+        pillars[pillar]["notions"][name] = {"score": notion.value, "bounds": [notion.low, notion.high], "metrics": {}}
+    for key, weight in weights(scores, profile).items():
+        metric, result = profile.metrics[key], scores.results[key]
         entry = {"value": result.value, "score": scores.metrics[key].value, "source": result.source}
-        if result.sources:
-            entry["sources"] = dict(result.sources)
+        entry |= {"description": metric.description, "unit": metric.unit, "weight": weight}
+        read = FIELDS[metric.main_input].details if result.source not in (None, "override") else None
+        optional = {
+            "sources": dict(result.sources) or None,
+            "shown": result.shown if result.shown < 1 else None,
+            "counts_as": result.counts_as and list(result.counts_as),
+            "details": (read and metric.type != "property_check" and details(read)) or None,
+        }
+        entry |= {name: value for name, value in optional.items() if value is not None}
         pillars[key[0]]["notions"][key[1]]["metrics"][key[2]] = entry
     return {
         "trust_score": scores.trust.value,
@@ -133,6 +143,7 @@ def _scores(scores: Scores) -> Report:
         "coverage": scores.trust.coverage,
         "bounds": [scores.trust.low, scores.trust.high],
         "provisional": scores.provisional,
+        "missing_evidence": profile.missing,
         "pillars": pillars,
     }
 

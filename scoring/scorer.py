@@ -10,7 +10,7 @@ from fedgauge.model.rows import ScopeScore, ScoreRow
 from fedgauge.model.run_state import RunState
 from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, by_phase, mean
-from fedgauge.scoring.engine import score
+from fedgauge.scoring.engine import Scores, score
 from fedgauge.scoring.evidence import factsheet
 from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
@@ -18,7 +18,9 @@ from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _ROWS_PER_WRITE = 500
 # Raise it with any correction to the scores, so that those which are stored are made again.
-REVISION = 2
+REVISION = 3
+# The profile that the first release stored its scores under as `default`: its name now, and its version.
+_FIRST_DEFAULT = ("default-v1", "3a1d59c9438d")
 
 
 class Scorer:
@@ -35,9 +37,13 @@ class Scorer:
         self._lock = threading.Lock()
 
     def outdated(self) -> dict[str, int]:
-        """The federations whose stored scores were not made with this profile, window and code, as changes."""
+        """The federations whose stored scores were not made with this profile, window and code, as changes.
+
+        Scores that the first release stored as `default` are first copied to `default-v1`, or they would be replaced.
+        """
         changes = {}
         for row in self.series.federations():
+            self._keep_first_default(row.federation)
             last = self.series.last_score(row.federation, self.profile.name)
             made_with = last and (last.profile_version, last.window_rounds, last.revision)
             if last is None or made_with != (self.profile.version, self.window_rounds, REVISION):
@@ -70,6 +76,15 @@ class Scorer:
             with self._lock:
                 self._latest.setdefault(federation, timeline.latest.present())
         return self._latest[federation]
+
+    def _keep_first_default(self, federation: str) -> None:
+        name, version = _FIRST_DEFAULT
+        last, kept = (self.series.last_score(federation, profile) for profile in ("default", name))
+        if last and last.profile_version == version and (kept is None or kept.round < last.round):
+            stored = self.series.scores(federation, "default", kept.round + 1 if kept else 1)
+            rows = (replace(row, profile=name) for row in stored if row.profile_version == version)
+            while piece := list(islice(rows, _ROWS_PER_WRITE)):
+                self.series.write_scores(piece)
 
     def _rows(self, snapshots: Iterator[Snapshot]) -> Iterator[ScoreRow]:
         snapshot = next(snapshots, None)
@@ -141,4 +156,12 @@ def scope_score(run: RunState, scope: Sums, profile: Profile) -> ScopeScore:
         energy_kwh=by_phase(scope, "kwh"),
         emissions_g=by_phase(scope, "g"),
         client_g_per_kwh=mean(scope, "client_intensity"),
+        ceilings=_ceilings(scores, profile) if profile.missing == "unearned" else {},
     )
+
+
+def _ceilings(scores: Scores, profile: Profile) -> dict[str, float]:
+    counted = dict.fromkeys(key[:2] for key in profile.metrics if profile.counts(key))
+    return {name: scores.pillars[name].high for name, _ in counted} | {
+        ".".join(key): scores.notions[key].high for key in counted
+    }

@@ -11,6 +11,7 @@ from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.series import Series
 from fedgauge.model.sums import added, consumed
+from fedgauge.model.tally import NO_TALLY, Tally
 from fedgauge.model.values import MAX_CLASSES, Scalar
 
 # A late event this many rounds back is handled from memory. An older one reads the series from its start.
@@ -43,6 +44,7 @@ class Snapshot(RunState):
     row: RoundRow
     progress: Progress
     before_strays: "Snapshot | None" = None  # if this round is a stray
+    tally: Tally = NO_TALLY
 
     def present(self) -> "Snapshot":
         """The run as it stands, if this is its highest round. Strays add their energy and traffic, and nothing else."""
@@ -109,20 +111,21 @@ class Timeline:
         deque(self.replay(), maxlen=0)
 
     def _after(self, row: RoundRow) -> Snapshot:
-        in_window = [row.sums]
+        last = self.latest or BEFORE_ANY_ROUND
+        tally = last.tally.after(row)
+        in_window = [tally.sums]
         for snapshot in reversed(self._recent):
             if snapshot.row.round <= row.round - self.window_rounds:
                 break
-            in_window.append(snapshot.row.sums)
+            in_window.append(snapshot.tally.sums)
         window = added(reversed(in_window))
         worked = row.round if "rounds" in row.sums else 0
-        last = self.latest or BEFORE_ANY_ROUND
-        stated = {name: standing(name, last.facts.get(name, value), value) for name, value in row.facts.items()}
+        stated = {name: standing(name, last.facts.get(name, value), value) for name, value in tally.facts.items()}
         progress = last.progress.after(row)
         return Snapshot(
-            added((last.cumulative, row.sums)),
+            added((last.cumulative, tally.sums)),
             window,
-            last.facts | stated if stated else last.facts,
+            last.facts | stated,
             last.classes and last.classes.after(row.classes),
             min(last.first_at, row.first_at),
             max(last.last_at, row.last_at),
@@ -130,4 +133,5 @@ class Timeline:
             row,
             progress,
             (last.before_strays or last) if progress.strays else None,
+            tally,
         )

@@ -14,6 +14,8 @@ from fedgauge.model.events import (
     Finish,
     Grid,
     Hardware,
+    Membership,
+    Predictions,
     RoundEnd,
     RoundStart,
     Transfer,
@@ -24,10 +26,10 @@ from fedgauge.model.exact import ONE
 from fedgauge.model.exact import add as add_amount
 from fedgauge.model.layouts import FAILED, FINISHED, REPORTED, SELECTED
 from fedgauge.model.pricing import Charge
-from fedgauge.model.remarks import PROTECTIONS, RESULTS
+from fedgauge.model.remarks import LOCAL_RESULT, PROTECTIONS, RESULTS
 from fedgauge.model.rows import Acceptance
 from fedgauge.model.site_round import SiteRound
-from fedgauge.stream_processor.evidence import record_evidence, record_selection
+from fedgauge.stream_processor.evidence import record_benefit, record_evidence, record_selection, record_update
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.records import Order, RoundState
@@ -123,7 +125,7 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
                 federation.work(federation.site("client", node, round), round).flags |= FAILED
         case Updates():
             for node, flags in event.flags.items():
-                federation.work(federation.site("client", node, round), round).remark().add_update_flags(flags)
+                record_update(federation.work(federation.site("client", node, round), round), flags, round)
         case Finish() if batch.role == "peer":
             _reported_work(federation, batch, round, order[0]).flags |= FINISHED
         case Finish():
@@ -140,17 +142,19 @@ def _add_to_sender(
     federation: OpenFederation, batch: Batch, event: EvidenceEvent, round: RoundState, at: float
 ) -> None:
     """Keep with a site's own round the evidence that is about that site."""
-    if isinstance(event, Dataset | Evaluation):
+    if isinstance(event, Dataset | Evaluation | Predictions | Membership):
         # A client that is never selected is still one of the federation's.
         sender = _sender(federation, batch, round, at)
         work = federation.work(sender, round)
         _count_once(federation, sender.state, round, "new_clients")
         if isinstance(event, Evaluation) and not event.initial:
-            for name in RESULTS:
+            for name in (*RESULTS, LOCAL_RESULT):
                 if name in event.unusable:
                     work.remark().add_result(name, at, None)
                 elif (value := getattr(event, name)) is not None:
                     work.remark().add_result(name, at, value)
+            if work.remarks:
+                record_benefit(federation.state, work, round)
     elif isinstance(event, Config):
         for name in PROTECTIONS:
             if (is_on := getattr(event, name)) is not None:

@@ -5,34 +5,45 @@ that adding up the rounds still gives them, and the FactSheet needs no value per
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from fedgauge.model.events import Batch, Dataset, Evaluation, EvidenceEvent, Probe
+from fedgauge.model.events import Batch, Dataset, Evaluation, EvidenceEvent, Membership, Predictions, Probe
 from fedgauge.model.exact import ONE, ExactSums, add, add_all, difference, exact
 from fedgauge.model.facts import PROBES
 from fedgauge.model.fields import CLASSES, QUANTITIES
+from fedgauge.model.pooling import share_of_membership, share_of_predictions
 from fedgauge.model.quantities import UNUSABLE, Quantity, RoundMean, SiteMean
+from fedgauge.model.remarks import LOCAL_RESULT
 from fedgauge.model.rows import site_key
-from fedgauge.stream_processor.records import Order, RoundState
+from fedgauge.model.site_round import SiteRound
+from fedgauge.stream_processor.records import ANY_TIME, Order, RoundState
 from fedgauge.stream_processor.site_history import find_entry
 from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import State
 
 # Taken off the time of an initial result, so that every other of its round is later.
 _AGES = 1e10
+# The flags of an update that can spoil the model. One that is idle or copied only fails to help.
+_HARMFUL = frozenset({"broken", "scaled", "opposed"})
 
 
 def record_evidence(state: State, batch: Batch, event: EvidenceEvent, round: RoundState, order: Order) -> None:
     """Store each quantity that an event carries, in the way of its kind."""
-    is_initial = isinstance(event, Evaluation | Probe) and event.initial
+    is_initial = isinstance(event, Evaluation | Probe | Predictions | Membership) and event.initial
     if is_initial:
         order = (order[0] - _AGES, *order[1:])
     if isinstance(event, Probe):
         _record_probe(event, round, order)
         return
     site = site_key(batch.role, batch.node)
+    if isinstance(event, Predictions | Membership):
+        if batch.role != "server":
+            share = share_of_predictions(event) if isinstance(event, Predictions) else share_of_membership(event)
+            for changed, change in _replace(state, f"{event.type}/{site}", round, order, share):
+                changed.pool_predictions(change)
+        return
     unusable = event.unusable if isinstance(event, Evaluation) and not is_initial else ()
     for quantity in _carried(event.type, "server" if batch.role == "server" else "site"):
         value: Any = UNUSABLE if quantity.key in unusable else getattr(event, quantity.key)
@@ -44,7 +55,7 @@ def record_evidence(state: State, batch: Batch, event: EvidenceEvent, round: Rou
                 round.record_whether_any(quantity.usable_fact, value is not UNUSABLE)
         elif isinstance(quantity, RoundMean) and value is not UNUSABLE:
             round.add_to_mean(quantity.name, value, is_initial=is_initial)
-        else:
+        elif quantity.name != LOCAL_RESULT:
             round.record_fact(quantity.name, value, order)
     if isinstance(event, Dataset) and batch.role != "server":
         _record_classes(state, site, event, round, order)
@@ -56,6 +67,31 @@ def record_selection(state: State, site: SiteState, round: RoundState) -> None:
     add(round.sums, "selection_squares", (2 * rank - 1) * ONE)
     for later in later_rounds:
         add(state.existing(f"round/{later}", RoundState).sums, "selection_squares", 2 * ONE)
+
+
+def record_benefit(state: State, work: SiteRound, round: RoundState) -> None:
+    """Count whether the shared model is as good for a site as its own, once a round has both results."""
+    remarks = work.remark()
+    if {"accuracy", LOCAL_RESULT} <= remarks.results.keys():
+        shared, own = remarks.result("accuracy"), remarks.result(LOCAL_RESULT)
+        sums = {} if shared is None or own is None else {"benefit.n": ONE, "benefit.sum": ONE * (shared >= own)}
+        for changed, change in _replace(state, f"benefit/{work.key}", round, ANY_TIME, sums):
+            add_all(changed.sums, change)
+
+
+def record_update(work: SiteRound, flags: Iterable[str], round: RoundState) -> None:
+    """Note the flags of a site's update, and count it once in its round, however often it is checked."""
+    remarks = work.remark()
+    before = _update_counts(remarks.update_flags)
+    remarks.add_update_flags(flags)
+    add_all(round.sums, difference(_update_counts(remarks.update_flags), before))
+
+
+def _update_counts(flags: list[str] | None) -> ExactSums:
+    if flags is None:
+        return {}
+    harmful = not _HARMFUL.isdisjoint(flags)
+    return {"updates.checked": ONE, "updates.flagged": ONE * bool(flags), "updates.harmful": ONE * harmful}
 
 
 @cache

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, exact, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
+from fedgauge.model.pooling import MAX_POOL_KEYS
 from fedgauge.model.quantities import UNUSABLE
 from fedgauge.model.rows import (
     ACCEPTANCES_KEPT,
@@ -81,7 +82,7 @@ def stamp(second: int, serial: int) -> int:
 
 # Of two statements in one round, the later by (time, stream, seq, position) stands.
 Order = tuple[float, str, int, int]
-_ANY_TIME: Order = (0.0, "", 0, 0)
+ANY_TIME: Order = (0.0, "", 0, 0)
 
 
 @dataclass(slots=True)
@@ -102,6 +103,7 @@ class RoundState:
     finished_at: float | None = None
     finished_or_later: bool = False
     arrivals: int = 0
+    predictions: dict[str, int] | None = field(default_factory=dict)
 
     def see_time(self, at: float, is_work: bool) -> None:
         """Widen the round's first and last times.
@@ -122,7 +124,7 @@ class RoundState:
     def record_whether_any(self, name: str, holds: bool) -> None:
         """Note a fact that is true of the round if it is of any of its reports."""
         if holds or name not in self.facts:
-            self.facts[name] = (_ANY_TIME, holds)
+            self.facts[name] = (ANY_TIME, holds)
 
     def add_to_mean(self, name: str, value: float, *, is_initial: bool) -> None:
         """Add a report to one of the round's means. The initial ones have a mean of their own."""
@@ -135,6 +137,13 @@ class RoundState:
             add_all(self.classes, change)
             if len(self.classes) > MAX_CLASSES:
                 self.classes = None
+
+    def pool_predictions(self, change: Mapping[str, int]) -> None:
+        """Add a change in the sites' counts over their predictions."""
+        if self.predictions is not None:
+            add_all(self.predictions, change)
+            if len(self.predictions) > MAX_POOL_KEYS:
+                self.predictions = None
 
     def row(self, federation: str) -> RoundRow:
         """The round as a row of the series."""
@@ -167,6 +176,7 @@ class RoundState:
             self.finished_at,
             self.finished_or_later,
             self.arrivals,
+            None if self.predictions is None else dict(sorted(self.predictions.items())),
         )
 
 

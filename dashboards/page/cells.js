@@ -3,6 +3,7 @@
 
 const NONE = "–";
 const NOT_MEASURED = "not measured";
+const NOT_SHOWN = "not shown";
 const GRAMS = [["t", 1e6], ["kg", 1e3], ["g", 1], ["mg", 1e-3], ["µg", 1e-6]];
 const KWH = [["MWh", 1e3], ["kWh", 1], ["Wh", 1e-3], ["mWh", 1e-6], ["µWh", 1e-9]];
 
@@ -29,7 +30,9 @@ const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s
 const when = (iso) => iso.replace("T", " ").replace(/:\d\dZ$/, " UTC");
 const decimals = (value) => (value === null ? NONE : value.toFixed(2));
 const tone = (value) => (value === null ? "soft" : value >= 0.7 ? "good" : value >= 0.4 ? "fair" : "poor");
-const score = (value) => el(`span.${tone(value)}`, decimals(value));
+// A score that is low only for want of evidence has no colour: it is not known to be bad.
+const toneWithin = (value, reach) => (tone(value) === tone(reach) ? tone(value) : "soft");
+const score = (value, reach = value) => el(`span.${toneWithin(value, reach)}`, decimals(value));
 const soft = (...text) => el("span.soft", ...text);
 
 function raw(value) {
@@ -42,6 +45,13 @@ function bar(share, colour = tone(share)) {
   const filled = el("div");
   filled.style.width = `${100 * Math.min(1, share ?? 0)}%`;
   return el(`div.bar.${colour}`, filled);
+}
+
+// What has been shown is solid, and what full evidence could add is hatched.
+function scoreBar(value, reach) {
+  const meter = bar(value, toneWithin(value, reach));
+  if (reach > value) meter.appendChild(el("div.unshown")).style.width = `${100 * (reach - value)}%`;
+  return meter;
 }
 
 // A column whose name ends in ">" is aligned right.

@@ -3,12 +3,17 @@
 const SITES_SHOWN = 200;
 const INCIDENTS_SHOWN = 20;
 const RESOLVED_SHOWN = 2;
+// The units without which a value cannot be read.
+const UNITS_WRITTEN = /kWh|CO2e/;
 
 // A variant that an earlier release saved has no `unmeasured`.
 function isUnmeasured(report, phase) {
   const phases = phase === "total" ? Object.keys(report.emissions_g).filter((one) => one !== phase) : [phase];
   return phases.every((one) => report.unmeasured?.includes(one));
 }
+
+// Whether its scores are only what has been shown, and so the lower of their bounds.
+const isEarned = (report) => report.missing_evidence === "unearned";
 
 function headingView(report, listed) {
   const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
@@ -60,11 +65,19 @@ function incidentsView(report, most = INCIDENTS_SHOWN) {
   return rows.length > 0 && [el("h2", title), el("div.scroll", table(columns, rows))];
 }
 
+// The most that full evidence could make of a score. It is the score itself if nothing worth showing is missing.
+function reachOf(report, value, bounds) {
+  return isEarned(report) && bounds && bounds[1] - value >= 0.005 ? bounds[1] : value;
+}
+
 function tilesView(report, forecast) {
   const tile = (title, figure, meter, note) =>
     el("div.card.tile", el("h2", title), el("div.figure", figure), meter, el("p.soft", note));
-  const scoreTile = (title, now, overall) =>
-    tile(`${title}, last ${counted(report.window.rounds, "round")}`, score(now), bar(now), `${decimals(overall)} over all rounds`);
+  const scoreTile = (title, now, overall, bounds) => {
+    const reach = reachOf(report, now, bounds);
+    const figure = [score(now, reach), reach > now && el("small.soft", ` up to ${decimals(reach)}`)];
+    return tile(`${title}, last ${counted(report.window.rounds, "round")}`, figure, scoreBar(now, reach), `${decimals(overall)} over all rounds`);
+  };
   const green = (scope) => scope.pillars.sustainability?.score ?? null;
 
   const [emitted, budget, ahead] = [report.emissions_g.total, forecast?.budget_g, forecast?.forecast_g];
@@ -75,31 +88,43 @@ function tilesView(report, forecast) {
   ];
   const spending = emitted > budget ? "poor" : ahead > budget ? "fair" : "good";
   const [low, high] = report.bounds.map(decimals);
-  const doubt = `${report.provisional ? "provisional: " : ""}trust lies from ${low} to ${high}`;
+  const doubt = isEarned(report)
+    ? `full evidence could bring trust from ${low} to ${high}`
+    : `${report.provisional ? "provisional: " : ""}trust lies from ${low} to ${high}`;
   return [
-    scoreTile("Trust", report.window.trust_score, report.trust_score),
-    scoreTile("Sustainability", green(report.window), green(report)),
+    scoreTile("Trust", report.window.trust_score, report.trust_score, report.window.bounds),
+    scoreTile("Sustainability", green(report.window), green(report), report.window.pillars.sustainability?.bounds),
     isUnmeasured(report, "total")
       ? tile("CO₂e emitted", soft(NOT_MEASURED), null, "no energy or traffic has been reported")
       : tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
-    tile("Evidence coverage", percent(report.coverage), bar(report.coverage), report.coverage < 1 ? doubt : "nothing is missing"),
+    tile("Evidence coverage", percent(report.coverage), bar(report.coverage), report.coverage < 1 || low !== high ? doubt : "nothing is missing"),
   ];
 }
 
+function evidenceOf(metric) {
+  if (!metric.source || metric.source === "unmeasured") return metric.source ? NOT_MEASURED : NOT_SHOWN;
+  const unit = typeof metric.value === "number" && UNITS_WRITTEN.test(metric.unit) ? ` ${metric.unit}` : "";
+  const part = metric.shown === undefined ? "" : metric.shown ? `, ${percent(metric.shown)} shown` : ", unproven";
+  return `${raw(metric.value)}${unit}, ${metric.source}${part}`;
+}
+
 function pillarsView(report, isOpen) {
-  const line = (kind, label, meter, all, recent) => el(kind, el("span", label), el("div", meter), score(all.score), score(recent.score));
+  const figure = (node) => score(node.score, reachOf(report, node.score, node.bounds));
+  const line = (kind, label, meter, all, recent) => el(kind, el("span", label), el("div", meter), figure(all), figure(recent));
   const pillars = Object.entries(report.pillars).map(([name, pillar]) => {
     const recent = report.window.pillars[name];
     const notions = Object.entries(pillar.notions).map(([notionName, notion]) => [
       line("div.line.notion", words(notionName), null, notion, recent.notions[notionName]),
       Object.entries(notion.metrics).map(([metricName, metric]) => {
-        const found = metric.source ? `${raw(metric.value)}, ${metric.source}` : "no evidence";
-        const evidence = metric.source === "unmeasured" ? NOT_MEASURED : found;
-        const label = [words(metricName), " ", soft(evidence)];
-        return line("div.line.metric", label, null, metric, recent.notions[notionName].metrics[metricName]);
+        const label = [words(metricName), " ", soft(evidenceOf(metric))];
+        const weight = metric.weight !== undefined && soft(metric.weight ? `${(100 * metric.weight).toFixed(1)}% of trust` : "not counted");
+        const row = line("div.line.metric", label, weight, metric, recent.notions[notionName].metrics[metricName]);
+        return Object.assign(row, { title: metric.description ?? "" });
       }),
     ]);
-    const details = el("details", line("summary.line", words(name), bar(pillar.score), pillar, recent), notions);
+    const meter = scoreBar(pillar.score, reachOf(report, pillar.score, pillar.bounds));
+    const label = [words(name), !pillar.coverage && [" ", soft(NOT_SHOWN)]];
+    const details = el("details", line("summary.line", label, meter, pillar, recent), notions);
     details.dataset.pillar = name;
     details.open = isOpen(name);
     return details;
@@ -129,13 +154,21 @@ function adviceView(report) {
   ]);
   const gaps = new Map();
   for (const gap of report.missing) {
-    const remedy = gap.reason ?? gap.call?.replace(/^(server\.(describe|configure))\(.*/, "$1(...)") ?? NONE;
-    gaps.set(remedy, [...(gaps.get(remedy) ?? []), words(gap.field)]);
+    const remedy = gap.reason ?? gap.call?.replace(/^(server\.describe)\(.*/, "$1(...)") ?? NONE;
+    gaps.set(remedy, [...(gaps.get(remedy) ?? []), gap]);
   }
-  const missing = [...gaps].map(([remedy, fields]) => [fields.join(", "), el("code", remedy)]);
+  const ranked = isEarned(report);
+  const gain = (group) => (ranked ? group.reduce((sum, gap) => sum + gap.gain, 0) : 0);
+  const missing = [...gaps]
+    .sort(([, a], [, b]) => gain(b) - gain(a))
+    .map(([remedy, group]) => [
+      group.map((gap) => words(gap.field) + (gap.partly_shown ? " (in part)" : "")).join(", "),
+      el("code", remedy),
+      ...(ranked ? [`+${gain(group).toFixed(3)}`] : []),
+    ]);
   return [
     changes.length > 0 && [el("h2", "What would raise the score most"), table(["Change", "To", "Trust>"], changes)],
-    missing.length > 0 && [el("h2", "Missing evidence"), table(["For", "It comes from"], missing)],
+    missing.length > 0 && [el("h2", "Missing evidence"), table(["For", "It comes from", ...(ranked ? ["Could add>"] : [])], missing)],
   ];
 }
 

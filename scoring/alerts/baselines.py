@@ -11,19 +11,32 @@ BASELINE_ROUNDS = 100
 # A drop has recovered at this share of the size that fires its alert.
 RECOVERY_SHARE = 0.8
 
+_GRID_NOTION = "sustainability.energy_source"
+# A scale that spans every size of run moves little when sites go from hydro to coal. So the alert adds what their
+# grids weigh in the thesis: a quarter of the pillar, over 775 g/kWh.
+_LOSS_PER_G_PER_KWH = 0.25 / 775
+
+
+def _sustainability(window: ScopeScore) -> float | None:
+    score, grid = window.pillars.get("sustainability"), window.client_g_per_kwh
+    if score is None or not window.ceilings:
+        return score
+    return None if grid is None else score - _LOSS_PER_G_PER_KWH * grid
+
+
 # The figure behind each alert on a drop.
 FIGURES: dict[str, Callable[[ScopeScore], float | None]] = {
-    "sustainability_dropped": lambda window: window.pillars.get("sustainability"),
+    "sustainability_dropped": _sustainability,
     "coverage_dropped": lambda window: window.coverage,
 }
-_GRID_NOTION = "sustainability.energy_source"
 
 
 class Drop(NamedTuple):
-    """A score with its earlier level, and the notion that has fallen most, if one has."""
+    """A score with its earlier level, the size of the drop for the alert, and any notion that has fallen most."""
 
     before: float
     now: float
+    size: float
     notion: str
 
 
@@ -57,14 +70,22 @@ class Baseline:
         falls = {
             name: value - old
             for name, value in row.window.notions.items()
-            if name.startswith("sustainability.") and value is not None
+            if name.startswith("sustainability.")
+            and value is not None
+            and name in (row.window.ceilings or row.window.notions)
             if (old := earlier.window.notions.get(name)) is not None
         }
         notion = min((name for name, fall in falls.items() if fall < 0), key=falls.__getitem__, default="")
-        if ignore_grids and notion == _GRID_NOTION and self._name == "sustainability_dropped":
-            before = now
-        self.drop = Drop(before, now, notion.partition(".")[2])
-        self._held = baseline if before - now > self._threshold * (RECOVERY_SHARE if self._held else 1) else None
+        size = before - now
+        if self._name == "sustainability_dropped":
+            if ceiling := row.window.ceilings.get("sustainability"):
+                before, now = (one.window.pillars["sustainability"] or 0.0 for one in (earlier, row))
+                # Evidence that goes missing lowers the score and not its ceiling. That is no drop.
+                size -= max(0.0, (before - now) - (earlier.window.ceilings.get("sustainability", 0.0) - ceiling))
+            if ignore_grids and notion == _GRID_NOTION:
+                before, size = now, 0.0
+        self.drop = Drop(before, now, max(0.0, size), notion.partition(".")[2])
+        self._held = baseline if size > self._threshold * (RECOVERY_SHARE if self._held else 1) else None
 
     def _recent_past(self, closed: Sequence[ScoreRow]) -> tuple[float, ScoreRow] | None:
         last = closed[-1]

@@ -89,24 +89,30 @@ def of_scores(last: ScoreRow, drops: Mapping[str, Drop | None]) -> dict[str, Sig
     """The signals on the window's scores, as of the last closed round."""
     now, found = last.window, {}
     grid = f"; the clients' grids average {now.client_g_per_kwh:.0f} g/kWh" if now.client_g_per_kwh else ""
-    if (trust := now.trust_score) is not None:
-        found["trust_low"] = Signal(trust, f"trust is {trust:.2f} in round {last.round}{_weakest(now.pillars, '')}")
-    if (score := now.pillars.get("sustainability")) is not None:
-        cause = f"sustainability is {score:.2f} in round {last.round}{_weakest(now.notions, 'sustainability.')}{grid}"
+    # Where a score is only what has been shown, it is low if even full evidence would leave it so.
+    trust, parts, is_ = now.trust_score, now.pillars | now.notions, "is"
+    if now.ceilings:
+        trust, parts, is_ = now.bounds[1], dict(now.ceilings), "is at most"
+    if trust is not None:
+        found["trust_low"] = Signal(trust, f"trust {is_} {trust:.2f} in round {last.round}{_weakest(parts, '')}")
+    if (score := parts.get("sustainability")) is not None:
+        cause = f"sustainability {is_} {score:.2f} in round {last.round}{_weakest(parts, 'sustainability')}{grid}"
         found["sustainability_low"] = Signal(score, cause)
     if drop := drops["sustainability_dropped"]:
         mostly = f", mostly in {drop.notion}" if drop.notion else ""
         cause = f"sustainability fell from {drop.before:.2f} to {drop.now:.2f} by round {last.round}{mostly}{grid}"
-        found["sustainability_dropped"] = Signal(max(0.0, drop.before - drop.now), cause)
+        found["sustainability_dropped"] = Signal(drop.size, cause)
     if drop := drops["coverage_dropped"]:
         cause = f"coverage fell from {drop.before:.0%} to {drop.now:.0%}; the report lists the missing evidence"
-        found["coverage_dropped"] = Signal(max(0.0, drop.before - drop.now), cause)
+        found["coverage_dropped"] = Signal(drop.size, cause)
     return found
 
 
-def _weakest(scores: dict[str, float | None], prefix: str) -> str:
-    known = [(value, name) for name, value in scores.items() if value is not None and name.startswith(prefix)]
-    return f", weakest in {min(known)[1].removeprefix(prefix)} ({min(known)[0]:.2f})" if known else ""
+def _weakest(scores: dict[str, float | None], parent: str) -> str:
+    """The lowest of a pillar's notions, or for "" the lowest pillar."""
+    named = ((value, *name.rpartition(".")[::2]) for name, value in scores.items() if value is not None)
+    known = [(value, name) for value, within, name in named if within == parent]
+    return f", weakest in {min(known)[1]} ({min(known)[0]:.2f})" if known else ""
 
 
 def of_silent_sites(sites: Sequence[PartRow], closed_round: int, missed_rounds: int) -> Signal:

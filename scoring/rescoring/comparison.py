@@ -19,7 +19,7 @@ from fedgauge.scoring.rescoring.vectorised.run import run_columns
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.variants import scores_name
 
-_ACCURACY = FIELDS["performance/test_acc_avg"]
+_ACCURACY = FIELDS["performance/test_acc_avg"].readers
 # A mean of sums can fall short of the figure that every client reported, by its last digits.
 _ROUNDING = 1e-9
 _COPIED = ("profile", "profile_version", "rounds", "clients", "trust_score", "coverage", "energy_kwh", "emissions_g")

@@ -11,6 +11,7 @@ from fedgauge.errors import InputError
 from fedgauge.model.rows import FederationRow
 from fedgauge.model.series import Series
 from fedgauge.model.sums import Sums, by_phase
+from fedgauge.model.tally import TALLIED
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
@@ -115,8 +116,9 @@ class Rescorer:
         stages = [("", _outcome(then, self.live, {}))]
         if profile.version != self.live.version:
             stages.append((f"--profile {profile.name}", _outcome(then, profile, {})))
+        tallied = {key: count for key, count in now.cumulative.items() if key.startswith(TALLIED)}
         for change, sums in zip(changes, totals, strict=True):
-            stages.append((change.option, _outcome(replace(now, cumulative=dict(sums)), profile, {})))
+            stages.append((change.option, _outcome(replace(now, cumulative={**sums, **tallied}), profile, {})))
         for count, (path, evidence) in enumerate(values.items(), 1):
             so_far = dict(list(values.items())[:count])
             stages.append((f"--set {path}={evidence.value}", _outcome(now, profile, so_far)))

@@ -3,11 +3,12 @@
 A `Column` does arithmetic as a number does. Where the code needs a single answer, as an `if` does, and the rounds
 disagree, they are split into groups by their answers, and the code runs again on each group. An operation gives what
 it would give for each number alone, or else raises TypeError. A call such as `float` or `math.exp` on a figure that
-differs from round to round is still right, but makes a group of every round, which is slow.
+differs from round to round is still right, but makes a group of every round, which is slow: use `pointwise`.
 """
 
 import operator
 from collections.abc import Callable, Hashable, Mapping
+from itertools import repeat
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -73,6 +74,11 @@ class Column:
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
     __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)
+
+    def pointwise(self, function: Callable[..., float], figures: tuple[Any, ...]) -> "Column":
+        """The function of each round's figures, of which this column is one."""
+        each = (one.values.tolist() if isinstance(one, Column) else repeat(one) for one in figures)
+        return Column(np.fromiter(map(function, *each), float, len(self.values)))
 
     def __neg__(self) -> "Column":
         return Column(-self.floats)

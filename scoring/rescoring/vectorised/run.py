@@ -15,6 +15,7 @@ from fedgauge.model.progress import Progress
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.sums import Sums
+from fedgauge.model.tally import NO_TALLY
 from fedgauge.model.values import Scalar
 from fedgauge.scoring.rescoring.vectorised.columns import Column, Indices, agreed, as_number
 from fedgauge.scoring.rescoring.vectorised.sum_table import RowRange, SumTable
@@ -46,17 +47,19 @@ class RunRecorder:
         self.stated: dict[str, _Statements] = defaultdict(lambda: _Statements(array("q"), []))
         self.class_totals = _Statements(array("q", [0]), [(0, 0, 0)])
         self.sums = SumTable()
+        self._tally = NO_TALLY
 
     def add(self, row: RoundRow) -> None:
         """Record the next round."""
         index = self.count
         self.count += 1
-        for name, value in row.facts.items():
+        self._tally = tally = self._tally.after(row)
+        for name, value in tally.facts.items():
             rows, values = self.stated[name]
             rows.append(index)
             values.append(value)
         self.marks += _MARK.pack(row.round, row.finished, row.stamp_ns, row.first_at, row.last_at)
-        self.sums.add(row.sums)
+        self.sums.add(tally.sums)
         if row.classes != {} and self.classes:
             totals = self.classes = self.classes.after(row.classes)
             self.class_totals.rows.append(index)

@@ -24,7 +24,7 @@ class ReportFormat(StrEnum):
 
 Federation = Annotated[str, typer.Argument(help="The federation's name, as `fedgauge list` shows it.")]
 ProfileOption = Annotated[
-    str | None, typer.Option("--profile", help="default, thesis, thesis-v0.1, or the path of your own.")
+    str | None, typer.Option("--profile", help="default, default-v1, thesis, thesis-v0.1, or the path of your own.")
 ]
 Assignments = Annotated[
     list[str] | None,

@@ -23,6 +23,17 @@ def observed_clients(sums: Sums) -> int:
     return round(max(sums.get("new_clients", 0), sums.get("new_selected", 0)))
 
 
+def has_only_peers(run: RunState) -> bool:
+    """Whether it is a federation of peers, with no server."""
+    return bool(run.cumulative.get("peer_rounds") and not run.cumulative.get("server_rounds"))
+
+
+def of_clients(run: RunState, sites: float) -> float:
+    """The share of the observed clients that this many sites are."""
+    known = observed_clients(run.cumulative)
+    return sites / known if sites < known else 1.0
+
+
 def clients(run: RunState, scope: Sums) -> Finding:
     """The distinct clients so far."""
     return _measured(observed_clients(run.cumulative) or None)

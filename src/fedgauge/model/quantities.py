@@ -22,11 +22,17 @@ UNUSABLE = "NaN or out of range"
 
 
 class Evidence(NamedTuple):
-    """A FactSheet field's value, and where it came from. `sources` gives the shares behind a source of `mixed`."""
+    """A FactSheet field's value, and where it came from. `sources` gives the shares behind a source of `mixed`.
+
+    The last two qualify it for a profile that goes by what is observed. `shown` is the share of the sites or rounds
+    that it covers, and 0 for a value that earns nothing yet. `counts_as` is the range that is scored in its place.
+    """
 
     value: Any
     source: str
     sources: Mapping[str, float] = MappingProxyType({})
+    shown: float = 1.0
+    counts_as: tuple[float, float] | None = None
 
 
 class Unusable(NamedTuple):
@@ -39,6 +45,8 @@ class Unusable(NamedTuple):
 Finding = Evidence | Unusable | None
 # Works out one field from a run, and from the sums of the scope that is being scored.
 Reader = Callable[[RunState, Sums], Finding]
+# What a report shows beside a value, such as how many rows it rests on. It never runs on columns.
+Details = Callable[[RunState, Sums], dict[str, Any]]
 
 
 class Quantity:

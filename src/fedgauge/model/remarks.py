@@ -1,6 +1,6 @@
 """What is known of a site's round besides its sums: its test results, its update's flags, and its protections.
 
-Incidents need these for each site. They add to no total, and most site-rounds have none.
+Incidents need these for each site. Most site-rounds have none.
 """
 
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from fedgauge.model.values import UpdateFlag
 UPDATE_FLAGS: tuple[str, ...] = get_args(UpdateFlag)
 # The results of an `evaluation` event, and the settings of a `config` event, that are kept for each site.
 RESULTS = ("accuracy", "loss")
+# A site's own model is compared with the shared one, and is not watched.
+LOCAL_RESULT = "local_accuracy"
 PROTECTIONS = ("differential_privacy", "secure_aggregation")
 
 
@@ -28,6 +30,10 @@ class Remarks:
         """Note a test result. None is one that cannot be used."""
         result = [at] if value is None else [at, value]
         self.results[name] = max(result, self.results.get(name, result))
+
+    def result(self, name: str) -> float | None:
+        """The latest of a test result, if there is one that can be used."""
+        return next(iter(self.results.get(name, ())[1:]), None)
 
     def add_update_flags(self, flags: Iterable[str]) -> None:
         """Note that the update was checked. Flags of a later release are left out."""

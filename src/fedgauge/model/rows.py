@@ -71,6 +71,7 @@ class RoundRow:
     """One round's sums, and the facts that were stated in it. Times are the events', in Unix seconds.
 
     `classes` is the round's change in samples per class, and None where that would be too many classes.
+    `predictions` is likewise its change in the pool of the sites' counts over their predictions.
     `server_at` is when the server last worked in it, and `finished_at` when it was last marked as the end.
     """
 
@@ -88,6 +89,7 @@ class RoundRow:
     finished_at: float | None = None
     finished_or_later: bool = False  # by a server that did not follow the rounds
     arrivals: int = field(default=0, compare=False)  # rises with every batch that has an event for it
+    predictions: dict[str, int] | None = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -169,7 +171,11 @@ class RejectedRow:
 
 @dataclass(frozen=True, slots=True)
 class ScopeScore:
-    """The scores and figures of one scope: all rounds so far, or the window. None is no evidence."""
+    """The scores and figures of one scope: all rounds so far, or the window. None is no evidence.
+
+    Under a profile whose scores are only what has been shown, `ceilings` has the most that full evidence could bring
+    to each pillar and notion that counts.
+    """
 
     rounds: int
     trust_score: float | None
@@ -182,6 +188,7 @@ class ScopeScore:
     energy_kwh: dict[str, float]
     emissions_g: dict[str, float]
     client_g_per_kwh: float | None
+    ceilings: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,10 @@ MAX_G_PER_KWH = 5_000
 MAX_TEXT_CHARS = 2_000
 MAX_CAVEAT_CHARS = 1_000
 
+# Fewer rows than these are no evidence: of each kind in a group, and in each split of a membership attack.
+MIN_GROUP_ROWS = 30
+MIN_MEMBERSHIP_ROWS = 200
+
 Scalar = bool | int | float | str
 
 Count = Annotated[int, Field(ge=0, le=LARGEST)]
