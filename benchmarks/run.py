@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-BENCHMARKS = ("collector", "processor", "latency", "scaling", "rescoring", "updates", "incidents")
+BENCHMARKS = ("collector", "processor", "latency", "scaling", "rescoring", "updates", "incidents", "pairs")
 _VERDICTS = {True: "[green]met", False: "[red]missed", None: ""}
 
 

@@ -25,8 +25,9 @@ from flwr.serverapp import strategy as strategies
 from flwr.serverapp.strategy import FedAvg
 
 import fedgauge
-from support.logged import events, report
-from support.memory import metrics
+from fedgauge.scoring.profile_files import load_profile
+from support.logged import events, logged, report
+from support.memory import Memory, metrics
 
 NODES = [2**64 - site for site in range(1, 8)]
 
@@ -97,8 +98,16 @@ def gauged(strategy):
     return fedgauge.flower_strategy(strategy, "mnist")
 
 
-def values(data_dir):
-    return {name: metric["value"] for name, metric in metrics(report(data_dir)).items()}
+def report_under(profile, data_dir):
+    return Memory(load_profile(profile)).feed(logged(data_dir)).report()
+
+
+def values(data_dir, profile="default"):
+    return {name: metric["value"] for name, metric in metrics(report_under(profile, data_dir)).items()}
+
+
+def configuration(data_dir, profile="default"):
+    return report_under(profile, data_dir)["factsheet"]["configuration"]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +121,8 @@ def test_a_strategy_trains_as_without_fedgauge_and_is_described(name, data_dir):
     expected = {"algorithm": name, "client_selector": "random", "number_of_clients": 7, "avg_model_size": 12}
     expected |= {"avg_dataset_size": 10, "local_training_rounds": 4, "performance": 0.75}
     expected |= {"client_selection_rate": 4 / 7, "differential_privacy": None}
-    assert expected.items() <= values(data_dir).items()
+    assert expected.items() <= values(data_dir, "default-v1").items()
+    assert (expected | {"participation": 1.0}).items() <= values(data_dir).items()
     assert report(data_dir)["dropouts"] == 0
 
 
@@ -132,7 +142,7 @@ def test_a_wrapper_that_adds_no_noise_is_not_privacy(data_dir):
     assert values(data_dir)["differential_privacy"] is False
 
 
-def test_an_accountants_epsilon_is_the_runs(data_dir):
+def test_an_accountants_epsilon_is_declared_and_the_noise_is_accounted(data_dir):
     accounting = pytest.importorskip("flwr.supercore.privacy_accounting", reason="this Flower has no accountant")
 
     class Accounted(strategies.DifferentialPrivacyServerSideFixedClipping):
@@ -142,13 +152,15 @@ def test_an_accountants_epsilon_is_the_runs(data_dir):
             return accounting.PrivacySpent(next(self.epsilons), 1e-5, 1, "rdp")
 
     train(gauged(Accounted(FedAvg(), 1.0, 2.0, 7)), client_app())
-    assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 2.25
+    assert configuration(data_dir, "default-v1")["dp_epsilon"] == 2.25
+    # The noise that really ran spends more than this accountant says.
+    assert configuration(data_dir)["dp_epsilon"] == pytest.approx(6.573, abs=1e-3)
     assert stated(data_dir, "dp_delta") == [(1, 1e-5)]
 
 
 def test_local_privacy_adds_up_over_the_rounds(data_dir):
     train(gauged(FedAvg(fraction_evaluate=0)), client_app(fedgauge.FlowerMod(), LocalDpMod(1.0, 1.0, 0.5, 1e-5)))
-    assert report(data_dir)["factsheet"]["configuration"]["dp_epsilon"] == 1.0
+    assert configuration(data_dir)["dp_epsilon"] == configuration(data_dir, "default-v1")["dp_epsilon"] == 1.0
     assert (set(stated(data_dir, "dp_delta")), caveats(data_dir)) == ({(1, 1e-5), (2, 2e-5)}, "")
 
 
@@ -311,6 +323,7 @@ def test_legacy_updates_are_checked_unless_secure_aggregation_hides_them(secure_
     assert flagged(data_dir) == [(7, [["idle"], ["scaled"]])] * (2 - len(secure_rounds))
     expected = {(): [], (1, 2): [(1, True)], (1,): [(1, True), (2, False)], (2,): [(2, True)]}
     assert stated(data_dir, "secure_aggregation") == expected[secure_rounds]
+    assert (values(data_dir)["secure_aggregation"] or 0) == len(secure_rounds) / 2
 
 
 def stated(data_dir, *names):
@@ -447,6 +460,15 @@ def test_a_legacy_override_that_only_calls_flowers_method_keeps_its_rule(data_di
     assert rules(data_dir) == [(1, "krum", 2)]
 
 
+@pytest.mark.parametrize(
+    ("make", "bad"),
+    [(FedAvg, 0), (Logging, 3), (strategies.FedTrimmedAvg, 1), (lambda: strategies.Krum(num_malicious_nodes=2), 2)],
+)
+def test_the_report_gives_the_share_of_bad_updates_that_the_rule_withstands(make, bad, data_dir):
+    train(gauged(make()), client_app(fedgauge.FlowerMod()))
+    assert values(data_dir)["robust_aggregation"] == pytest.approx(bad / 7)
+
+
 def test_a_copy_of_a_wrapper_holds_the_plain_inner_strategy():
     assert type(pickle.loads(pickle.dumps(gauged(gauged(private(Logging()))))).strategy) is Logging
 
@@ -494,6 +516,11 @@ def test_noise_that_protects_less_than_it_says_counts_as_more_releases(make, mod
     assert (stated(data_dir, "dp_noise_multiplier"), stated(data_dir, "dp_epsilon")) == ([(1, 1.0)], [])
 
 
+def test_twice_the_noise_over_half_the_expected_replies_spends_the_same(data_dir):
+    train(gauged(strategies.DifferentialPrivacyServerSideFixedClipping(FedAvg(), 2.0, 2.0, 14)), client_app())
+    assert configuration(data_dir)["dp_epsilon"] == pytest.approx(6.573, abs=1e-3)  # of two releases at 1
+
+
 def test_adaptive_clipping_is_accounted_at_the_multiplier_that_was_asked_for(data_dir):
     # Three quarters of the budget go to the count of clipped updates, which doubles the noise on the model.
     options = {"clipped_count_stddev": 3**-0.5, "clip_norm_lr": 1e-9}
@@ -535,6 +562,7 @@ def test_a_reply_gives_the_accuracy_of_the_sites_own_model(name, data_dir):
 
     train(gauged(FedAvg()), client_app(fedgauge.FlowerMod(), own_model))
     assert [(one["accuracy"], one["local_accuracy"]) for one in events(data_dir, "evaluation")] == [(0.75, 0.5)] * 14
+    assert values(data_dir)["site_benefit"] == 1.0
 
 
 def test_wrong_arguments_and_settings_fail_at_once(monkeypatch):

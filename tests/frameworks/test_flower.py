@@ -119,7 +119,8 @@ def test_a_poisoned_client_and_a_free_rider_are_named_and_no_other(tmp_path):
     assert sites_with_unusual_updates(memory.report("unusual")) == {"site-1", "site-4"}
 
 
-def test_strategies_and_mods_inside_one_process():
+@pytest.mark.parametrize("file", ["inside_flower.py", "inside_flower_pairs.py"])
+def test_strategies_and_mods_inside_one_process(file):
     options = ["-q", "--noconftest", "-p", "no:cacheprovider", "--rootdir", ROOT]
-    output = output_of(python_with("flower"), "-m", "pytest", *options, HERE / "inside_flower.py")
+    output = output_of(python_with("flower"), "-m", "pytest", *options, HERE / file)
     assert (" passed" in output, " skipped" in output) == (True, False)
