@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from fedgauge import Collector
 from fedgauge.infra.pipeline import open_pipeline
@@ -198,7 +199,8 @@ def train(run: Run, folder: Path) -> float:
     random = np.random.default_rng(run.seed)
     sites = _sites(run, random)
     model = np.zeros((sites[0].inputs.shape[1], 10), np.float32)
-    with ExitStack() as stack:
+    # Arrays this small gain nothing from threads, which on a busy machine spin and waste CPU time.
+    with threadpool_limits(1), ExitStack() as stack:
 
         def node(meter: Any, **named: Any) -> Collector:
             meter = "cpu_time" if run.joules_per_row is None else meter
