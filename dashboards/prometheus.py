@@ -16,6 +16,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # Name, the labels after `federation`, and help. Totals are gauges: a replay can lower them for a moment.
 METRICS = {
     "trust_score": (("scope",), "Trust score, from 0 to 1."),
+    "trust_ceiling": (("scope",), "The most that full evidence could make of the trust score."),
     "pillar_score": (("scope", "pillar"), "Pillar score, from 0 to 1."),
     "notion_score": (("scope", "pillar", "notion"), "Notion score, from 0 to 1."),
     "coverage_ratio": (("scope",), "Share of the profile's weight that has evidence."),
@@ -94,6 +95,7 @@ def _scores(row: ScoreRow) -> Iterator[_Sample]:
     yield "profile_info", (row.profile, row.profile_version), 1
     for scope, scores in (("cumulative", row.cumulative), ("window", row.window)):
         yield "trust_score", (scope,), scores.trust_score
+        yield "trust_ceiling", (scope,), scores.trust_ceiling
         yield "coverage_ratio", (scope,), scores.coverage
         for pillar, value in scores.pillars.items():
             yield "pillar_score", (scope, pillar), value

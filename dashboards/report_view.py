@@ -183,12 +183,13 @@ def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
     """The table of `fedgauge list`."""
     if not federations:
         return "No federations yet. `fedgauge demo` runs one."
-    grid = table("Federation", "Rounds>", "Trust>", "Sustainability>", "CO2e>", "Last event", "")
+    grid = table("Federation", "Rounds>", "Trust>", "Up to>", "Sustainability>", "CO2e>", "Last event", "")
     for row in federations:
         grid.add_row(
             plain(row["federation"]),
             raw_value(row["rounds"]),
-            score(row["trust_score"]),
+            score(row["trust_score"], reach=row.get("trust_ceiling")),
+            Text(f"{ceiling:.2f}" if (ceiling := row.get("trust_ceiling")) else "", "dim"),
             score(row["sustainability"]),
             NOT_MEASURED if len(row.get("unmeasured") or ()) == len(PHASES) else grams(row["emissions_g"]),
             row["last_event_at"] or NO_EVIDENCE,

@@ -58,7 +58,7 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow],
     if is_strict:
         yield from contradictions(snapshot, profile)
     yield from _unusable_results(snapshot)
-    yield from _strays(snapshot.progress, snapshot.row.round)
+    yield from _strays(snapshot.progress, snapshot.row.round, is_strict)
     yield from _sent_with_the_run(totals.caveats)
 
 
@@ -79,12 +79,13 @@ def _unusable_results(run: Snapshot) -> Iterator[str]:
             )
 
 
-def _strays(progress: Progress, current_round: int) -> Iterator[str]:
+def _strays(progress: Progress, current_round: int, totals_are_scored: bool) -> Iterator[str]:
     if strays := progress.strays:
         named = ", ".join(map(str, strays[:STRAYS_NAMED])) + (" and more" if strays[STRAYS_NAMED:] else "")
+        others = "other scores" if totals_are_scored else "scores"
         yield (
             f"Stray events name round{'s' * (len(strays) > 1)} {named}, far beyond round {current_round}, where the "
-            "run is. Their energy and traffic are in the totals, but scores, windows and alerts leave them out."
+            f"run is. Their energy and traffic are in the totals, but {others}, windows and alerts leave them out."
         )
     if progress.left_behind:
         yield (
@@ -103,9 +104,7 @@ def _sent_with_the_run(stored: Sequence[StoredCaveat]) -> Iterator[str]:
 
 
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
-    """A warning if nothing has been earned yet, and one for each value that the profile has no entry for."""
-    if not scores.meets_requirement:
-        yield f"Nothing is earned while {str(profile.requires).partition('/')[2]} is 0, whatever else has been shown."
+    """A warning for each value that the profile has no entry for."""
     for key, result in scores.results.items():
         if result.score is None and result.value is not None and result.shown and profile.counts(key):
             metric, name = profile.metrics[key], key[2]

@@ -5,8 +5,8 @@ from typing import Any
 
 from fedgauge.model import conduct
 from fedgauge.model.fields import FIELDS
-from fedgauge.model.observed import observed_clients
 from fedgauge.model.quantities import Evidence
+from fedgauge.model.run_state import observed_clients
 from fedgauge.model.sums import mean
 from fedgauge.scoring.evidence import finding
 from fedgauge.scoring.profile import Profile
@@ -37,14 +37,13 @@ def contradictions(run: Snapshot, profile: Profile) -> Iterator[str]:
 
 def _attendance(run: Snapshot) -> Iterator[tuple[str, Any, Any]]:
     facts: Any = run.facts
-    if not (seen := observed_clients(run.cumulative)):
-        return
+    seen = observed_clients(run.cumulative)
     # While the first round is open, the other clients may just not have reported yet.
     is_early, clients = run.is_open and run.last_round <= 1, facts.get("clients", seen)
     if clients < seen or (clients > seen and not is_early):
         yield "clients", clients, seen
     if "selection_rate" in facts and not is_early and (engaged := mean(run.cumulative, "engaged")):
-        whole = max(clients, seen)
+        whole = max(clients, seen, 1)
         if abs(facts["selection_rate"] * whole - engaged) >= max(1, _TOLERANCE * engaged):
             yield "selection_rate", facts["selection_rate"], engaged / whole
 

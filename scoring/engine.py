@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedgauge.model.conduct import NOT_APPLICABLE
-from fedgauge.scoring.factsheet import FactSheet, unqualified
+from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.metrics import MetricResult, score_metric
 from fedgauge.scoring.profile import Mean, MetricKey, Profile
 
@@ -50,9 +50,12 @@ class Scores:
 
 def score(sheet: FactSheet, profile: Profile) -> Scores:
     """Score a FactSheet."""
-    sheet = sheet if profile.evidence == "observed" else unqualified(sheet)
     required = sheet.get(profile.requires or "")
     results = {key: score_metric(metric, sheet) for key, metric in profile.metrics.items()}
+    if profile.missing == "unearned":  # full evidence would fill the FactSheet too
+        results |= {
+            key: results[key]._replace(best=1.0) for key, one in profile.metrics.items() if one.type == "property_check"
+        }
     return combine(results, profile, meets_requirement=required is None or bool(required.value))
 
 

@@ -8,7 +8,7 @@ from fedgauge.model.observed import SiteRoundMean, has_only_peers
 from fedgauge.model.quantities import Evidence, Finding, Reader, Unusable
 from fedgauge.model.run_state import RunState
 from fedgauge.model.sums import Sums
-from fedgauge.scoring.factsheet import FactSheet, overridden
+from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
 from fedgauge.scoring.metrics import UNMEASURED
 from fedgauge.scoring.profile import Profile
 
@@ -30,6 +30,8 @@ def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
     """The FactSheet of a run. `scope` is its cumulative or its window sums, which decides the means alone."""
     findings = _findings(run, scope, profile)
     sheet = {path: found for path, found in findings.items() if type(found) is Evidence}
+    if profile.evidence != "observed":
+        sheet = unqualified(sheet)
     if has_only_peers(run):
         sheet = _WITHOUT_A_SERVER | sheet
     if not scope.get("training_kwh", 0) and scope.get("client_rounds", 0):

@@ -10,7 +10,7 @@ from fedgauge.model.rows import PartRow
 from fedgauge.model.sums import Sums
 from fedgauge.scoring.engine import Scores, combine, score, weights
 from fedgauge.scoring.evidence import site_sums
-from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
+from fedgauge.scoring.factsheet import FactSheet, overridden
 from fedgauge.scoring.metrics import MetricResult, is_empty, unfilled
 from fedgauge.scoring.profile import Metric, Profile
 
@@ -33,6 +33,7 @@ def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping
     gains = {path: sum(of_metrics.values()) for path, of_metrics in waiting.items()}
     if profile.requires and not scores.meets_requirement:
         gains[profile.requires] = combine(scores.results, profile).trust.low
+        reasons = {**reasons, profile.requires: f"nothing is earned without it: {FIELDS[profile.requires].call}"}
     is_strict = profile.evidence == "observed"
     gaps: list[dict[str, Any]] = [
         {
@@ -70,7 +71,6 @@ def improvements(
     An entry's `set` holds what `--set` needs to get the same score.
     """
     now = scores.trust.value or 0.0
-    sheet = sheet if profile.evidence == "observed" else unqualified(sheet)
     trials = [
         (None, change)
         for key, metric in profile.metrics.items()

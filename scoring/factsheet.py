@@ -136,7 +136,7 @@ def qualifiers(sheet: FactSheet) -> dict[str, dict[str, Any]]:
 
 def unqualified(sheet: FactSheet) -> FactSheet:
     """The sheet with each value at its face."""
-    return {path: Evidence(*evidence[:3]) for path, evidence in sheet.items()}
+    return {path: Evidence(one.value, one.source, one.sources) for path, one in sheet.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> FactSheet:

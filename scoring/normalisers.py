@@ -23,12 +23,16 @@ def ranges(value: float, edges: Sequence[float]) -> float:
 
 
 def log_scale(value: float, edges: Sequence[float]) -> float:
-    """An equal step from each edge to the next, climbed on a logarithmic scale, and clamped."""
+    """An equal step from each edge to the next, climbed on a logarithmic scale, and clamped.
+
+    No logarithm reaches 0, so a step that begins there is climbed evenly.
+    """
     above = bisect_left(edges, value)
     if above in (0, len(edges)):
         return float(bool(above))
     low, high = edges[above - 1 : above + 1]
-    return (above - 1 + math.log(value / low) / math.log(high / low)) / (len(edges) - 1)
+    climbed = math.log(value / low) / math.log(high / low) if low > 0 else scaled_score(value, low, high)
+    return (above - 1 + climbed) / (len(edges) - 1)
 
 
 def score_mapping(entry: float, table: Mapping[str, float]) -> float:

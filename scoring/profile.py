@@ -72,8 +72,8 @@ class Metric(_Node):
         for name in ("scale", "gpu_scale", "edges"):
             if any(low >= high for low, high in pairwise(getattr(self, name) or ())):
                 raise ValueError(f'`{name}` must rise from left to right; direction = "desc" reverses a score')
-        if self.type == "log_scale" and not all(0 < low < high for low, high in pairwise(self.log_edges)):
-            raise ValueError("a `log_scale` begins above 0, and has any `midpoint` between the ends of its `scale`")
+        if self.type == "log_scale" and self.log_edges != sorted(set(self.log_edges)):
+            raise ValueError("`midpoint` must lie between the ends of `scale`")
         if self.type == "score_mapping" and len(set((self.table or {}).values())) < 2:
             raise ValueError("`table` needs at least two different values")
         for alias, name in (*self.aliases.items(), *self.containing.items()):

@@ -5,16 +5,16 @@ from typing import Any
 
 from fedgauge.amounts import iso_time
 from fedgauge.model.fields import EMISSION_FIELDS, FIELDS
-from fedgauge.model.observed import observed_clients
 from fedgauge.model.phases import DIRECTIONS, PHASES
 from fedgauge.model.quantities import Details
 from fedgauge.model.rows import FederationRow, PartRow, Site
+from fedgauge.model.run_state import observed_clients
 from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score, weights
 from fedgauge.scoring.evidence import factsheet, reasons
 from fedgauge.scoring.explain import improvements, missing
-from fedgauge.scoring.factsheet import FactSheet, overridden
+from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
 from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
@@ -26,6 +26,7 @@ SITES_LISTED = 1000
 
 def factsheet_report(name: str, sheet: FactSheet, profile: Profile, warnings: Sequence[str] = ()) -> Report:
     """The report of a FactSheet, which holds no energy, and emissions only where it states them."""
+    sheet = sheet if profile.evidence == "observed" else unqualified(sheet)
     scores = score(sheet, profile)
     grams = {
         phase: sheet[path].value * grams_per_unit if path in sheet and sheet[path].value is not None else None
@@ -127,7 +128,7 @@ def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Repor
     for key, weight in weights(scores, profile).items():
         metric, result = profile.metrics[key], scores.results[key]
         entry = {"value": result.value, "score": scores.metrics[key].value, "source": result.source}
-        entry |= {"description": metric.description, "unit": metric.unit, "weight": weight}
+        entry |= {"description": metric.description, "unit": metric.unit, "weight": round(weight, 12)}
         read = FIELDS[metric.main_input].details if result.source not in (None, "override") else None
         optional = {
             "sources": dict(result.sources) or None,

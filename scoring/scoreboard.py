@@ -48,6 +48,7 @@ class Scoreboard:
                 "last_event_at": last and iso_time(last.at),
                 "trust_score": last and last.cumulative.trust_score,
                 "coverage": last and last.cumulative.coverage,
+                "trust_ceiling": last and last.cumulative.trust_ceiling,
                 "sustainability": last and last.cumulative.pillars.get("sustainability"),
                 "emissions_g": last and last.cumulative.emissions_g["total"],
                 "unmeasured": last and [phase for phase in PHASES if not last.cumulative.energy_kwh[phase]],

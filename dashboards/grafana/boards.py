@@ -65,6 +65,10 @@ def _sustainability_lines(steps: Steps, width: int) -> Any:
 def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
     trust, green = _score_steps(settings.alert_trust_below), _score_steps(settings.alert_sustainability_below)
     spent: Steps = [(None, "green"), (0.8, "yellow"), (1, "red")]
+    over_time = _both_scopes("trust")
+    if profile.missing == "unearned":
+        # A low score may only lack evidence, so it has no colour, and the chart shows how high it could be.
+        trust, over_time["with full evidence"] = NEUTRAL, _both_scopes("trust_ceiling")["window"]
     covered: Steps = [(None, "red"), (0.5, "yellow"), (0.9, "green")]
     stats = [
         ("Trust", "The trust score over all rounds.", "none", _latest("cumulative_trust"), trust),
@@ -104,7 +108,7 @@ def _overview(profile: Profile, settings: AlertSettings) -> list[Any]:
                 "Trust",
                 "The lowest score in each interval. The window shows what the mean hides.",
                 "none",
-                _both_scopes("trust"),
+                over_time,
                 trust,
                 8,
             )

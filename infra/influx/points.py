@@ -153,6 +153,7 @@ def _score_fields(row: ScoreRow) -> PointFields:
     fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
     for scope, scores in (("cumulative", row.cumulative), ("window", row.window)):
         fields[f"{scope}_trust"] = scores.trust_score
+        fields[f"{scope}_trust_ceiling"] = scores.trust_ceiling
         fields[f"{scope}_coverage"] = scores.coverage
         fields[f"{scope}_kwh"] = scores.energy_kwh["total"]
         fields[f"{scope}_g"] = scores.emissions_g["total"]

@@ -5,6 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from fedgauge.model.rows import Acceptance, ScopeScore, ScoreRow
+from fedgauge.scoring.alerts.grids import CLIENT_GRIDS_SHARE, grid_score
 
 # "Its recent past" is the median window score of this many rounds before the current window.
 BASELINE_ROUNDS = 100
@@ -12,16 +13,13 @@ BASELINE_ROUNDS = 100
 RECOVERY_SHARE = 0.8
 
 _GRID_NOTION = "sustainability.energy_source"
-# A scale that spans every size of run moves little when sites go from hydro to coal. So the alert adds what their
-# grids weigh in the thesis: a quarter of the pillar, over 775 g/kWh.
-_LOSS_PER_G_PER_KWH = 0.25 / 775
 
 
 def _sustainability(window: ScopeScore) -> float | None:
     score, grid = window.pillars.get("sustainability"), window.client_g_per_kwh
     if score is None or not window.ceilings:
         return score
-    return None if grid is None else score - _LOSS_PER_G_PER_KWH * grid
+    return None if grid is None else score + CLIENT_GRIDS_SHARE * grid_score(grid)
 
 
 # The figure behind each alert on a drop.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.scoring.alerts.baselines import Drop
+from fedgauge.scoring.alerts.grids import grid_score
 from fedgauge.scoring.alerts.rules import CLIENTS_SILENT
 from fedgauge.text import counted
 
@@ -92,11 +93,13 @@ def of_scores(last: ScoreRow, drops: Mapping[str, Drop | None]) -> dict[str, Sig
     # Where a score is only what has been shown, it is low if even full evidence would leave it so.
     trust, parts, is_ = now.trust_score, now.pillars | now.notions, "is"
     if now.ceilings:
-        trust, parts, is_ = now.bounds[1], dict(now.ceilings), "is at most"
+        trust, parts, is_ = now.trust_ceiling, dict(now.ceilings), "is at most"
     if trust is not None:
         found["trust_low"] = Signal(trust, f"trust {is_} {trust:.2f} in round {last.round}{_weakest(parts, '')}")
     if (score := parts.get("sustainability")) is not None:
         cause = f"sustainability {is_} {score:.2f} in round {last.round}{_weakest(parts, 'sustainability')}{grid}"
+        if now.ceilings and now.client_g_per_kwh and (of_grids := grid_score(now.client_g_per_kwh)) < score:
+            score, cause = of_grids, f"sustainability is low in round {last.round}: grids score {of_grids:.2f}{grid}"
         found["sustainability_low"] = Signal(score, cause)
     if drop := drops["sustainability_dropped"]:
         mostly = f", mostly in {drop.notion}" if drop.notion else ""

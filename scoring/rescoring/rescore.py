@@ -91,14 +91,16 @@ class Rescorer:
         # The stored totals of sites and regions are those of the whole run, as it was reported.
         repricing = Repricing(changes, series.site_rounds(federation, 1, last)) if changes or goes_on else None
         before, after = RunRecorder(), RunRecorder()
-        for count, stored in enumerate(takewhile(lambda row: row.round <= last, series.rounds(federation))):
-            row = replace(stored, ended=True) if goes_on else stored
+        for count, row in enumerate(takewhile(lambda row: row.round <= last, series.rounds(federation))):
             old, new = repricing.round(row) if repricing else (row, row)
             before.add(old)
             if changes:
                 after.add(new)
             if repricing or count % _ROUNDS_PER_TICK == 0:
                 reached(row.round)
+        if goes_on:
+            before.close_round()
+            after.close_round()
         run = RunColumns(before, self.window_rounds)
         return run, RunColumns(after, self.window_rounds) if changes else run, repricing
 

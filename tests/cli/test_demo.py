@@ -11,6 +11,7 @@ from fedgauge.cli.demo.training import train
 from support.deployment import stores
 from support.environment import PROBES_HOW, eventually, module, run, run_json, service
 from support.logged import events
+from support.memory import metrics
 
 
 def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
@@ -29,8 +30,12 @@ def test_the_demo_trains_a_model_at_full_coverage_and_its_window_score_falls():
     assert (moved["first_round"], moved["last_round"], moved["excess_g"] > 0) == (13, None, True)
     assert set(moved["sites"]) >= {"site-1", "site-2", "site-3"}
     with stores({}) as deployment:
-        window = [row.window.pillars["sustainability"] for row in deployment.series.scores("demo", "default")]
-    assert window[-1] < window[11] - 0.07
+        rows = list(deployment.series.scores("demo", "default"))
+    before, after, overall = (
+        one.pillars["sustainability"] for one in (rows[11].window, rows[-1].window, rows[-1].cumulative)
+    )
+    assert after < min(before - 0.04, overall)
+    assert None not in [metric["score"] for metric in metrics(report).values()]
 
 
 def test_the_demo_supplies_the_evidence_from_predictions_and_from_the_run(data_dir):

@@ -8,7 +8,7 @@ import pytest
 from fedgauge import Collector
 from support.environment import run
 from support.logged import events, logged, report
-from support.memory import metrics
+from support.memory import metrics, outcome
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_a_result_that_cannot_be_used_is_no_evidence(data_dir, role, later):
         for round, accuracy in enumerate([0.9, *later], 1):
             node.evaluated(round, accuracy=accuracy, loss=0.5)
     result = report(data_dir)
-    assert metrics(result)["performance"] == {"value": None, "score": None, "source": None}
+    assert outcome(metrics(result)["performance"]) == {"value": None, "score": None, "source": None}
     assert result["factsheet"]["performance"]["test_loss_avg"] == 0.5
     assert ["The latest accuracy" in warning for warning in result["warnings"]] == [True]
 

@@ -340,7 +340,9 @@ def test_wrong_clocks_change_no_total_and_no_score(tmp_path, monkeypatch):
                 server.end_round(round)
         assert max(event["seconds"] for event in events(tmp_path / name, "energy")) < 3600
         result = report(tmp_path / name)
-        return [result[key] for key in ("rounds", "dropouts", "bytes", "trust_score", "coverage", "warnings")]
+        return [
+            result[key] for key in ("rounds", "dropouts", "bytes", "without_sustainability", "coverage", "warnings")
+        ]
 
     assert run("skewed", [3650, -3650, 1]) == run("right", [0, 0, 0])
 

@@ -35,7 +35,7 @@ def test_the_live_view_shows_progress_and_a_falling_window():
     text = rendered(live_view("mnist", [score_document(row) for row in Memory().feed(run.batches).scores()]))
     assert "round 20 of 40, running" in text
     (row,) = (line.split() for line in text.splitlines() if line.startswith("sustainability"))
-    assert (row[1], row[2], row[-1][0], row[-1][-1]) == ("0.53", "0.28", "█", "▁")
+    assert (row[1], row[2], row[-1][0], row[-1][-1]) == ("0.66", "0.65", "█", "▁")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """A program written against a release still runs, and prints the same figures digit for digit.
 
 Each file in figures/ was made by one release. It has `runs.jsonl`; `data/`, the folder after that was imported; and
-`printed.json`, which user_program.py then printed. In the `moving` runs, sites use several grids in one round.
+`printed.json`, which user_program.py then printed. The profile that was then `default` is asked for as
+`default-v1`. In the `moving` runs, sites use several grids in one round.
 """
 
 import json
@@ -33,7 +34,11 @@ def by_path(text):
 
 
 def printed():
-    return by_path(python((HERE / "user_program.py").read_text()).stdout)
+    return by_path(
+        python((HERE / "user_program.py").read_text(), {"FEDGAUGE_PROFILE": "default-v1"}).stdout.replace(
+            "default-v1", "default"
+        )
+    )
 
 
 def is_repriced(path):

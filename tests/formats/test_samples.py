@@ -16,7 +16,7 @@ from fedgauge.scoring.profile_files import load_profile
 from support.batches import lines
 from support.deployment import deployed, settings_from, stores
 from support.environment import ROOT, http, module, python, run, run_json, service
-from support.memory import Memory
+from support.memory import V1, Memory
 from support.rescoring import assert_same_scores, leaves
 
 ARCHIVES = sorted((ROOT / "tests/formats").glob("*.zip"))
@@ -39,11 +39,13 @@ def as_first_released(row):
 def assert_opens_and_goes_on(sample, deployment):
     series, before = deployment.series, Memory().feed(sample.sent)
     for name, shown in sample.shown.items():
-        figures, then = dict(leaves(deployment.get(name, "report"))), dict(leaves(shown))
+        now = run_json("report", name, env=deployment.env | {"FEDGAUGE_PROFILE": "default-v1"})
+        figures, then = dict(leaves(now | {"profile": "default"})), dict(leaves(shown))
         assert {path: figures[path] for path in then} == then
     assert list(map(as_first_released, series.rounds("mnist"))) == list(map(as_first_released, before.rounds("mnist")))
     assert list(series.round_parts("mnist", "site", 1, 99)) == list(before.round_parts("mnist", "site", 1, 99))
     assert list(series.scores("mnist", "default")) == list(before.scores())
+    assert list(series.scores("mnist", "default-v1")) == list(Memory(V1).feed(sample.sent).scores())
     assert len(deployment.get("mnist@clean", "rounds")) == len(list(before.rounds("mnist")))
     assert [row.payload for row in series.rejected(9)] == [b"not a batch"]
 

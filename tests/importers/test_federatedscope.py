@@ -72,12 +72,16 @@ def test_every_file_gives_its_evidence_and_no_path_or_id_is_kept(folder):
 
     assert (found["emissions_g"]["training"], found["emissions_g"]["aggregation"]) == pytest.approx((800, 200))
     assert (found["bytes"]["uplink"], found["bytes"]["downlink"]) == (1001, 2001)
-    assert (sheet["participants"]["sample_client_rate"], sheet["performance"]["test_acc_avg"]) == (0.5, 0.625)
+    assert (sheet["participants"]["sample_client_rate"], sheet["performance"]["test_acc_avg"]) == (2 / 3, 0.625)
     assert sheet["configuration"]["optimization_algorithm"] == "FedProx"
     assert (sheet["configuration"]["learning_rate"], sheet["configuration"]["trainable_param_num"]) == (0.001, 2.5e6)
     assert sheet["sustainability"]["gpu_share_clients"] == 0.25
     assert (sheet["data"]["avg_entropy"], sheet["fairness"]["class_imbalance"]) == (0.75, 0.5)
-    scored = [metrics(found)[name] for name in ("entropy", "class_imbalance")]
+    assert [metrics(found)[name]["shown"] for name in ("entropy", "class_imbalance")] == [0, 0]  # only declared
+    scored = [
+        metrics(run_json("report", found["federation"], "--profile", "default-v1"))[name]
+        for name in ("entropy", "class_imbalance")
+    ]
     assert [(metric["value"], metric["score"]) for metric in scored] == [(0.75, 0.75), (0.5, 0.5)]
     assert [text for text in ("alice", '"aB"', '"eF"') if text in json.dumps(logged())] == []
 

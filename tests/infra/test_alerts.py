@@ -14,7 +14,8 @@ from fedgauge.scoring.alerts.health import HealthCheck
 from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import load_settings
 from support.batches import Run, energy, event, grid
-from support.memory import Memory
+from support.evidenced import membership, predictions
+from support.memory import DEFAULT, V1, Memory
 from support.mock_server import answering, serving
 from support.troubled import Troubled
 
@@ -22,9 +23,9 @@ from support.troubled import Troubled
 class Watched:
     """Every step makes its evaluator anew, and with `restarts` its health check too, as after a restart."""
 
-    def __init__(self, federation="mnist", restarts=True, **settings):
+    def __init__(self, federation="mnist", restarts=True, profile=DEFAULT, **settings):
         self.run, self.settings = Run(federation), load_settings(**settings)
-        self.memory = Memory(budget_of=self.settings.budget_of)
+        self.memory = Memory(profile, budget_of=self.settings.budget_of)
         self._restarts, self._check = restarts, None
         self.now, self.number, self._fed = 10_000.0, 0, 0
 
@@ -42,7 +43,9 @@ class Watched:
     def evaluated(self, evaluator, later=0):
         now = self.now + later
         if self._restarts or self._check is None:
-            self._check = HealthCheck(self.memory, "default", self.settings, self.memory.scorer.watcher)
+            self._check = HealthCheck(
+                self.memory, self.memory.scorer.profile.name, self.settings, self.memory.scorer.watcher
+            )
         evaluator.evaluate(self._check.of_all(now), now)
         return evaluator
 
@@ -58,15 +61,20 @@ class Watched:
         return [(alert["name"], alert["state"]) for (row,) in rows for alert in [json.loads(row)]]
 
 
-def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_back():
-    watched = Watched()
+@pytest.mark.parametrize(
+    ("profile", "counts", "fall"),
+    [(DEFAULT, [0, 0, 2, 2, 2, 3, 3, 3, 3, 3], "0.64 to 0.58"), (V1, [0, 0, 2, 2, 2, 2, 3, 3, 3, 3], "0.76 to 0.33")],
+    ids=["default", "default-v1"],
+)
+def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_back(profile, counts, fall):
+    watched = Watched(profile=profile)
     assert watched.rounds(200, g_per_kwh=33) == {}
     before = watched.memory.last_score().cumulative.pillars["sustainability"]
 
     firing = [watched.rounds(1, g_per_kwh=709) for _ in range(10)]
-    assert [len(alerts) for alerts in firing] == [0, 0, 2, 2, 2, 2, 3, 3, 3, 3]
+    assert [len(alerts) for alerts in firing] == counts
     assert firing[-1]["sustainability_dropped"] == (
-        "mnist: sustainability fell from 0.76 to 0.33 by round 210, mostly in energy_source; "
+        f"mnist: sustainability fell from {fall} by round 210, mostly in energy_source; "
         "the clients' grids average 709 g/kWh."
     )
     assert watched.memory.last_score().cumulative.pillars["sustainability"] > before - 0.03
@@ -81,13 +89,16 @@ def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_
 
 @pytest.mark.parametrize("restarts", [True, False])
 @pytest.mark.parametrize("accepted", ["cost-31", "sustainability_dropped"])
-def test_a_lasting_drop_stays_until_it_is_accepted(accepted, restarts):
-    watched = Watched(restarts=restarts, alerts_off=["sustainability_low"])
+@pytest.mark.parametrize(
+    ("profile", "fall"), [(DEFAULT, "0.71 to 0."), (V1, "0.77 to 0.33")], ids=["default", "default-v1"]
+)
+def test_a_lasting_drop_stays_until_it_is_accepted(accepted, restarts, profile, fall):
+    watched = Watched(restarts=restarts, profile=profile, alerts_off=["sustainability_low"])
     watched.rounds(30, g_per_kwh=33)
     for _ in range(3):
         firing = watched.rounds(100, g_per_kwh=709)
         assert firing.keys() == {"grid_dirtier", "sustainability_dropped"}
-        assert "fell from 0.77 to 0.33" in firing["sustainability_dropped"]
+        assert f"fell from {fall}" in firing["sustainability_dropped"]
     watched.run.add("server", event("accept", 330, incident=accepted))
     left = set() if accepted == "cost-31" else {"grid_dirtier"}
     assert watched.step().keys() == watched.rounds(50, g_per_kwh=709).keys() == left
@@ -134,7 +145,12 @@ def test_the_silence_of_clients_that_have_no_server_to_finish_them_is_not_critic
 
 
 def test_a_score_that_hovers_at_its_threshold_does_not_flap():
-    watched, scores = Watched(), []
+    watched, scores = (
+        Watched(
+            profile=V1,
+        ),
+        [],
+    )
     for g_per_kwh in (460, 440) * 3:
         watched.rounds(10, g_per_kwh=g_per_kwh)
         scores.append(watched.memory.last_score().window.pillars["sustainability"])
@@ -142,8 +158,39 @@ def test_a_score_that_hovers_at_its_threshold_does_not_flap():
     assert watched.notices() == [("sustainability_low", "firing")]
 
 
+def test_a_newcomer_is_not_woken_for_missing_evidence_but_is_for_bad():
+    watched = Watched()
+    assert watched.rounds(15) == {}
+    assert watched.memory.last_score().window.trust_score < watched.settings.alert_trust_below
+
+    nodes = ["client-0", "client-1"]
+    for number in range(16, 27):
+        watched.rounds(1, selected=nodes)
+        watched.run.add("server", event("updates", number, flags={node: ["broken"] for node in nodes}))
+    watched.run.add(
+        "server", event("config", 1, differential_privacy=False, secure_aggregation=False, robust_rule="mean")
+    )
+    watched.run.add("server", event("evaluation", 26, accuracy=0.0))
+    for node in nodes:
+        watched.run.add(node, predictions(26, {"a": (50, 50), "b": (50, 0)}, brier=100.0), membership(26, 1.0))
+    assert "trust is at most 0.3" in watched.step()["trust_low"]
+
+
+def test_sites_that_stop_reporting_are_no_drop_in_sustainability_and_a_vast_rise_in_energy_is():
+    watched = Watched(alerts_off=["site_silent", "dropouts_rose", "energy_rose", "emissions_rose"])
+    nodes = [f"client-{number}" for number in range(4)]
+    watched.rounds(30, selected=nodes, clients=4)
+    before = watched.memory.last_score().window.pillars["sustainability"]
+    assert watched.rounds(10, selected=nodes, clients=2) == {}
+    assert watched.memory.last_score().window.pillars["sustainability"] < before - 0.2
+
+    watched.rounds(10, selected=nodes, clients=4)
+    watched.run.add("client-0", grid(50), energy(50, 10.0))
+    assert "mostly in emissions" in watched.step()["sustainability_dropped"]
+
+
 def test_thresholds_are_settings_and_an_alert_can_be_switched_off():
-    firing = Watched(alert_trust_below=0.9, alerts_off=["sustainability_low"]).rounds(2, g_per_kwh=709)
+    firing = Watched(alert_trust_below=0.95, alerts_off=["sustainability_low"]).rounds(2, g_per_kwh=709)
     assert list(firing) == ["trust_low"]
     assert "weakest in" in firing["trust_low"]
     with pytest.raises(SettingsError, match="Did you mean 'trust_low'"):

@@ -19,7 +19,10 @@ from support.thesis import assert_matches, case
 def test_scenario_zero_comes_out_from_events(deployment, federation):
     deployment.feed(scenario_zero(federation))
 
-    assert assert_matches(deployment.get(federation, "report"), case("zero")) == 14
+    assert (
+        assert_matches(run_json("report", federation, "--profile", "default-v1", env=deployment.env), case("zero"))
+        == 14
+    )
     by_thesis = run_json("report", federation, "--profile", "thesis", env=deployment.env)
     assert by_thesis["profile_version"] == load_profile("thesis").version
     assert assert_matches(by_thesis, case("zero")) == 14

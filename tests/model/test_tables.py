@@ -19,8 +19,9 @@ from fedgauge.model.values import Amount, Count, Number, Positive, Share, ShortT
 from fedgauge.scoring.evidence import factsheet
 from support.batches import Run, energy, event, grid, payload, transfer
 from support.environment import ROOT
+from support.evidenced import evidenced_run
 from support.logged import events
-from support.memory import DEFAULT, Memory, metrics
+from support.memory import DEFAULT, V1, Memory, metrics
 from support.rescoring import rich_run
 
 # The collector's methods whose arguments are quantities, by the event that they send.
@@ -33,7 +34,7 @@ ARGUMENTS = {
     if name not in ("self", "round")
 }
 # Sent by an adapter or an importer, which has tests of its own.
-NOT_ARGUMENTS = {"dp_noise_multiplier", "dp_clipping_norm", "avg_entropy", "class_imbalance"}
+NOT_ARGUMENTS = {"dp_clipping_norm", "avg_entropy", "class_imbalance"}
 EXAMPLES = {
     Amount: 2.5,
     Count: 7,
@@ -44,7 +45,7 @@ EXAMPLES = {
     Text: "Some text.",
     bool: True,
 }
-SCORED = {path for metric in DEFAULT.metrics.values() for path in metric.inputs}
+SCORED = {path for metric in DEFAULT.metrics.values() for path in metric.inputs} | {DEFAULT.requires}
 
 
 def each(quantities):
@@ -74,11 +75,12 @@ def test_the_collector_sends_a_quantity(quantity, data_dir):
     method = ARGUMENTS.get((quantity.event, quantity.key))
     assert method, f"Give one of Collector's {METHODS[quantity.event]} the argument {quantity.key}."
     round = {} if method == "describe" else {"round": 1}
+    example = "median" if quantity.key == "robust_rule" else EXAMPLES[quantity.kind]
     with Collector("mnist", location="CH") as collector:
-        getattr(collector, method)(**round, **{quantity.key: EXAMPLES[quantity.kind]})
+        getattr(collector, method)(**round, **{quantity.key: example})
 
     values = [one.get(quantity.key) for one in events(data_dir, quantity.event)]
-    assert values == [EXAMPLES[quantity.kind]], f"Collector.{method} does not pass {quantity.key} on."
+    assert values == [example], f"Collector.{method} does not pass {quantity.key} on."
 
 
 @each(one for one in QUANTITIES if any(one in field.readers for field in FIELDS.values()))
@@ -114,8 +116,8 @@ def test_quantities_that_share_an_events_field_agree_on_its_kind():
     assert [one.name for one in QUANTITIES if one.kind != kinds[one.event, one.key]] == []
 
 
-def test_declared_figures_on_classes_are_scored_until_counts_arrive():
-    run, memory = Run(), Memory()
+def test_the_first_default_scores_declared_figures_on_classes_until_counts_arrive():
+    run, memory = Run(), Memory(V1)
     report = memory.feed([run.add("server", event("config", 1, avg_entropy=0.75, class_imbalance=0.125))]).report()
     found = metrics(report)
     assert [(found[name]["score"], found[name]["source"]) for name in ("entropy", "class_imbalance")] == [
@@ -167,6 +169,6 @@ def test_the_storage_page_lists_every_key_of_the_sums():
         pattern = pattern.replace(placeholder, choices)
 
     peers = [Run("mnist").add("a", energy(1), event("finish", 1), role="peer")]
-    runs = [peers, *(rich_run(Random(seed)) for seed in range(3))]
+    runs = [peers, evidenced_run(Random(0)), *(rich_run(Random(seed)) for seed in range(3))]
     keys = {key for run in runs for row in Memory().feed(run).rounds() for key in row.sums}
     assert {key for key in keys if not re.fullmatch(pattern, key)} == set()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support.batches import Run, energy, event, grid, hardware, lines, transfer
 from support.environment import run, run_json
-from support.memory import DEFAULT, Memory, metrics
+from support.memory import DEFAULT, V1, Memory, metrics, outcome
 from support.properties import for_all
 from support.random_runs import disordered
 from support.rescoring import assert_same_scores, rescore, score_rows
@@ -110,9 +110,13 @@ def test_a_run_gains_nothing_by_not_measuring_its_training(instead):
 
     worst = hardware(1, {"kind": "cpu", "name": "Old", "mark_per_watt": 21.0})
     measured, silent = report(grid(1, 790.0), worst, energy(1), *instead), report(*instead)
-    assert silent["pillars"]["sustainability"]["score"] < measured["pillars"]["sustainability"]["score"]
+    assert (silent["pillars"]["sustainability"]["score"] or 0) < measured["pillars"]["sustainability"]["score"]
     assert silent["trust_score"] < measured["trust_score"]
-    assert metrics(silent)["avg_power_performance_clients"] == {"value": None, "score": None, "source": "unmeasured"}
+    assert outcome(metrics(silent)["avg_power_performance_clients"]) == {
+        "value": None,
+        "score": None,
+        "source": "unmeasured",
+    }
     assert "sustainability/avg_power_performance_clients" in [gap["field"] for gap in silent["missing"]]
     assert "Nobody measured the training" in " ".join(silent["warnings"])
 
@@ -132,6 +136,7 @@ def test_a_caveat_names_its_senders_and_adds_no_round_or_site():
 @for_all(st.integers(0, 2**32).map(Random))
 def test_a_flood_of_caveats_is_bounded_and_the_same_in_any_order(random):
     training = Run()
+    training.round(1)
     for _ in range(40):
         sent = [event("caveat", random.randint(1, 9), text=f"doubt {random.randrange(90)}") for _ in range(5)]
         training.add(random.choice("abcdefg"), *sent)
@@ -158,8 +163,9 @@ def test_a_rejected_batch_is_never_also_missing_and_may_be_corrected(random):
     assert report["telemetry"]["rejected_batches"] == fates.count("rejected") + fates.count("corrected")
 
 
-def test_class_figures_that_a_config_states_are_scored():
+def test_class_figures_that_a_config_states_are_scored_only_at_its_word():
     training = Run()
     training.add("server", event("config", 1, avg_entropy=0.75, class_imbalance=0.25))
-    found = metrics(Memory().feed(training.batches).report())
-    assert (found["entropy"]["score"], found["class_imbalance"]["score"]) == (0.75, 0.75)
+    for profile, score in ((V1, 0.75), (DEFAULT, None)):
+        found = metrics(Memory(profile).feed(training.batches).report())
+        assert (found["entropy"]["score"], found["class_imbalance"]["score"]) == (score, score)

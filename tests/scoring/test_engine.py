@@ -10,9 +10,9 @@ from fedgauge.scoring.factsheet import overridden, parse_assignments
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.report import factsheet_report
 from support.batches import Run, energy, hardware
-from support.memory import DEFAULT, Memory, metrics
+from support.memory import DEFAULT, V1, Memory, metrics, outcome
 
-PROFILES = [DEFAULT, load_profile("thesis"), load_profile("thesis-v0.1")]
+PROFILES = [DEFAULT, load_profile("thesis"), load_profile("thesis-v0.1"), V1]
 TABLE = {"a": 1, "b": 2, "c": 5}
 
 _amounts = st.floats(0, 2000) | st.floats(0, 1e15)
@@ -34,19 +34,21 @@ def report(profile=DEFAULT, **values):
     return factsheet_report("x", parse_assignments(f"{name}={value}" for name, value in values.items()), profile)
 
 
-def test_the_six_normalisers():
+def test_the_normalisers():
     assert [normalisers.true_score(value) for value in (True, False, 0.3, 7, -1)] == [1, 0, 0.3, 1, 0]
     assert [normalisers.scaled_score(value, 20, 120) for value in (0, 45, 500)] == [0, 0.25, 1]
     assert [normalisers.ranges(value, [10, 20, 30]) for value in (10, 10.1, 30, 99)] == [0, 0.25, 0.5, 0.75]
     assert [normalisers.score_mapping(entry, TABLE) for entry in (1, 2, 5)] == [0, 0.25, 1]
     assert [normalisers.score_ranking(entry, TABLE) for entry in (1, 2, 5)] == [1 / 3, 2 / 3, 1]
+    logs = [normalisers.log_scale(value, [1, 100, 1e6]) for value in (0, 1, 10, 100, 1e4, 1e6, 1e9)]
+    assert logs == pytest.approx([0, 0, 0.25, 0.5, 0.75, 1, 1])
     assert normalisers.property_check([True, False, True, True]) == 0.75
 
 
 def test_missing_evidence_is_null_and_shows_in_coverage_and_bounds():
-    result = report(avg_carbon_intensity_clients=20)
+    result = report(V1, avg_carbon_intensity_clients=20)
 
-    assert metrics(result)["carbon_intensity_server"] == {"value": None, "score": None, "source": None}
+    assert outcome(metrics(result)["carbon_intensity_server"]) == {"value": None, "score": None, "source": None}
     assert (result["pillars"]["sustainability"]["score"], result["pillars"]["privacy"]["score"]) == (1, None)
     # Accountability always has evidence, and a quarter of sustainability has some.
     assert result["coverage"] == pytest.approx((1 + 0.25) / 7)
@@ -57,7 +59,7 @@ def test_missing_evidence_is_null_and_shows_in_coverage_and_bounds():
 
 @given(sheets)
 def test_scores_stay_within_their_bounds_and_within_0_and_1(sheet):
-    for profile in (DEFAULT, PROFILES[2]):
+    for profile in (DEFAULT, V1, PROFILES[2]):
         scores = score(sheet, profile)
         for node in [scores.trust, *scores.pillars.values(), *scores.notions.values(), *scores.metrics.values()]:
             assert 0 <= node.low <= node.high <= 1
@@ -93,7 +95,7 @@ def test_the_best_gpu_scores_1_by_default_and_little_on_the_shared_scale():
 def test_a_value_that_the_user_sets_wins_and_says_so():
     sheet = overridden({"participants/client_num": Evidence(5, "measured")}, parse_assignments(["client_num=10e6"]))
     metric = metrics(factsheet_report("x", sheet, DEFAULT))["number_of_clients"]
-    assert metric == {"value": 1e7, "score": pytest.approx(1 / 6), "source": "override"}
+    assert outcome(metric) == {"value": 1e7, "score": pytest.approx(1 / 6), "source": "override"}
 
 
 def test_zero_and_false_are_values():
@@ -103,7 +105,7 @@ def test_zero_and_false_are_values():
         0,
         1,
     ]
-    assert found["configuration"]["score"] == pytest.approx(2 / 9)  # epsilon is not needed without DP
+    assert found["configuration"]["score"] == pytest.approx(2 / 8)  # epsilon is not needed without DP
     assert found["global_privacy_risk"]["value"] == 1
 
 
@@ -115,6 +117,6 @@ def test_only_selection_by_a_scheme_scores(selector, expected):
 
 
 def test_an_unknown_name_is_no_evidence_and_is_pointed_out():
-    result = report(optimization_algorithm="FedAvgg")
+    result = report(V1, optimization_algorithm="FedAvgg")
     assert metrics(result)["algorithm"]["score"] is None
     assert "Did you mean 'FedAvg'?" in result["warnings"][0]

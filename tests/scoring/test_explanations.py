@@ -8,7 +8,7 @@ from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.movement import movement
 from support import recompute
 from support.batches import Run, energy, event, grid
-from support.memory import DEFAULT, Memory
+from support.memory import DEFAULT, V1, Memory
 from support.properties import for_all
 from support.random_runs import random_run
 
@@ -49,7 +49,7 @@ def test_the_dirtiest_site_is_named_among_the_improvements():
 
 
 def test_a_fall_is_traced_to_its_metric_and_its_site():
-    moved = movement(moved_run(), "mnist", (10, 20), DEFAULT, 10, {})
+    moved = movement(moved_run(), "mnist", (10, 20), V1, 10, {})
 
     for scope, intensity in (("window", 407.5), ("cumulative", 213.75)):
         fall = moved[scope]["to"] - moved[scope]["from"]
@@ -57,6 +57,15 @@ def test_a_fall_is_traced_to_its_metric_and_its_site():
         assert (metric["metric"].rpartition(".")[2], metric["to"]) == ("carbon_intensity_clients", intensity)
         assert (site["site"], site["effect"], metric["effect"]) == ("mover", pytest.approx(fall), pytest.approx(fall))
         assert fall < 0
+
+
+def test_a_fall_in_carbons_score_is_split_among_the_sites_that_emitted():
+    moved = movement(moved_run(), "mnist", (10, 20), DEFAULT, 10, {})["cumulative"]
+    effects = {one["metric"].rpartition(".")[2]: one["effect"] for one in moved["metrics"]}
+    sites = {one["site"]: one["effect"] for one in moved["sites"]}
+    assert effects.keys() == {"carbon_intensity_clients", "training_energy"}
+    energy_each = effects["training_energy"] / 2
+    assert sites == pytest.approx({"mover": effects["carbon_intensity_clients"] + energy_each, "stayer": energy_each})
 
 
 @for_all(st.integers(0, 2**32).map(Random))

@@ -12,7 +12,10 @@ from support.logged import report
 from support.memory import Memory, metrics
 
 GRIDS = {"a": (30.0, "CH"), "b": (600.0, "PL")}
-SERVER_ONLY = {"carbon_intensity_server", "avg_power_performance_server", "client_selector", "selection_variation"}
+SERVER_ONLY = {
+    *("carbon_intensity_server", "avg_power_performance_server", "client_selector", "selection_variation"),
+    *("update_integrity", "sound_rounds", "robust_aggregation", "aggregation_emissions", "downlink_emissions"),
+}
 
 
 def ring(role="peer"):
@@ -37,13 +40,13 @@ def test_what_only_a_server_has_is_not_applicable_and_not_missing():
     peers, clients = (Memory().feed(ring(role).batches).report() for role in ("peer", "client"))
     assert (not_applicable(peers), not_applicable(clients)) == (SERVER_ONLY, set())
     lacking = [{gap["field"] for gap in found["missing"]} for found in (clients, peers)]
-    assert len(lacking[0] - lacking[1]) == 5
+    assert len(lacking[0] - lacking[1]) == 8
     assert not any("server" in field for field in lacking[1])
     assert peers["coverage"] > clients["coverage"]
     assert metrics(peers)["system"]["score"] == 2 / 3  # of four fields, the download is left out
 
 
-@pytest.mark.parametrize("profile", ["default", "thesis"])
+@pytest.mark.parametrize("profile", ["default-v1", "thesis"])
 def test_a_notion_then_rests_on_the_peers_alone_even_where_missing_scores_zero(profile):
     found = Memory(load_profile(profile)).feed(ring().batches).report()
     notion = found["pillars"]["sustainability"]["notions"]["energy_source"]

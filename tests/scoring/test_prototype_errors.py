@@ -8,7 +8,7 @@ from fedgauge.scoring.factsheet import read_factsheet
 from fedgauge.scoring.report import factsheet_report
 from support.batches import Run, event
 from support.environment import reference
-from support.memory import DEFAULT, Memory, metrics
+from support.memory import DEFAULT, Memory, metrics, outcome
 
 
 def report_after(*pairs):
@@ -25,7 +25,7 @@ def test_kilograms_and_grams_are_not_added_as_they_stand():
 def test_accuracies_of_zero_are_a_value_but_no_evidence_of_fairness():
     earlier = [(node, event("evaluation", 1, accuracy=accuracy)) for node, accuracy in (("a", 0.1), ("b", 0.7))]
     found = metrics(report_after(*earlier, *[(node, event("evaluation", 2, accuracy=0)) for node in "ab"]))
-    assert found["performance"] == {"value": 0, "score": 0, "source": "measured"}
+    assert outcome(found["performance"]) == {"value": 0, "score": 0, "source": "measured"}
     assert found["accuracy_variation"]["score"] is None
 
 

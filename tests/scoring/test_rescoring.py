@@ -215,8 +215,11 @@ def test_the_narrowest_name_decides_which_sites_move(moves, training_g, aggregat
 
 def test_placing_a_site_that_had_no_place_makes_it_evidence():
     report = rescore(two_places(), asking([("world", "FR")]), live=DEFAULT).report
+    assert "counts_as" not in metrics(report)["carbon_intensity_clients"]
     french = grid_figure("FR").g_per_kwh
-    assert metrics(report)["carbon_intensity_clients"]["value"] == pytest.approx((700 + 300 + french) / 3)
+    used = {site["node"]: site["energy_kwh"]["training"] for site in report["sites"]}
+    weighted = (700 * used["a"] + 300 * used["b"] + french * used["c"]) / sum(used.values())
+    assert metrics(report)["carbon_intensity_clients"]["value"] == pytest.approx(weighted)
     assert "fallback" not in report["intensity_sources"]
     assert {site["node"]: (site["region"], site["place_source"]) for site in report["sites"]}["c"] == ("FR", "override")
 

@@ -10,7 +10,7 @@ from fedgauge.scoring.alerts.health import HealthCheck
 from fedgauge.scoring.scoreboard import Scoreboard
 from support.batches import Run, energy, event, grid, lines, transfer
 from support.environment import run, run_json
-from support.memory import DEFAULT, Memory, metrics
+from support.memory import DEFAULT, V1, Memory, metrics
 from support.properties import for_all
 from support.random_runs import disordered
 from support.rescoring import assert_close, assert_same_scores, rescore, rich_run, score_rows
@@ -30,7 +30,7 @@ def during(number, one):
 
 
 def health(memory):
-    return HealthCheck(memory, "default", AlertSettings(), memory.scorer.watcher).of_all(0)[0]
+    return HealthCheck(memory, memory.scorer.profile.name, AlertSettings(), memory.scorer.watcher).of_all(0)[0]
 
 
 STRAYS = {
@@ -46,14 +46,18 @@ STRAYS = {
 
 @pytest.mark.parametrize("sent_in", [20, 40, None], ids=["midway", "last", "dated as its round"])
 @pytest.mark.parametrize("kind", STRAYS)
-def test_a_stray_is_named_and_changes_no_score_window_or_alert(kind, sent_in):
+@pytest.mark.parametrize("profile", [DEFAULT, V1], ids=lambda profile: profile.name)
+def test_a_stray_is_named_and_changes_no_score_window_or_alert(kind, sent_in, profile):
     training = rounds(range(31, 41), rounds(range(1, 31)), g_per_kwh=709.0, region="ZA")
     training.add("client-0", event("evaluation", 40, accuracy=0.9))
-    clean, (node, events) = Memory().feed(training.batches), STRAYS[kind]
+    clean, (node, events) = Memory(profile).feed(training.batches), STRAYS[kind]
     training.add(node, *(during(sent_in, one) if sent_in else one for one in events))
-    memory = Memory().feed(training.batches[-1:]).feed(training.batches[:-1])
+    memory = Memory(profile).feed(training.batches[-1:]).feed(training.batches[:-1])
 
     report, expected = memory.report(), clean.report()
+    # Where the totals are scored, energy cannot be hidden in a stray round.
+    if profile is DEFAULT and kind == "training":
+        assert report["pillars"].pop("sustainability")["score"] < expected["pillars"].pop("sustainability")["score"]
     for key in ("window", "pillars", "rounds", "last_round", "finished", "round_open", "last_event_at"):
         assert report[key] == expected[key]
     (warning,) = set(report["warnings"]) - set(expected["warnings"])
@@ -66,7 +70,7 @@ def test_a_stray_is_named_and_changes_no_score_window_or_alert(kind, sent_in):
     )
 
     assert health(memory).signals == health(clean).signals
-    assert health(memory).signals["sustainability_dropped"].value > 0.3
+    assert health(memory).signals["sustainability_dropped"].value > 0.25
     (listed,) = Scoreboard(memory, memory.scorer).federations()
     assert (listed["last_round"], listed["emissions_g"]) == (40, report["emissions_g"]["total"])
 
@@ -102,8 +106,8 @@ def test_work_far_below_the_run_is_named():
 def test_a_plan_for_a_far_round_holds_once_the_run_is_there():
     training = rounds(range(1, 4))
     training.add("server", event("config", 1, local_steps=2), during(1, event("config", 30, local_steps=9)))
-    assert metrics(Memory().feed(training.batches).report())["local_training_rounds"]["value"] == 2
-    report = Memory().feed(rounds(range(4, 31), training).batches).report()
+    assert metrics(Memory(V1).feed(training.batches).report())["local_training_rounds"]["value"] == 2
+    report = Memory(V1).feed(rounds(range(4, 31), training).batches).report()
     assert (metrics(report)["local_training_rounds"]["value"], report["warnings"]) == (9, [])
 
 

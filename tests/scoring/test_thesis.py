@@ -87,5 +87,5 @@ def test_all_94_published_figures_come_out(a_and_b):
 
 
 @pytest.mark.parametrize("name", PRINTED_IN_FULL)
-def test_the_default_profile_gives_the_same_sustainability_on_cpus(name):
-    assert figures_matched(name, case(name)["factsheet"], "default") == 14
+def test_the_first_default_profile_gives_the_same_sustainability_on_cpus(name):
+    assert figures_matched(name, case(name)["factsheet"], "default-v1") == 14

@@ -8,7 +8,7 @@ from fedgauge.errors import FormatError
 from fedgauge.stream_processor.deduplication import record_arrival
 from fedgauge.stream_processor.state import State
 from support.batches import Run, energy, event, grid, hardware, transfer
-from support.memory import DictStore, Memory, metrics
+from support.memory import V1, DictStore, Memory, metrics, outcome
 
 
 def report_of(run):
@@ -37,7 +37,7 @@ def test_energy_without_a_grid_is_priced_at_the_world_average_and_is_no_evidence
     assert report["emissions_g"]["total"] == 4 * 475
     assert report["intensity_sources"] == {"fallback": 1}
     assert metrics(report)["carbon_intensity_clients"]["value"] == 30
-    assert metrics(report)["carbon_intensity_server"] == {"value": None, "score": None, "source": None}
+    assert outcome(metrics(report)["carbon_intensity_server"]) == {"value": None, "score": None, "source": None}
     assert "100% of the energy has no known grid" in report["warnings"][0]
 
 
@@ -67,7 +67,8 @@ def test_a_site_that_reports_often_weighs_no_more_in_a_mean():
         run.add("chatty", grid(1, 700), energy(1, 5.0))
     run.add("quiet", grid(1, 100, source="table"), energy(1, 0.0))
 
-    metric = metrics(report_of(run))["carbon_intensity_clients"]
+    assert metrics(report_of(run))["carbon_intensity_clients"]["value"] == 700  # which goes by energy
+    metric = metrics(Memory(V1).feed(run.batches).report())["carbon_intensity_clients"]
     assert (metric["value"], metric["source"], metric["sources"]) == (400, "mixed", {"declared": 0.5, "table": 0.5})
 
 
@@ -103,15 +104,19 @@ def test_nodes_without_a_shared_key_are_not_counted_twice_or_as_dropouts():
     assert any("FEDGAUGE_KEY" in warning for warning in report["warnings"])
 
 
-def test_the_plan_wins_over_what_is_observed_from_its_round_on():
+def test_under_the_first_default_the_plan_wins_over_what_is_observed_from_its_round_on():
     run = Run()
     for number in (1, 2, 3):
         run.round(number)
-    assert metrics(report_of(run))["number_of_training_rounds"] == {"value": 3, "score": 1, "source": "measured"}
-    assert metrics(report_of(run))["avg_model_size"] == {"value": 5_730_000, "score": 1, "source": "estimated"}
+    assert outcome(metrics(report_of(run))["number_of_training_rounds"]) == {
+        "value": 3,
+        "score": 1,
+        "source": "measured",
+    }
+    assert outcome(metrics(report_of(run))["avg_model_size"]) == {"value": 5_730_000, "score": 1, "source": "estimated"}
 
     run.add("server", event("config", 2, rounds=500, clients=20))
-    memory = Memory().feed(run.batches)
+    memory = Memory(V1).feed(run.batches)
     assert [row.planned_rounds for row in memory.scores()] == [None, 500, 500]
     assert metrics(memory.report())["client_selection_rate"]["value"] == 0.1
     assert metrics(memory.report())["number_of_clients"]["source"] == "declared"

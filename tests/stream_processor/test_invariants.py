@@ -14,7 +14,7 @@ from fedgauge.stream_processor.commit import Rewrite, name_of
 from fedgauge.stream_processor.process import process
 from support import recompute
 from support.batches import Run, event, payload
-from support.memory import DEFAULT, DictStore, Memory
+from support.memory import V1, DictStore, Memory
 from support.properties import for_all
 from support.random_runs import disordered, random_run
 
@@ -60,7 +60,7 @@ def test_every_round_and_window_equals_the_recomputation(random):
                 "participants/avg_dataset_size": recompute.mean_samples(batches, rounds),
                 "participants/client_num": recompute.clients(batches, so_far) or None,
             }
-            sheet = factsheet(snapshot, scope, DEFAULT)
+            sheet = factsheet(snapshot, scope, V1)
             found = {path: sheet[path].value for path in expected if not is_empty(sheet, path)}
             assert found == close({path: value for path, value in expected.items() if value is not None})
 
@@ -72,7 +72,7 @@ def test_fairness_and_privacy_after_every_round_equal_the_recomputation(random):
 
     for snapshot in Timeline(memory, "mnist", 10).replay():
         expected = recompute.evidence(batches, range(snapshot.row.round + 1))
-        sheet = factsheet(snapshot, snapshot.window, DEFAULT)
+        sheet = factsheet(snapshot, snapshot.window, V1)
         found = {path: sheet[path].value for path in expected if path in sheet}
         known = {path: value for path, value in expected.items() if value is not None}
         assert found == pytest.approx(known, rel=1e-9, abs=1e-9)

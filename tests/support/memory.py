@@ -15,7 +15,7 @@ from fedgauge.stream_processor.commit import first_changed
 from fedgauge.stream_processor.process import process
 from support.batches import payload
 
-DEFAULT = load_profile("default")
+DEFAULT, V1 = load_profile("default"), load_profile("default-v1")
 
 
 class DictStore(dict):
@@ -95,10 +95,11 @@ class Memory:
     def rejected(self, limit):
         return list(self.rows[RejectedRow].values())[:limit]
 
-    def scores(self, federation="mnist", profile="default", first=1):
-        return (row for key, row in sorted(self.scored.items()) if key[:2] == (federation, profile) and key[2] >= first)
+    def scores(self, federation="mnist", profile=None, first=1):
+        wanted = (federation, profile or self.scorer.profile.name)
+        return (row for key, row in sorted(self.scored.items()) if key[:2] == wanted and key[2] >= first)
 
-    def last_score(self, federation="mnist", profile="default"):
+    def last_score(self, federation="mnist", profile=None):
         return max(self.scores(federation, profile), key=lambda row: row.round, default=None)
 
     def variants(self, federation):
@@ -119,3 +120,8 @@ def metrics(report):
         for notion in pillar["notions"].values()
         for name, metric in notion["metrics"].items()
     }
+
+
+def outcome(metric):
+    """What a metric of a report found, without its explanation."""
+    return {key: metric[key] for key in ("value", "score", "source")}

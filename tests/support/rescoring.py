@@ -6,6 +6,7 @@ from dataclasses import asdict, astuple
 from fedgauge.scoring.rescoring.rescore import EVERY_ROUND, Rescorer
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from support.batches import Run, event
+from support.evidenced import evidenced_run
 from support.random_runs import random_run
 
 _FACTS = {
@@ -14,6 +15,8 @@ _FACTS = {
     "algorithm": ["FedAvg", "Ditto", "Unheard-of"],
     "differential_privacy": [True, True, True, False],
     "dp_epsilon": [0.1, 1.5, 900.0],
+    "dp_noise_multiplier": [0.0, 0.5, 20.0],
+    "secure_aggregation": [True, False],
     "personalization": [True, False],
     "local_steps": [1, 50],
     "overview": ["Digits."],
@@ -22,6 +25,8 @@ _FACTS = {
 
 def rich_run(random, federation="mnist", most_rounds=14):
     """An untidy run whose plan, model and probes change as it goes, and which may have no server."""
+    if random.random() < 0.3:
+        return [batch | {"federation": federation} for batch in evidenced_run(random) if random.random() < 0.9]
     batches, run = random_run(random, federation, most_rounds), Run(federation)
     if random.random() < 0.15:
         return [batch | {"role": "peer"} for batch in batches]

@@ -68,6 +68,11 @@ class RunRecorder:
         if not self.progress.strays:
             self.current = (index, row, self.classes)
 
+    def close_round(self) -> None:
+        """Note that the last round is not open, since the run goes on beyond those that were recorded."""
+        index, row, classes = self.current
+        self.current = (index, replace(row, ended=True), classes)
+
     def statements(self) -> Iterator[tuple[str, _Statements]]:
         """Each fact, with the value that holds from each row that stated it."""
         for name, (rows, values) in self.stated.items():

@@ -4,10 +4,9 @@ import math
 from typing import Any, cast
 
 from fedgauge.model import accounting
-from fedgauge.model.observed import observed_clients, of_clients
 from fedgauge.model.pointwise import pointwise
 from fedgauge.model.quantities import Details, Evidence, Finding, Unusable
-from fedgauge.model.run_state import RunState
+from fedgauge.model.run_state import RunState, observed_clients, of_clients
 from fedgauge.model.sums import Sums
 
 # The source of a field that this kind of federation cannot have. Its value is None.
@@ -59,7 +58,9 @@ def sound_rounds(run: RunState, scope: Sums) -> Finding:
     """The share of the rounds with no more harmful updates than the rule of aggregation withstands."""
     if not (rounds := scope.get("tally.checked_rounds", 0.0)):
         return _HIDDEN if scope.get("tally.hidden_rounds", 0.0) else None
-    return Evidence(scope["tally.sound_rounds"] / rounds, "measured", shown=rounds / scope["tally.rounds"])
+    sound, whole = scope["tally.sound_rounds"], scope["tally.rounds"]
+    ends = (sound / whole, (sound + whole - rounds) / whole) if rounds < whole else None
+    return Evidence(sound / rounds, "measured", counts_as=ends)
 
 
 def tolerated_share(run: RunState, scope: Sums) -> Finding:

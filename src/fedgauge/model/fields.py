@@ -191,8 +191,7 @@ _TABLE = [
     Field("performance/sound_rounds", "share", conduct.sound_rounds, call=_UPDATES, ours=True, needs_server=True,
           details=rate_details("tally.sound_rounds", "tally.checked_rounds")),
 
-    Field("fairness/test_acc_cv", "amount", Spread(_ACCURACY), call=_EVALUATED, unit=_CV,
-          strict=(verified.spread(_ACCURACY),)),
+    Field("fairness/test_acc_cv", "amount", Spread(_ACCURACY), call=_EVALUATED, unit=_CV),
     Field("fairness/selection_cv", "amount", observed.selection_spread, call=_SELECTED, unit=_CV,
           strict=(undeclared(observed.selection_spread),), needs_server=True),
     Field("fairness/class_imbalance", "amount", observed.class_imbalance, _IMBALANCE, call=_DATASET, unit=_CV,

@@ -8,30 +8,16 @@ from typing import Any
 
 from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.quantities import Evidence, Finding, Reader, Unusable, variation
-from fedgauge.model.run_state import ClassTotals, RunState
+from fedgauge.model.run_state import ClassTotals, RunState, observed_clients
 from fedgauge.model.sums import Sums, mean, source_shares
 
 # A model whose size is not declared is taken to send one 32-bit number per parameter.
 _BYTES_PER_PARAMETER = 4
 
 
-def observed_clients(sums: Sums) -> int:
-    """The number of distinct clients that have reported, or that were selected if those are more.
-
-    It is not their union, since nodes without a shared key go by two names.
-    """
-    return round(max(sums.get("new_clients", 0), sums.get("new_selected", 0)))
-
-
 def has_only_peers(run: RunState) -> bool:
     """Whether it is a federation of peers, with no server."""
     return bool(run.cumulative.get("peer_rounds") and not run.cumulative.get("server_rounds"))
-
-
-def of_clients(run: RunState, sites: float) -> float:
-    """The share of the observed clients that this many sites are."""
-    known = observed_clients(run.cumulative)
-    return sites / known if sites < known else 1.0
 
 
 def clients(run: RunState, scope: Sums) -> Finding:

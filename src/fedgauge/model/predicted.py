@@ -5,10 +5,9 @@ One more site could change any of these without limit. So each earns its score o
 
 from typing import Any
 
-from fedgauge.model.observed import of_clients
 from fedgauge.model.pointwise import pointwise
 from fedgauge.model.quantities import Details, Evidence, Finding, Reader, Unusable
-from fedgauge.model.run_state import RunState
+from fedgauge.model.run_state import RunState, of_clients
 from fedgauge.model.sums import Sums
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from fedgauge.model.run_state import RunState
+from fedgauge.model.pointwise import pointwise
+from fedgauge.model.run_state import RunState, observed_clients, of_clients
 from fedgauge.model.sums import Sums
 from fedgauge.model.values import Amount, Share
 
@@ -126,7 +127,7 @@ class SiteMean(Quantity):
         if run.cumulative.get(self.unusable_sum) and not (run.facts[self.usable_fact] and self.count_and_total(run)[0]):
             return self._unusable
         count, total = self.count_and_total(run)
-        return Evidence(min(1.0, total / count), self._source) if count else None
+        return Evidence(min(1.0, total / count), self._source, shown=of_clients(run, count)) if count else None
 
     def count_and_total(self, run: RunState) -> tuple[float, float]:
         """The number of sites that have reported, and the sum of their values, without any residue of rounding."""
@@ -137,7 +138,7 @@ class SiteMean(Quantity):
 
 
 class Spread:
-    """Reads the coefficient of variation of a SiteMean's values."""
+    """Reads the coefficient of variation of a SiteMean's values. It counts as what silent sites could make it."""
 
     def __init__(self, quantity: SiteMean) -> None:
         self.quantity = quantity
@@ -150,7 +151,20 @@ class Spread:
             return Unusable(f"every client's {name} is 0")
         if count <= 1:
             return Unusable(f"only one client has reported its {name}")
-        return Evidence(variation(count, total, run.cumulative.get(f"{name}.squares", 0.0)), "measured")
+        squares, silent = run.cumulative.get(f"{name}.squares", 0.0), observed_clients(run.cumulative) - count
+        ends = _variation_with(silent, count, total, squares) if silent > 0 else None
+        return Evidence(variation(count, total, squares), "measured", counts_as=ends)
+
+
+def _variation_with(more: float, count: float, total: float, squares: float) -> tuple[float, float]:
+    """The least and the most that the coefficient of variation of some shares can be, with this many more."""
+    # It is least when the others all have one value, and most when this many of them have 1 and the rest 0.
+    alike = squares / total
+    ones = pointwise(lambda ones, most: min(max(ones, 0.0), most), total - 2 * squares, more)
+    return (
+        pointwise(variation, count + more, total + more * alike, squares + more * alike**2),
+        pointwise(variation, count + more, total + ones, squares + ones),
+    )
 
 
 def variation(count: float, total: float, squares: float) -> float:

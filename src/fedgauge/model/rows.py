@@ -190,6 +190,11 @@ class ScopeScore:
     client_g_per_kwh: float | None
     ceilings: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def trust_ceiling(self) -> float | None:
+        """The most that full evidence could make of the trust score, if that is only what has been shown."""
+        return self.bounds[1] if self.ceilings else None
+
 
 @dataclass(frozen=True, slots=True)
 class ScoreRow:

@@ -30,3 +30,17 @@ class RunState:
     first_at: float
     last_at: float
     last_round: int  # the highest round with any work in it
+
+
+def observed_clients(sums: Sums) -> int:
+    """The number of distinct clients that have reported, or that were selected if those are more.
+
+    It is not their union, since nodes without a shared key go by two names.
+    """
+    return round(max(sums.get("new_clients", 0), sums.get("new_selected", 0)))
+
+
+def of_clients(run: RunState, sites: float) -> float:
+    """The share of the observed clients that this many sites are."""
+    known = observed_clients(run.cumulative)
+    return sites / known if sites < known else 1.0

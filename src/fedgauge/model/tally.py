@@ -12,7 +12,7 @@ from fedgauge.model.facts import standing
 from fedgauge.model.pooling import MAX_POOL_KEYS, Pool, pooled_facts
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.sums import Sums
-from fedgauge.model.values import Scalar
+from fedgauge.model.values import LARGEST, Scalar
 
 # The beginning of the key of each count.
 TALLIED = "tally."
@@ -39,8 +39,8 @@ class Tally(NamedTuple):
         """The tally of the next higher round."""
         settings, pool = self._settings_after(row.facts), self.pool
         counts, facts = _attendance(row)
-        if delivered := counts["tally.delivered"]:
-            counts |= _aggregation(row.sums, settings, delivered)
+        if counts["tally.rounds"]:
+            counts |= _aggregation(row, settings, counts["tally.delivered"])
             if noise := _noise(settings):
                 steps = _noisy_steps(row.sums, settings)
                 counts |= {"tally.noisy_steps": steps, "tally.squared_shift": steps / noise**2}
@@ -114,15 +114,17 @@ def _attendance(row: RoundRow) -> tuple[dict[str, float], dict[str, Scalar]]:
     return counts, facts
 
 
-def _aggregation(sums: Sums, settings: Mapping[str, Any], delivered: float) -> dict[str, float]:
+def _aggregation(row: RoundRow, settings: Mapping[str, Any], delivered: float) -> dict[str, float]:
     """What became of a round's updates. If the server has checked single ones, they were not hidden from it."""
+    sums = row.sums
+    survivors = delivered if row.ended or "selected" not in sums else 0
     checked, hiding = sums.get("updates.checked", 0.0), bool(settings.get("secure_aggregation"))
     counts = {}
     if "secure_aggregation" in settings:
         counts["tally.hidden_rounds"] = float(hiding and not checked)
-        counts["tally.protected_rounds"] = float(hiding and not checked and delivered >= _FEWEST_TO_HIDE_AMONG)
+        counts["tally.protected_rounds"] = float(hiding and not checked and survivors >= _FEWEST_TO_HIDE_AMONG)
         counts["tally.exposed_rounds"] = float(hiding and bool(checked))
-    if checked >= delivered:
+    if checked and checked >= delivered:
         withstood = tolerated(settings.get("robust_rule", "mean"), settings.get("robust_setting", 0), checked)
         counts["tally.checked_rounds"] = 1.0
         counts["tally.sound_rounds"] = float(sums.get("updates.harmful", 0.0) <= withstood)
@@ -142,7 +144,7 @@ def _noisy_steps(sums: Sums, settings: Mapping[str, Any]) -> float:
     if "dp_steps" in settings or "site_noise_multiplier" not in settings:
         return float(settings.get("dp_steps", 1))
     passes = max(settings.get("local_steps", 0), sums.get("local_steps.sum", 0.0) / sums.get("local_steps.n", 1.0), 1)
-    return float(passes / (settings.get("dp_sampling_rate") or 1.0))
+    return float(min(LARGEST, passes / (settings.get("dp_sampling_rate") or 1.0)))
 
 
 def _pool_after(pool: Pool, change: Pool | None) -> Pool | None:

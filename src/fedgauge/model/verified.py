@@ -9,13 +9,12 @@ from typing import Any
 
 from fedgauge.model import observed
 from fedgauge.model.conduct import NOT_APPLICABLE, metered_share
-from fedgauge.model.observed import SiteRoundMean, observed_clients, of_clients
+from fedgauge.model.observed import SiteRoundMean
 from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.pointwise import pointwise
-from fedgauge.model.quantities import Evidence, Finding, Quantity, Reader, SiteMean, Spread
-from fedgauge.model.run_state import RunState
+from fedgauge.model.quantities import Evidence, Finding, Quantity, Reader, SiteMean
+from fedgauge.model.run_state import RunState, observed_clients, of_clients
 from fedgauge.model.sums import Sums, mean, source_shares
-from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.model.values import MAX_G_PER_KWH
 
 # No usual encoding takes more for a parameter, with an optimiser's state; nor more for the rest of a message.
@@ -74,28 +73,11 @@ def accuracy(of_sites: SiteMean, of_server: Quantity) -> Reader:
         has_server = isinstance(server, Evidence) and run.facts.get("server_tested_last")
         if not isinstance(sites, Evidence):
             return server if has_server or sites is None else sites
-        shown = of_clients(run, of_sites.count_and_total(run)[0])
         if not (isinstance(server, Evidence) and has_server):
-            return sites._replace(shown=shown)
-        ends = (shown * sites.value, shown * sites.value + (1 - shown))
-        return sites._replace(counts_as=(pointwise(max, server.value, ends[0]), pointwise(max, server.value, ends[1])))
-
-    return read
-
-
-def spread(quantity: SiteMean) -> Reader:
-    """A reader of how much the sites' shares differ, with the least and the most that the silent ones could make it."""
-
-    def read(run: RunState, scope: Sums) -> Finding:
-        found, (count, total) = Spread(quantity)(run, scope), quantity.count_and_total(run)
-        if not isinstance(found, Evidence) or (clients := observed_clients(run.cumulative)) <= count:
-            return found
-        squares, silent = run.cumulative.get(f"{quantity.name}.squares", 0.0), clients - count
-        # The spread is widest when this many of the silent sites have 1 and the others 0.
-        ones = pointwise(lambda ones, most: min(max(ones, 0.0), most), total - 2 * squares, silent)
-        ratios = (squares / (total**2 + silent * squares), (squares + ones) / (total + ones) ** 2)
-        low, high = (pointwise(lambda excess: min(1.0, max(0.0, excess)) ** 0.5, clients * one - 1) for one in ratios)
-        return found._replace(counts_as=(low, high))
+            return sites
+        worst = sites.shown * sites.value
+        low, high = (pointwise(max, server.value, end) for end in (worst, worst + (1 - sites.shown)))
+        return sites._replace(shown=1.0, counts_as=(low, high))
 
     return read
 
@@ -118,7 +100,7 @@ def training_energy(run: RunState, scope: Sums) -> Finding:
         return None
     shares = source_shares(scope, "compute_kwh")
     found = Evidence(kwh, "mixed", shares) if len(shares) > 1 else Evidence(kwh, next(iter(shares)))
-    return found._replace(shown=metered_share(run, scope))
+    return _over_the_run(found._replace(shown=metered_share(run, scope)), run, scope)
 
 
 def training_intensity(run: RunState, scope: Sums) -> Finding:
@@ -126,11 +108,11 @@ def training_intensity(run: RunState, scope: Sums) -> Finding:
     stated, kwh = SiteRoundMean("client_intensity")(run, scope), scope.get("training_kwh", 0.0)
     if not (isinstance(stated, Evidence) and kwh):
         return unproven(SiteRoundMean("client_intensity"))(run, scope)
-    found = stated._replace(value=scope.get("training_g", 0.0) / kwh, shown=metered_share(run, scope))
+    found = stated._replace(shown=metered_share(run, scope))
     if ends := _grams_at_any_grid(scope, "training"):
-        sources = source_shares(scope, "priced_kwh")
-        return found._replace(source="mixed", sources=sources, counts_as=(ends[0] / kwh, ends[1] / kwh))
-    return found
+        # A fallback's price is in the grams, so the value is the plain mean of the grids that are known.
+        return found._replace(counts_as=(ends[0] / kwh, ends[1] / kwh))
+    return found._replace(value=scope.get("training_g", 0.0) / kwh)
 
 
 def emissions(phase: str, grams_per_unit: int) -> Reader:
@@ -143,10 +125,20 @@ def emissions(phase: str, grams_per_unit: int) -> Reader:
         if phase == "uplink" and not scope.get("peer_rounds", 0.0):
             senders, delivered = scope.get("update_bytes.n", 0.0), scope.get("tally.delivered", 0.0)
             found = found._replace(shown=senders / delivered if senders < delivered else 1.0)
-        ends = _grams_at_any_grid(scope, phase)
-        return found._replace(counts_as=(ends[0] / grams_per_unit, ends[1] / grams_per_unit)) if ends else found
+        if ends := _grams_at_any_grid(scope, phase):
+            found = found._replace(counts_as=(ends[0] / grams_per_unit, ends[1] / grams_per_unit))
+        return _over_the_run(found, run, scope)
 
     return read
+
+
+def _over_the_run(total: Evidence, run: RunState, scope: Sums) -> Evidence:
+    """A window's total counts as what the whole run would have used at that pace, so that the two scores compare."""
+    if scope is run.cumulative:
+        return total
+    times = run.cumulative["rounds"] / scope["rounds"]
+    low, high = total.counts_as or (total.value, total.value)
+    return total._replace(counts_as=(low * times, high * times))
 
 
 def _grams_at_any_grid(scope: Sums, phase: str) -> tuple[float, float] | None:
@@ -158,7 +150,7 @@ def _grams_at_any_grid(scope: Sums, phase: str) -> tuple[float, float] | None:
     if sides and _SIDE_OF_PHASE.get(phase, sides[0]) not in sides:
         return None
     grams, unknown = scope.get(PHASE_KEYS[phase].g, 0.0), pointwise(min, unknown, scope[PHASE_KEYS[phase].kwh])
-    return pointwise(max, 0.0, grams - unknown * WORLD_G_PER_KWH), grams + unknown * MAX_G_PER_KWH
+    return pointwise(max, 0.0, grams - unknown * MAX_G_PER_KWH), grams + unknown * MAX_G_PER_KWH
 
 
 def _covering(found: Finding, shown: float) -> Finding:
