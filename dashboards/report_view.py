@@ -1,6 +1,6 @@
 """The report and the lists, for the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -29,6 +29,11 @@ from fedgauge.text import counted
 
 _SITES_SHOWN = 12
 _INCIDENTS_SHOWN = 10
+_AMOUNTS: dict[str | None, Callable[[float], str]] = {
+    "kWh": kwh,
+    "g CO2e": grams,
+    "kg CO2e": lambda kg: grams(1000 * kg),
+}
 
 
 def report_view(report: Report) -> RenderableType:
@@ -94,16 +99,16 @@ def _scores(report: Report) -> RenderableType:
             for metric_name, metric in notion["metrics"].items():
                 grid.add_row(
                     Text(f"  {metric_name}", "dim"),
-                    raw_value(metric["value"]),
+                    _value(metric),
                     plain(_source(metric), "dim"),
                     _weight([metric]),
-                    *(score(node["metrics"][metric_name]["score"]) for node in notions),
+                    *(_score(node["metrics"][metric_name], report) for node in notions),
                 )
     return grid
 
 
 def _score(node: Report, report: Report) -> Text:
-    return score(node["score"], reach=node["bounds"][1] if is_earned(report) else None)
+    return score(node["score"], reach=node["bounds"][1] if is_earned(report) and "bounds" in node else None)
 
 
 def _pillar_note(pillar: Report, report: Report) -> str:
@@ -111,6 +116,14 @@ def _pillar_note(pillar: Report, report: Report) -> str:
         return NOT_SHOWN if is_earned(report) else "no evidence"
     low, high = pillar["bounds"] if is_earned(report) else (0, 0)
     return f"up to {high:.2f}" if pillar["score"] is not None and high - low >= 0.005 else ""
+
+
+def _value(metric: Report) -> Text:
+    """A metric's value. Energy and carbon have their units, without which they could not be read."""
+    value, unit = metric["value"], metric.get("unit")
+    if value and unit in _AMOUNTS:
+        return Text(_AMOUNTS[unit](value))
+    return raw_value(value)
 
 
 def _source(metric: Report) -> str:

@@ -106,7 +106,7 @@ def _sent_with_the_run(stored: Sequence[StoredCaveat]) -> Iterator[str]:
 def score_caveats(scores: Scores, profile: Profile) -> Iterator[str]:
     """A warning for each value that the profile has no entry for."""
     for key, result in scores.results.items():
-        if result.score is None and result.value is not None and result.shown and profile.counts(key):
+        if result.score is None and result.value is not None and result.shown and key in profile.counted:
             metric, name = profile.metrics[key], key[2]
             hint = suggestion(str(result.value), [*(metric.table or {}), *metric.aliases])
             yield f"{name}: the profile has no entry for {brief(result.value)}, so there is no evidence.{hint}"

@@ -1,8 +1,9 @@
 """From a FactSheet and a profile to the trust score. No weight or threshold lives here."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import mul
 from typing import NamedTuple
 
 from fedgauge.model.conduct import NOT_APPLICABLE
@@ -56,7 +57,11 @@ def score(sheet: FactSheet, profile: Profile) -> Scores:
         results |= {
             key: results[key]._replace(best=1.0) for key, one in profile.metrics.items() if one.type == "property_check"
         }
-    return combine(results, profile, meets_requirement=required is None or bool(required.value))
+    if required is None or required.value:
+        return combine(results, profile)
+    scores = combine(results, profile, meets_requirement=False)
+    # Once it is shown that the requirement is not met, no further evidence could earn anything.
+    return replace(scores, trust=scores.trust._replace(high=0.0)) if required.shown else scores
 
 
 def combine(results: Mapping[MetricKey, MetricResult], profile: Profile, *, meets_requirement: bool = True) -> Scores:
@@ -90,7 +95,7 @@ def combine(results: Mapping[MetricKey, MetricResult], profile: Profile, *, meet
         for name, (weight, part) in weighted.items()
         if name != "sustainability" and weight and part is not _LEFT_OUT
     ]
-    without = _mean(others, profile.mean, as_given=False)
+    without = _mean_of_known(others, profile.mean, False)
     return Scores(trust, without, pillars, notions, metrics, dict(results), meets_requirement)
 
 
@@ -133,23 +138,24 @@ def _parent(children: list[tuple[float, Score]], mean: Mean, *, as_given: bool, 
         # The others take over the weight, which matters where weights apply as given.
         scale = sum(weight for weight, _ in children) / sum(weight for weight, _ in kept)
         children = [(weight * scale, child) for weight, child in kept]
-    value = None if earned else _mean(((weight, child.value) for weight, child in children), mean, as_given=as_given)
-    if value is not None and all(child.coverage == 1 and child.low == child.high for _, child in children):
+    shares, parts = zip(*children, strict=True)
+    values, lows, highs, coverages = zip(*parts, strict=True)
+    value = None if earned else _mean_of_known(zip(shares, values, strict=True), mean, as_given)
+    if value is not None and lows == highs and all(coverage == 1 for coverage in coverages):
         return Score(value, value, value, 1.0)
-    low = _mean_of_known([(weight, child.low) for weight, child in children], mean, as_given)
-    high = _mean_of_known([(weight, child.high) for weight, child in children], mean, as_given)
-    coverage = _mean_of_known([(weight, child.coverage) for weight, child in children], "arithmetic", False)
-    return Score(low if earned and coverage else value, low, high, coverage)
+    low, coverage = _mean(shares, lows, mean, as_given), _mean(shares, coverages, "arithmetic", False)
+    return Score(low if earned and coverage else value, low, _mean(shares, highs, mean, as_given), coverage)
 
 
-def _mean(weighted: Iterable[tuple[float, float | None]], mean: Mean, *, as_given: bool) -> float | None:
+def _mean_of_known(weighted: Iterable[tuple[float, float | None]], mean: Mean, as_given: bool) -> float | None:
     known = [(weight, value) for weight, value in weighted if value is not None]
-    return _mean_of_known(known, mean, as_given) if known else None
+    return _mean([weight for weight, _ in known], [value for _, value in known], mean, as_given) if known else None
 
 
-def _mean_of_known(known: list[tuple[float, float]], mean: Mean, as_given: bool) -> float:
-    total = 1.0 if as_given else sum(weight for weight, _ in known)
+def _mean(shares: Sequence[float], values: Sequence[float], mean: Mean, as_given: bool) -> float:
+    total = 1.0 if as_given else sum(shares)
     if mean == "geometric":
-        product: float = math.prod(value ** (weight / total) for weight, value in known)
+        product: float = math.prod(value ** (share / total) for share, value in zip(shares, values, strict=True))
         return product
-    return sum(weight * value for weight, value in known) / total
+    weighted: float = sum(map(mul, shares, values))
+    return weighted / total

@@ -26,9 +26,12 @@ _TOTALS = {path: f"{phase}_g" for phase, (path, _) in EMISSION_FIELDS.items()} |
 }
 
 
-def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
-    """The FactSheet of a run. `scope` is its cumulative or its window sums, which decides the means alone."""
-    findings = _findings(run, scope, profile)
+def factsheet(run: RunState, scope: Sums, profile: Profile, paths: Iterable[str] = FIELDS) -> FactSheet:
+    """The FactSheet of a run. `scope` is its cumulative or its window sums, which decides the means alone.
+
+    A caller that wants only scores saves time by naming the `paths` that the profile reads.
+    """
+    findings = _findings(run, scope, profile, paths)
     sheet = {path: found for path, found in findings.items() if type(found) is Evidence}
     if profile.evidence != "observed":
         sheet = unqualified(sheet)
@@ -41,7 +44,7 @@ def factsheet(run: RunState, scope: Sums, profile: Profile) -> FactSheet:
 
 def reasons(run: RunState, profile: Profile) -> dict[str, str]:
     """For each field that has no value although its evidence was sent, why that is so."""
-    findings = _findings(run, run.cumulative, profile)
+    findings = _findings(run, run.cumulative, profile, FIELDS)
     return {path: found.reason for path, found in findings.items() if isinstance(found, Unusable)}
 
 
@@ -58,9 +61,9 @@ def site_sums(path: str, profile: Profile) -> tuple[list[str], list[str]]:
     return [f"{name}.sum" for name in names], [f"{name}.n" for name in names]
 
 
-def _findings(run: RunState, scope: Sums, profile: Profile) -> dict[str, Finding]:
+def _findings(run: RunState, scope: Sums, profile: Profile, paths: Iterable[str]) -> dict[str, Finding]:
     strict = profile.evidence == "observed"
-    return {path: finding(field.strict if strict else field.readers, run, scope) for path, field in FIELDS.items()}
+    return {path: finding(FIELDS[path].strict if strict else FIELDS[path].readers, run, scope) for path in paths}
 
 
 def finding(readers: Iterable[Reader], run: RunState, scope: Sums) -> Finding:

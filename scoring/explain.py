@@ -26,8 +26,8 @@ def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping
     """
     waiting: dict[str, dict[str, float]] = defaultdict(dict)
     shares = weights(scores, profile)
-    for key in filter(profile.counts, profile.metrics):
-        paths, reach = _awaited(profile.metrics[key], scores.results[key], sheet)
+    for key, metric in profile.counted.items():
+        paths, reach = _awaited(metric, scores.results[key], sheet)
         for path in paths:
             waiting[path][".".join(key)] = shares[key] * reach / len(paths)
     gains = {path: sum(of_metrics.values()) for path, of_metrics in waiting.items()}
@@ -42,7 +42,7 @@ def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping
             "call": field.strict_call if is_strict else field.call,
             "reason": reasons.get(path),
             "gain": gains[path],
-            "partly_shown": not is_empty(sheet, path) and path != profile.requires,
+            "partly_shown": not is_empty(sheet, path) and sheet[path].source != "declared" and path != profile.requires,
         }
         for path, field in FIELDS.items()
         if path in gains
@@ -73,8 +73,8 @@ def improvements(
     now = scores.trust.value or 0.0
     trials = [
         (None, change)
-        for key, metric in profile.metrics.items()
-        if scores.results[key].score is not None and profile.counts(key)
+        for key, metric in profile.counted.items()
+        if scores.results[key].score is not None
         for change in _changes(metric, sheet)
     ]
     best: dict[object, dict[str, Any]] = {}
@@ -101,7 +101,8 @@ def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
         needs = {"configuration/dp_epsilon": _TRIAL_EPSILON} if path == "configuration/differential_privacy" else {}
         yield {path: not sheet[path].value} | needs
     elif metric.type == "log_scale":
-        yield from ({path: sheet[path].value * factor} for factor in (0.1, 10))
+        low, *_, high = metric.log_edges
+        yield from ({path: min(max(sheet[path].value * factor, low), high)} for factor in (0.1, 10))
     elif metric.type == "ranges":
         value, edges = sheet[path].value, metric.edges or []
         below, above = [edge for edge in edges if edge < value], [edge + 1 for edge in edges if edge >= value]

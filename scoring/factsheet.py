@@ -136,7 +136,7 @@ def qualifiers(sheet: FactSheet) -> dict[str, dict[str, Any]]:
 
 def unqualified(sheet: FactSheet) -> FactSheet:
     """The sheet with each value at its face."""
-    return {path: Evidence(one.value, one.source, one.sources) for path, one in sheet.items()}
+    return sheet | {path: Evidence(*one[:3]) for path, one in sheet.items() if one.counts_as or one.shown != 1}
 
 
 def parse_assignments(assignments: Iterable[str]) -> FactSheet:

@@ -124,7 +124,7 @@ def _directed(metric: Metric, value: Any) -> float | None:
 
 def _normalised(metric: Metric, value: Any) -> float | None:
     if metric.type == "log_scale":
-        return pointwise(normalisers.log_scale, value, metric.log_edges)
+        return normalisers.log_scale(value, metric.log_edges)
     if metric.type == "scaled_score" and metric.scale:
         return normalisers.scaled_score(value, *metric.scale)
     if metric.type == "ranges" and metric.edges:

@@ -6,6 +6,8 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
+from fedgauge.model.pointwise import pointwise
+
 
 def true_score(value: float) -> float:
     """The value itself, clamped."""
@@ -31,7 +33,7 @@ def log_scale(value: float, edges: Sequence[float]) -> float:
     if above in (0, len(edges)):
         return float(bool(above))
     low, high = edges[above - 1 : above + 1]
-    climbed = math.log(value / low) / math.log(high / low) if low > 0 else scaled_score(value, low, high)
+    climbed = pointwise(math.log, value / low) / math.log(high / low) if low > 0 else scaled_score(value, low, high)
     return (above - 1 + climbed) / (len(edges) - 1)
 
 

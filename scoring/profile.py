@@ -166,14 +166,24 @@ class Profile(_Node):
 
     @model_validator(mode="after")
     def _has_weight(self) -> Self:
-        if not any(map(self.counts, self.metrics)):
+        if not self.counted:
             raise ValueError("no metric counts: each has a weight of 0, or is in a notion or a pillar that has")
         return self
 
-    def counts(self, key: MetricKey) -> bool:
-        """Whether a metric bears on the trust score. One that does not is still shown."""
-        pillar = self.pillars[key[0]]
-        return bool(pillar.weight and pillar.notions[key[1]].weight and self.metrics[key].weight)
+    @cached_property
+    def counted(self) -> dict[MetricKey, Metric]:
+        """The metrics that bear on the trust score. The others are only shown."""
+        return {
+            key: metric
+            for key, metric in self.metrics.items()
+            if metric.weight and self.pillars[key[0]].weight and self.pillars[key[0]].notions[key[1]].weight
+        }
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        """The FactSheet fields that its scores depend on."""
+        read = (path for one in self.metrics.values() for path in (*one.inputs, *one.waived.values()))
+        return frozenset(filter(None, (*read, self.requires)))
 
     @field_validator("values")
     @classmethod

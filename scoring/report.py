@@ -132,6 +132,7 @@ def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Repor
         read = FIELDS[metric.main_input].details if result.source not in (None, "override") else None
         optional = {
             "sources": dict(result.sources) or None,
+            "bounds": None if result.best is None or result.best == result.score else [result.score, result.best],
             "shown": result.shown if result.shown < 1 else None,
             "counts_as": result.counts_as and list(result.counts_as),
             "details": (read and metric.type != "property_check" and details(read)) or None,

@@ -143,7 +143,7 @@ def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
 
 def scope_score(run: RunState, scope: Sums, profile: Profile) -> ScopeScore:
     """The scores and figures of one scope, which is the run's cumulative or its window sums."""
-    scores = score(factsheet(run, scope, profile), profile)
+    scores = score(factsheet(run, scope, profile, profile.fields), profile)
     return ScopeScore(
         rounds=round(scope.get("rounds", 0)),
         trust_score=scores.trust.value,
@@ -161,7 +161,7 @@ def scope_score(run: RunState, scope: Sums, profile: Profile) -> ScopeScore:
 
 
 def _ceilings(scores: Scores, profile: Profile) -> dict[str, float]:
-    counted = dict.fromkeys(key[:2] for key in profile.metrics if profile.counts(key))
+    counted = dict.fromkeys(key[:2] for key in profile.counted)
     return {name: scores.pillars[name].high for name, _ in counted} | {
         ".".join(key): scores.notions[key].high for key in counted
     }

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from fedgauge.model.events import Batch
-from fedgauge.scoring.profile import Metric, MetricKey, Profile
+from fedgauge.scoring.engine import score, weights
+from fedgauge.scoring.profile import Metric, Profile
 from fedgauge.scoring.profile_files import load_profile
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -19,6 +21,7 @@ def number(value: float) -> str:
 def rule(metric: Metric) -> str:
     details = {
         "scaled_score": " to ".join(map(number, metric.scale or ())),
+        "log_scale": ", ".join(map(number, metric.log_edges)),
         "ranges": ", ".join(map(number, metric.edges or ())),
     }.get(metric.type, "")
     if metric.type in ("score_mapping", "score_ranking"):
@@ -27,40 +30,43 @@ def rule(metric: Metric) -> str:
         details += "" if metric.otherwise is None else f"; any other {number(metric.otherwise)}"
     if metric.operation == "gpu_equivalent":
         details += "; GPUs " + " to ".join(map(number, metric.gpu_scale or ()))
+    if metric.operation == "privacy_spent":
+        details = "of the advantage"
     return f"`{metric.type}`{', descending' * (metric.direction == 'desc')}{f': {details}' * bool(details)}"
 
 
-def share(weight: float, siblings: dict) -> str:
-    return f"{weight / sum(one.weight for one in siblings.values()):.0%}"
-
-
-def in_thesis(ours: Metric, theirs: Metric | None) -> str:
+def in_other(ours: Metric, theirs: Metric | None, weight: float | None) -> str:
     if theirs is None:
         return "absent"
-    return f"weight {number(theirs.weight)}" + (f"; {rule(theirs)}" if rule(theirs) != rule(ours) else "")
+    return percent(weight or 0) + (f"; {rule(theirs)}" if rule(theirs) != rule(ours) else "")
 
 
-def pillar_section(name: str, default: Profile, thesis: Profile) -> list[str]:
-    pillar = default.pillars[name]
-    lines = ["", f"### {name.title()}", "", "| Notion | Metric | Meaning | Fields | Normaliser | In `thesis` |"]
-    lines.append("| --- " * 6 + "|")
-    for notion_name, notion in pillar.notions.items():
-        heading = f"{notion_name} ({share(notion.weight, pillar.notions)})"
-        for metric_name, metric in notion.metrics.items():
-            key: MetricKey = (name, notion_name, metric_name)
-            fields = ", ".join(f"`{path.partition('/')[2]}`" for path in metric.inputs)
-            cells = (heading, f"{metric_name} ({share(metric.weight, notion.metrics)})", metric.description, fields)
-            lines.append(f"| {' | '.join(cells)} | {rule(metric)} | {in_thesis(metric, thesis.metrics.get(key))} |")
-            heading = ""
+def percent(weight: float) -> str:
+    return f"{100 * weight:.2g}%" if weight < 0.1 else f"{weight:.0%}"
+
+
+def pillar_section(name: str, profiles: list[Profile]) -> list[str]:
+    (default, *others), (shares, *other_shares) = profiles, [weights(score({}, one), one) for one in profiles]
+    keys = [key for key in default.metrics if key[0] == name]
+    lines = ["", f"### {name.title()}: {percent(sum(shares[key] for key in keys))}", ""]
+    lines += ["| Notion | Metric | Meaning | Weight | Normaliser | In `default-v1` | In `thesis` |", "| --- " * 7 + "|"]
+    for before, key in pairwise([None, *keys]):
+        metric, notion = default.metrics[key], "" if before and before[1] == key[1] else key[1]
+        fields = ", ".join(f"`{path.partition('/')[2]}`" for path in metric.inputs)
+        cells = [notion, key[2], f"{metric.description} From {fields}.", percent(shares[key]), rule(metric)]
+        cells += (
+            in_other(metric, one.metrics.get(key), of.get(key)) for one, of in zip(others, other_shares, strict=True)
+        )
+        lines.append(f"| {' | '.join(cells)} |")
     return lines
 
 
 def metrics_page() -> str:
-    default, thesis = load_profile("default"), load_profile("thesis")
+    profiles = [load_profile(name) for name in ("default", "default-v1", "thesis")]
     written = (DOCS / "metrics.md").read_text(encoding="utf-8").partition(MARKER)[0]
-    lines = ["", "## Every metric", "", "Pillars weigh the same. A percentage is a share of its parent in `default`."]
-    for name in default.pillars:
-        lines += pillar_section(name, default, thesis)
+    lines = ["", "## Every metric", "", "A weight is a share of the trust score. A metric with none is only shown."]
+    for name in profiles[0].pillars:
+        lines += pillar_section(name, profiles)
     return written + MARKER + "\n".join(lines) + "\n"
 
 

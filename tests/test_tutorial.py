@@ -83,13 +83,13 @@ def test_the_tutorial_does_what_it_shows(monkeypatch):
                         reader.enter(*step)
                 case "json":
                     url = re.findall("`(.*?)`", before)[-1]
-                    # Which of two alerts is the newer depends on when the service happened to look.
+                    # Which alert is the newest depends on when the service happened to look.
                     comes_to_show(text, lambda url=url: json.dumps(sorted(reader.get(url), key=by_name), indent=2))
                 case _:
                     raise AssertionError(f"teach this test to run a block of {language}")
 
         # What the page says in words.
-        eventually(lambda: [alert["state"] for alert in reader.get(f"{ADDRESS}/v1/alerts")] == ["resolved"] * 2)
+        eventually(lambda: [alert["state"] for alert in reader.get(f"{ADDRESS}/v1/alerts")] == ["resolved"] * 3)
         eventually(lambda: reader.get(f"{ADDRESS}/v1/federations/digits/report")["finished"])
     assert reader.python.returncode == 0
     assert Path("data/log.db").exists()

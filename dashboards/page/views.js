@@ -3,8 +3,6 @@
 const SITES_SHOWN = 200;
 const INCIDENTS_SHOWN = 20;
 const RESOLVED_SHOWN = 2;
-// The units without which a value cannot be read.
-const UNITS_WRITTEN = /kWh|CO2e/;
 
 // A variant that an earlier release saved has no `unmeasured`.
 function isUnmeasured(report, phase) {
@@ -103,9 +101,9 @@ function tilesView(report, forecast) {
 
 function evidenceOf(metric) {
   if (!metric.source || metric.source === "unmeasured") return metric.source ? NOT_MEASURED : NOT_SHOWN;
-  const unit = typeof metric.value === "number" && UNITS_WRITTEN.test(metric.unit) ? ` ${metric.unit}` : "";
+  const written = { kWh: kwh, "g CO2e": grams, "kg CO2e": (kg) => grams(1000 * kg) }[metric.unit] ?? raw;
   const part = metric.shown === undefined ? "" : metric.shown ? `, ${percent(metric.shown)} shown` : ", unproven";
-  return `${raw(metric.value)}${unit}, ${metric.source}${part}`;
+  return `${written(metric.value)}, ${metric.source}${part}`;
 }
 
 function pillarsView(report, isOpen) {

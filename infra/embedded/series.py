@@ -6,7 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from fedgauge.database import Database, Schema
+from fedgauge.errors import UnavailableError
 from fedgauge.model.codec import decode, encode
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import (
@@ -82,12 +85,12 @@ class SqliteSeries:
         return int(self.database.query("SELECT count(*) FROM rounds WHERE federation = ?", federation)[0][0])
 
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
-        return [decode(PartRow, doc) for doc in self._part_docs(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS)]
+        return [self._decoded(PartRow, doc) for doc in self._part_docs(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS)]
 
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
         if dimension == "site":
             return (work.row(federation) for work in self.site_rounds(federation, first, last))
-        return (decode(PartRow, doc) for doc in self._part_docs(federation, dimension, first, last))
+        return (self._decoded(PartRow, doc) for doc in self._part_docs(federation, dimension, first, last))
 
     def site_rounds(self, federation: str, first: int, last: int) -> Iterator[SiteRound]:
         return map(SiteRound.unpack, self._part_docs(federation, "site", first, last))
@@ -199,14 +202,20 @@ class SqliteSeries:
             after = page[-1][:2]
             yield from (doc for _, _, doc in page)
 
+    def _decoded(self, kind: type[T], doc: bytes) -> T:
+        try:
+            return decode(kind, doc)
+        except ValidationError as error:  # SQLite does not notice damage inside a long value
+            raise UnavailableError(f"Cannot use {self.database.path}: a row is damaged.") from error
+
     def _rows(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
-        return [decode(kind, doc) for (doc,) in self.database.query(query, *parameters)]
+        return [self._decoded(kind, doc) for (doc,) in self.database.query(query, *parameters)]
 
     def _paged(self, kind: type[T], source: str, first: int, *parameters: Any) -> Iterator[T]:
         query = f"SELECT round, doc FROM {source} AND round >= ? ORDER BY round LIMIT 500"
         while page := self.database.query(query, *parameters, first):
             first = page[-1][0] + 1
-            yield from (decode(kind, doc) for _, doc in page)
+            yield from (self._decoded(kind, doc) for _, doc in page)
 
 
 class SqliteStore:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fedgauge.errors import InputError
-from support.environment import reference
+from support.environment import reference, run_json
 from support.federatedscope_run import CONFIG, EMISSIONS, FACTSHEET, RESULTS, STATISTICS
 from support.importing import caveats, imported, logged, report, resaved, totals, warnings_of
 from support.memory import metrics

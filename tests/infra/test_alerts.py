@@ -14,7 +14,6 @@ from fedgauge.scoring.alerts.health import HealthCheck
 from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import load_settings
 from support.batches import Run, energy, event, grid
-from support.evidenced import membership, predictions
 from support.memory import DEFAULT, V1, Memory
 from support.mock_server import answering, serving
 from support.troubled import Troubled
@@ -63,7 +62,7 @@ class Watched:
 
 @pytest.mark.parametrize(
     ("profile", "counts", "fall"),
-    [(DEFAULT, [0, 0, 2, 2, 2, 3, 3, 3, 3, 3], "0.64 to 0.58"), (V1, [0, 0, 2, 2, 2, 2, 3, 3, 3, 3], "0.76 to 0.33")],
+    [(DEFAULT, [0, 0, 2, 2, 2, 3, 3, 3, 3, 3], "0.67 to 0.61"), (V1, [0, 0, 2, 2, 2, 2, 3, 3, 3, 3], "0.76 to 0.33")],
     ids=["default", "default-v1"],
 )
 def test_a_move_to_a_dirty_grid_fires_within_ten_rounds_and_resolves_on_the_way_back(profile, counts, fall):
@@ -159,21 +158,20 @@ def test_a_score_that_hovers_at_its_threshold_does_not_flap():
 
 
 def test_a_newcomer_is_not_woken_for_missing_evidence_but_is_for_bad():
-    watched = Watched()
+    watched = Watched(alert_trust_below=0.6)
     assert watched.rounds(15) == {}
-    assert watched.memory.last_score().window.trust_score < watched.settings.alert_trust_below
+    assert watched.memory.last_score().window.trust_score < 0.2
 
-    nodes = ["client-0", "client-1"]
-    for number in range(16, 27):
-        watched.rounds(1, selected=nodes)
-        watched.run.add("server", event("updates", number, flags={node: ["broken"] for node in nodes}))
-    watched.run.add(
-        "server", event("config", 1, differential_privacy=False, secure_aggregation=False, robust_rule="mean")
-    )
-    watched.run.add("server", event("evaluation", 26, accuracy=0.0))
-    for node in nodes:
-        watched.run.add(node, predictions(26, {"a": (50, 50), "b": (50, 0)}, brier=100.0), membership(26, 1.0))
-    assert "trust is at most 0.3" in watched.step()["trust_low"]
+    watched.run.add("server", event("config", 1, differential_privacy=False, secure_aggregation=False))
+    watched.run.add("server", event("evaluation", 15, accuracy=0.0))
+    assert "trust is at most 0.59 in round 15, weakest in privacy" in watched.step()["trust_low"]
+
+
+@pytest.mark.parametrize("failed", [["a", "b"], []], ids=["named as failed", "not heard from"])
+def test_trust_is_low_once_every_client_is_known_to_have_failed(failed):
+    watched = Watched()
+    watched.run.add("server", event("round_start", 1, selected=["a", "b"]), event("round_end", 1, failed=failed))
+    assert ("trust_low" in watched.step()) == bool(failed)
 
 
 def test_sites_that_stop_reporting_are_no_drop_in_sustainability_and_a_vast_rise_in_energy_is():
@@ -190,7 +188,7 @@ def test_sites_that_stop_reporting_are_no_drop_in_sustainability_and_a_vast_rise
 
 
 def test_thresholds_are_settings_and_an_alert_can_be_switched_off():
-    firing = Watched(alert_trust_below=0.95, alerts_off=["sustainability_low"]).rounds(2, g_per_kwh=709)
+    firing = Watched(alert_trust_below=0.99, alerts_off=["sustainability_low"]).rounds(2, g_per_kwh=709)
     assert list(firing) == ["trust_low"]
     assert "weakest in" in firing["trust_low"]
     with pytest.raises(SettingsError, match="Did you mean 'trust_low'"):

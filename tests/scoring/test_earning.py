@@ -182,13 +182,12 @@ def test_privacy_counts_by_its_strength_and_admitting_none_costs_nothing():
 
 @pytest.mark.parametrize("with_clients", [False, True])
 def test_a_run_without_completed_work_has_earned_nothing(with_clients):
-    batches = without(evidenced_run(Random(1)), "round_end")
-    if with_clients:
-        batches = changed(batches, lambda one: one | {"failed": True} if one.get("phase") == "training" else one)
+    batches = evidenced_run(Random(1))
+    batches = changed(batches, lambda one: one | {"failed": True} if one.get("phase") == "training" else one)
     report = report_of([batch for batch in batches if with_clients or batch["node"] == "server"])
 
     assert set(earned(report).values()) == {0}
-    assert (report["missing"][0]["call"], report["bounds"][1] > 0.5) == ("client.training(round)", True)
+    assert (report["missing"][0]["call"], report["bounds"][1] > 0.5) == ("client.training(round)", not with_clients)
     assert report["missing"][0]["reason"].startswith("nothing is earned without it")
 
 
@@ -232,5 +231,5 @@ def test_a_round_under_way_is_not_held_against_the_run():
 
 
 def test_every_field_that_counts_has_a_unit_and_a_call():
-    counted = [metric for key, metric in DEFAULT.metrics.items() if DEFAULT.counts(key)]
+    counted = DEFAULT.counted.values()
     assert [one.main_input for one in counted if one.unit == "number" or not FIELDS[one.main_input].strict_call] == []

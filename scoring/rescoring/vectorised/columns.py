@@ -23,6 +23,8 @@ _Operation = Callable[[Any, Any], Any]
 
 # Longer columns fall out of the processor's cache, and each would need fresh pages of memory.
 _MOST_ROWS = 12_000
+# The functions of two figures for which NumPy gives the same digits. Its logarithm, for one, does not.
+_VECTORISED: dict[Callable[..., Any], np.ufunc] = {min: np.minimum, max: np.maximum}
 
 
 class _DisagreementError(Exception):
@@ -77,6 +79,8 @@ class Column:
 
     def pointwise(self, function: Callable[..., float], figures: tuple[Any, ...]) -> "Column":
         """The function of each round's figures, of which this column is one."""
+        if function in _VECTORISED:
+            return Column(_VECTORISED[function](*(one.floats if isinstance(one, Column) else one for one in figures)))
         each = (one.values.tolist() if isinstance(one, Column) else repeat(one) for one in figures)
         return Column(np.fromiter(map(function, *each), float, len(self.values)))
 

@@ -17,8 +17,11 @@ _Z_95 = 1.959963984540054
 
 
 def completed_updates(run: RunState, scope: Sums) -> Finding:
-    """The updates that clients have completed in the whole run. Unlike other fields, it always has a value."""
-    return Evidence(run.cumulative.get("tally.delivered", 0.0), "measured")
+    """The updates that clients have completed in the whole run. A 0 is shown only if all are known to have failed."""
+    sums = run.cumulative
+    delivered = sums.get("tally.delivered", 0.0)
+    is_known = bool(delivered) or sums.get("failed", 0.0) >= sums.get("tally.settled", 0.0) > 0
+    return Evidence(delivered, "measured", shown=float(bool(is_known)))
 
 
 def participation(run: RunState, scope: Sums) -> Finding:
@@ -152,4 +155,4 @@ def _in_open_round(run: RunState, name: str) -> float:
 
 
 def _share(part: float, whole: float) -> float:
-    return pointwise(lambda part, whole: part / whole if part < whole else 1.0, part, whole)
+    return pointwise(min, 1.0, part / whole) if whole > 0 else 1.0

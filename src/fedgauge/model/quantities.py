@@ -160,7 +160,7 @@ def _variation_with(more: float, count: float, total: float, squares: float) -> 
     """The least and the most that the coefficient of variation of some shares can be, with this many more."""
     # It is least when the others all have one value, and most when this many of them have 1 and the rest 0.
     alike = squares / total
-    ones = pointwise(lambda ones, most: min(max(ones, 0.0), most), total - 2 * squares, more)
+    ones = pointwise(min, pointwise(max, total - 2 * squares, 0.0), more)
     return (
         pointwise(variation, count + more, total + more * alike, squares + more * alike**2),
         pointwise(variation, count + more, total + ones, squares + ones),

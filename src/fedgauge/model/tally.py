@@ -21,6 +21,8 @@ _SETTINGS = frozenset(
     {"dp_noise_multiplier", "site_noise_multiplier", "dp_sampling_rate", "dp_steps", "local_steps"}
     | {"robust_rule", "robust_setting", "secure_aggregation"}
 )
+# The latest round's part of the counts while it is open, which is not yet held against the run.
+_OPEN_FACTS = ("open.expected", "open.selected", "open.unannounced", "open.settled")
 # With two, each can subtract its own update from the sum.
 _FEWEST_TO_HIDE_AMONG = 3
 # Less noise than this is lost in the rounding of the weights.
@@ -34,11 +36,15 @@ class Tally(NamedTuple):
     facts: Mapping[str, Scalar]
     settings: Mapping[str, Any]
     pool: Pool | None  # None once it has grown too large
+    in_open_round: tuple[float, ...] = ()
 
     def after(self, row: RoundRow) -> "Tally":
         """The tally of the next higher round."""
         settings, pool = self._settings_after(row.facts), self.pool
-        counts, facts = _attendance(row)
+        counts, in_open_round = _attendance(row)
+        facts: dict[str, Scalar] = {}
+        if in_open_round != self.in_open_round:
+            facts.update(zip(_OPEN_FACTS, in_open_round, strict=True))
         if counts["tally.rounds"]:
             counts |= _aggregation(row, settings, counts["tally.delivered"])
             if noise := _noise(settings):
@@ -53,7 +59,7 @@ class Tally(NamedTuple):
         if row.predictions != {} and pool is not None:
             pool = _pool_after(pool, row.predictions)
             facts |= pooled_facts(pool)
-        return Tally(row.sums | counts, row.facts | facts, settings, pool)
+        return Tally(row.sums | counts, row.facts | facts, settings, pool, in_open_round)
 
     def _settings_after(self, stated: Mapping[str, Scalar]) -> Mapping[str, Any]:
         if _SETTINGS.isdisjoint(stated):
@@ -84,8 +90,8 @@ def tolerated(rule: str, setting: float, received: float) -> int:
     return 0
 
 
-def _attendance(row: RoundRow) -> tuple[dict[str, float], dict[str, Scalar]]:
-    """Who was asked and who delivered. The facts give an open round's part, which is not yet held against the run."""
+def _attendance(row: RoundRow) -> tuple[dict[str, float], tuple[float, ...]]:
+    """Who was asked and who delivered; and the values of `_OPEN_FACTS`."""
     get = row.sums.get
     selected, completed, trained = get("selected", 0.0), get("participants", 0.0), get("trained", 0.0)
     asked = selected or completed + get("failed", 0.0)
@@ -96,7 +102,6 @@ def _attendance(row: RoundRow) -> tuple[dict[str, float], dict[str, Scalar]]:
     settled = row.ended or not (selected or "server_rounds" in row.sums)
     unannounced = float(bool(asked) and not selected)
     expected = max(trained, asked, 0.0 if selected else get("update_bytes.n", 0.0))
-    is_open = not (row.ended or row.finished)
     counts = {
         "tally.rounds": float(bool(delivered or (asked and row.ended))),
         "tally.delivered": delivered,
@@ -105,13 +110,8 @@ def _attendance(row: RoundRow) -> tuple[dict[str, float], dict[str, Scalar]]:
         "tally.settled": asked * settled,
         "tally.settled_delivered": delivered * settled,
     }
-    facts: dict[str, Scalar] = {
-        "open.expected": is_open * (expected - trained),
-        "open.selected": is_open * selected,
-        "open.unannounced": is_open * unannounced,
-        "open.settled": is_open * asked * settled,
-    }
-    return counts, facts
+    is_open = not (row.ended or row.finished)
+    return counts, (expected - trained, selected, unannounced, asked * settled) if is_open else (0.0, 0.0, 0.0, 0.0)
 
 
 def _aggregation(row: RoundRow, settings: Mapping[str, Any], delivered: float) -> dict[str, float]:

@@ -4,7 +4,6 @@ They put an observation before a declaration, and take whatever a site has not r
 """
 
 from collections import ChainMap
-from dataclasses import replace
 from typing import Any
 
 from fedgauge.model import observed
@@ -19,6 +18,7 @@ from fedgauge.model.values import MAX_G_PER_KWH
 
 # No usual encoding takes more for a parameter, with an optimiser's state; nor more for the rest of a message.
 _MOST_BYTES_PER_PARAMETER, _MOST_OVERHEAD_BYTES = 32, 10_000
+_ALL_BUT_ROUNDING = 1 - 1e-12
 _SIDE_OF_PHASE = {"training": "client", "uplink": "client", "aggregation": "server", "downlink": "server"}
 
 
@@ -32,8 +32,9 @@ def undeclared(read: Reader) -> Reader:
 
     def read_observed(run: RunState, scope: Sums) -> Finding:
         facts: Any = run.facts
+        facts = ChainMap({"clients": observed_clients(run.cumulative), "classes": 0}, facts)
         return read(
-            replace(run, facts=ChainMap({"clients": observed_clients(run.cumulative), "classes": 0}, facts)), scope
+            RunState(run.cumulative, run.window, facts, run.classes, run.first_at, run.last_at, run.last_round), scope
         )
 
     return read_observed
@@ -89,7 +90,7 @@ def rated(side: str) -> Reader:
         if (found := SiteRoundMean(f"{side}_cpu", f"{side}_gpu")(run, scope)) is None:
             return None
         share = (scope.get(f"{side}_cpu.n", 0.0) + scope.get(f"{side}_gpu.n", 0.0)) / scope[f"{side}_rounds"]
-        return _covering(found, pointwise(lambda share: min(1.0, round(share, 12)), share))
+        return _covering(found, share if share < _ALL_BUT_ROUNDING else 1.0)
 
     return read
 
