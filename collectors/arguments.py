@@ -108,6 +108,7 @@ _CONVERSIONS: dict[Any, tuple[Callable[[Any], object], str]] = {
 _NARROWER: dict[str, tuple[Callable[[Any], object], str]] = {
     "dp_delta": (_between(math.nextafter(0, 1), math.nextafter(1, 0)), "above 0 and below 1"),
     "dp_sampling_rate": (_between(math.nextafter(0, 1), 1), "above 0 and at most 1"),
+    "dp_steps": (_between(1, LARGEST), "a number, 1 or more"),
     "robust_rule": (_robust_rule, f"one of {', '.join(get_args(RobustRule))}"),
 }
 

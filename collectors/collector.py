@@ -130,7 +130,7 @@ class Collector:
         dp_noise_multiplier: float | None = None,
         dp_delta: float | None = None,
         dp_sampling_rate: float | None = None,
-        dp_steps: int | None = None,
+        dp_steps: float | None = None,
         robust_rule: str | None = None,
         robust_setting: float | None = None,
     ) -> None:

@@ -9,6 +9,8 @@ from fedgauge.dashboards.cells import is_earned, plain, raw_value, score, table
 from fedgauge.scoring.report import Report
 
 _EFFECTS_SHOWN = 6
+# Leaves room in 80 columns for a call, which could not be copied if it were cut.
+_NAMES_WIDTH = 27
 
 
 def explanation(report: Report) -> Iterator[RenderableType]:
@@ -37,7 +39,8 @@ def _missing(report: Report) -> RenderableType:
         remedy = gap["reason"] or (_shared(gap["call"]) if live and gap["call"] else gap["field"].partition("/")[0])
         groups.setdefault(remedy, []).append(gap)
     gains = {remedy: sum(gap["gain"] for gap in gaps) if ranked else 0 for remedy, gaps in groups.items()}
-    grid = table("No evidence for", "It comes from" if live else "In the section", *["Could add>"] * ranked)
+    grid = table("No evidence for", "It comes from" if live else "In the section", *["Up to>"] * ranked)
+    grid.columns[0].max_width = _NAMES_WIDTH
     for remedy in sorted(groups, key=lambda remedy: -gains[remedy]):
         names = ", ".join(_short(gap["field"]) + " (in part)" * gap.get("partly_shown", 0) for gap in groups[remedy])
         grid.add_row(names, plain(remedy), *[f"{gains[remedy]:+.3f}"] * ranked)

@@ -86,6 +86,7 @@ def _scores(report: Report) -> RenderableType:
         "Score>",
         *([f"Last {window['rounds']}>"] if window else []),
     )
+    grid.columns[0].no_wrap = True  # on a narrow terminal, a long value gives way to the names
     scopes = [report, window] if window else [report]
     for name, pillar in report["pillars"].items():
         pillars = [scope["pillars"][name] for scope in scopes]
@@ -127,11 +128,11 @@ def _value(metric: Report) -> Text:
 
 
 def _source(metric: Report) -> str:
-    """Where a metric's value is from, and how much of its evidence there is."""
+    """Where a metric's value is from, or how much of its evidence there is, if that is not all."""
     source, shown = metric["source"], metric.get("shown")
     if source in (None, UNMEASURED):
         return NOT_MEASURED if source else NOT_SHOWN
-    return str(source) if shown is None else f"{source}, {f'{shown:.0%} shown' if shown else 'unproven'}"
+    return str(source) if shown is None else f"{shown:.0%} shown" if shown else "unproven"
 
 
 def _weight(metrics: Sequence[Report]) -> Text:

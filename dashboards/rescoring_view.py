@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, kwh, plain, raw_value, table, total
+from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, is_earned, kwh, plain, raw_value, table, total
 from fedgauge.dashboards.report_view import spaced, warnings_view
 from fedgauge.scoring.report import Report
 
@@ -47,6 +47,8 @@ def _figures(report: Report) -> RenderableType:
         old, new = (side["pillars"].get(name, {}).get("score") for side in (before, report))
         if old is not None or new is not None:
             add(f"  {name}", old, new, _fine)
+    if is_earned(report):
+        add("with full evidence", before["bounds"][1], report["bounds"][1], _fine)
     add("coverage", before["coverage"], report["coverage"], _fine)
     add("energy", before["energy_kwh"]["total"], report["energy_kwh"]["total"], kwh, "bold")
     add("CO2e", before["emissions_g"]["total"], report["emissions_g"]["total"], grams, "bold")
@@ -111,6 +113,8 @@ def comparison_view(comparison: Report) -> RenderableType:
     add("trust", lambda entry: _fine(entry["trust_score"]), "bold")
     for name in {name: None for entry in entries for name, score in entry["pillars"].items() if score is not None}:
         grid.add_row(f"  {name}", *(_fine(entry["pillars"].get(name)) for entry in entries))
+    if any(map(is_earned, entries)):
+        add("with full evidence", lambda entry: _fine(entry["bounds"][1]))
     add("coverage", lambda entry: f"{entry['coverage']:.0%}")
     add("energy", lambda entry: total(kwh, entry["energy_kwh"]["total"], entry["energy_kwh"]["total"]))
     add("CO2e", lambda entry: total(grams, entry["emissions_g"]["total"], entry["energy_kwh"]["total"]), "bold")

@@ -1,5 +1,6 @@
 """Warnings for a profile that goes by what is observed: where the run belies what was declared."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,12 +41,23 @@ def _attendance(run: Snapshot) -> Iterator[tuple[str, Any, Any]]:
     seen = observed_clients(run.cumulative)
     # While the first round is open, the other clients may just not have reported yet.
     is_early, clients = run.is_open and run.last_round <= 1, facts.get("clients", seen)
-    if clients < seen or (clients > seen and not is_early):
+    if clients < seen or (clients > seen and not is_early and not _sampling_explains(run, clients, seen)):
         yield "clients", clients, seen
     if "selection_rate" in facts and not is_early and (engaged := mean(run.cumulative, "engaged")):
         whole = max(clients, seen, 1)
         if abs(facts["selection_rate"] * whole - engaged) >= max(1, _TOLERANCE * engaged):
             yield "selection_rate", facts["selection_rate"], engaged / whole
+
+
+def _sampling_explains(run: Snapshot, declared: int, seen: int) -> bool:
+    """Whether drawing each round's clients at random from the declared ones could have shown so few."""
+    rounds, draws = run.cumulative.get("engaged.n", 0), run.cumulative.get("engaged.sum", 0)
+    if rounds < 2:
+        return bool(rounds) and not run.progress.finished
+    unseen = declared * max(0.0, 1 - draws / rounds / declared) ** rounds
+    # The number that are seen varies no more than the unseen ones do, or the repeated draws.
+    deviation = math.sqrt(max(0.0, min(unseen, draws - (declared - unseen))))
+    return bool(seen >= declared - unseen - 4 * deviation - 0.5)
 
 
 def _plan(run: Snapshot, profile: Profile) -> Iterator[tuple[str, Any, Any]]:

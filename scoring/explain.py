@@ -74,7 +74,7 @@ def improvements(
     trials = [
         (None, change)
         for key, metric in profile.counted.items()
-        if scores.results[key].score is not None
+        if scores.results[key].score is not None and _is_whole(sheet.get(metric.main_input))
         for change in _changes(metric, sheet)
     ]
     best: dict[object, dict[str, Any]] = {}
@@ -86,6 +86,11 @@ def improvements(
             entry = {"field": path, "from": sheet[path].value, "to": change[path], "site": site, "set": change}
             best[site, path] = entry | {"trust_score": after, "gain": after - now}
     return sorted(best.values(), key=lambda entry: -entry["gain"])[:_IMPROVEMENTS_LISTED]
+
+
+def _is_whole(evidence: Evidence | None) -> bool:
+    """Whether none of a field's evidence is missing. If some is, trying another value would also supply that."""
+    return evidence is None or (evidence.shown == 1 and len(set(evidence.counts_as or ())) < 2)
 
 
 def _changes(metric: Metric, sheet: FactSheet) -> Iterator[dict[str, Any]]:
@@ -124,9 +129,9 @@ def _site_moves(
         for part in sites
         if weight in part.sums and "client_intensity.n" in part.sums
     ]
-    if known and path in sheet and sheet[path].source != "override":
+    if known and path in sheet and sheet[path].source != "override" and _is_whole(sheet[path]):
         cleanest = min(intensity for intensity, _ in known)
         excess, part = max(((i - cleanest) * part.sums[weight], part.key) for i, part in known)
         site = next(one.site for _, one in known if one.key == part)
         if site is not None:
-            yield site.name or site.node, {path: sheet[path].value - excess / scope[weight]}
+            yield site.name or site.node, {path: max(0.0, sheet[path].value - excess / scope[weight])}

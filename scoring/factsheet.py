@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, TypeAdapter, ValidationError
 
 from fedgauge.errors import InputError, suggestion
 from fedgauge.model.conduct import NOT_APPLICABLE
 from fedgauge.model.fields import FIELDS, Kind
 from fedgauge.model.quantities import Evidence
-from fedgauge.model.values import Share
 from fedgauge.text import brief, describe, read_json
 
 _SECTIONS = list(dict.fromkeys(path.partition("/")[0] for path in FIELDS))
@@ -31,7 +30,7 @@ _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%|[kmgt]?)", 
 class _Qualifier(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    shown: Share = 1.0
+    shown: Annotated[NonNegativeFloat, Field(le=1)] = 1.0
     counts_as: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
     not_applicable: bool = False
 
@@ -129,7 +128,7 @@ def qualifiers(sheet: FactSheet) -> dict[str, dict[str, Any]]:
     """The section `qualified` of a FactSheet's file."""
     found = {
         path: _Qualifier(shown=one.shown, counts_as=one.counts_as, not_applicable=one.source == NOT_APPLICABLE)
-        for path, one in sheet.items()
+        for path, one in sorted(sheet.items())
     }
     return {path: kept for path, one in found.items() if (kept := one.model_dump(mode="json", exclude_defaults=True))}
 

@@ -40,9 +40,7 @@ def record_evidence(state: State, batch: Batch, event: EvidenceEvent, round: Rou
     site = site_key(batch.role, batch.node)
     if isinstance(event, Predictions | Membership):
         if batch.role != "server":
-            share = share_of_predictions(event) if isinstance(event, Predictions) else share_of_membership(event)
-            for changed, change in _replace(state, f"{event.type}/{site}", round, order, share):
-                changed.pool_predictions(change)
+            _record_predictions(state, site, event, round, order)
         return
     unusable = event.unusable if isinstance(event, Evaluation) and not is_initial else ()
     for quantity in _carried(event.type, "server" if batch.role == "server" else "site"):
@@ -106,6 +104,20 @@ def _record_probe(event: Probe, round: RoundState, order: Order) -> None:
         round.record_fact(event.probe, event.reason or "it gave no reason", order)
     else:
         round.add_to_mean(event.probe, event.value, is_initial=event.initial)
+
+
+def _record_predictions(
+    state: State, site: str, event: Predictions | Membership, round: RoundState, order: Order
+) -> None:
+    if isinstance(event, Membership):
+        shares = {"membership": share_of_membership(event)}
+    else:
+        shares = (
+            {"predictions": {}, "membership": {}} if event.unusable else {"predictions": share_of_predictions(event)}
+        )
+    for name, share in shares.items():
+        for changed, change in _replace(state, f"{name}/{site}", round, order, share):
+            changed.pool_predictions(change)
 
 
 def _record_share(state: State, site: str, quantity: SiteMean, value: Any, round: RoundState, order: Order) -> None:

@@ -148,7 +148,7 @@ class Coordinator:
         if rule or "robust_rule" in self._stated:
             self.state(round, robust_rule=rule or "mean", robust_setting=setting)
 
-    def state_highest(self, round: int, name: str, count: int) -> None:
+    def state_highest(self, round: int, name: str, count: float) -> None:
         """Declare a count, if it is the highest so far."""
         self.state(round, **{name: max(count, self._stated.get(name, 0))})
 

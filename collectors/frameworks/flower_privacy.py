@@ -1,6 +1,5 @@
 """What Flower's wrappers for differential privacy declare, and how much of it a round really gave each site."""
 
-import math
 from typing import Any, NamedTuple
 
 from fedgauge.collectors.frameworks.coordinator import Coordinator
@@ -10,7 +9,7 @@ from fedgauge.collectors.models import made_by
 
 # This many releases leave no privacy at any noise under which a model still learns.
 _UNPROTECTED_RELEASES = 10**6
-# Shards that differ by a row must not count as a second release. It is 1% of the noise.
+# Shards that differ by a row need no warning. It is 1% of the noise.
 _NEGLIGIBLE_RELEASES = 0.02
 # The norm of a large model's update is an estimate.
 _SURELY_UNCLIPPED = 1.5
@@ -60,15 +59,16 @@ def state_shortfall(coordinator: Coordinator, round: int, strategy: Any, release
     """
     if not (wrappers := _wrappers(strategy)) or not wrappers[-1].noise_multiplier > 0:
         return
-    wrapper, releases = wrappers[-1], _UNPROTECTED_RELEASES
+    wrapper, releases = wrappers[-1], float(_UNPROTECTED_RELEASES)
     if "ServerSide" not in _name(wrapper) and release.longest_update > _SURELY_UNCLIPPED * (release.clipped_at or 0):
         coordinator.caveat(round, _UNCLIPPED)
     elif release.influence is None:
         coordinator.caveat(round, _UNBOUNDED)
     else:
         worth = _worth_in_releases(wrapper, release, release.influence)
-        if (releases := math.ceil(min(worth - _NEGLIGIBLE_RELEASES, releases))) <= 1:
+        if worth <= 1 + _NEGLIGIBLE_RELEASES:
             return
+        releases = float(f"{min(worth, releases):.4g}")
         coordinator.caveat(round, _WEAKER)
     coordinator.state_highest(round, "dp_steps", releases)
 

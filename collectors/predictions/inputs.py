@@ -11,6 +11,10 @@ from fedgauge.model.values import MAX_GROUPS, MAX_PREDICTED_CLASSES
 _ROUNDING = 1e-6
 
 
+class DivergedError(UnusableError):
+    """Probabilities that are not finite. Unlike other faults, this one tells of the model."""
+
+
 class Rows(NamedTuple):
     """A split's samples: each one's class as a column index, and the model's probability for every class."""
 
@@ -67,7 +71,7 @@ def _table(array: Array) -> Array:
     table = as_floats(array, "probabilities")
     low, high = table.min(initial=0), table.max(initial=0)
     if not np.isfinite([low, high]).all():
-        raise UnusableError("probabilities must have no NaN, infinite or missing values")
+        raise DivergedError("probabilities must have no NaN, infinite or missing values")
     if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise UnusableError("probabilities must be from 0 to 1 (logits need a softmax or a sigmoid first)")
     if table.ndim == 1:

@@ -7,7 +7,7 @@ from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.notices import doubt
 from fedgauge.collectors.predictions.arrays import UnusableError
 from fedgauge.collectors.predictions.held_out import predictions_event
-from fedgauge.collectors.predictions.inputs import Groups, read_groups, read_rows
+from fedgauge.collectors.predictions.inputs import DivergedError, Groups, read_groups, read_rows
 from fedgauge.collectors.predictions.membership import MembershipAttack
 
 
@@ -29,7 +29,8 @@ class Reduction:
                 rows = read_rows(labels, probabilities)
             except UnusableError as error:
                 doubt(f"{error}, so the predictions were left out.", error.__cause__ or "")
-                return []
+                withdrawal = {"type": "predictions", "key_id": self._pseudonyms.key_id, "unusable": True}
+                return [withdrawal] if isinstance(error, DivergedError) else []
             found = []
             if split == "test":
                 found.append(predictions_event(rows, _usable_groups(groups, len(rows.labels)), self._pseudonyms))

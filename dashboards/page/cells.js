@@ -31,7 +31,7 @@ const when = (iso) => iso.replace("T", " ").replace(/:\d\dZ$/, " UTC");
 const decimals = (value) => (value === null ? NONE : value.toFixed(2));
 const tone = (value) => (value === null ? "soft" : value >= 0.7 ? "good" : value >= 0.4 ? "fair" : "poor");
 // A score that is low only for want of evidence has no colour: it is not known to be bad.
-const toneWithin = (value, reach) => (tone(value) === tone(reach) ? tone(value) : "soft");
+const toneWithin = (value, reach) => (tone(value) === tone(reach) ? tone(value) : "uncertain");
 const score = (value, reach = value) => el(`span.${toneWithin(value, reach)}`, decimals(value));
 const soft = (...text) => el("span.soft", ...text);
 

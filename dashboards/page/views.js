@@ -73,8 +73,8 @@ function tilesView(report, forecast) {
     el("div.card.tile", el("h2", title), el("div.figure", figure), meter, el("p.soft", note));
   const scoreTile = (title, now, overall, bounds) => {
     const reach = reachOf(report, now, bounds);
-    const figure = [score(now, reach), reach > now && el("small.soft", ` up to ${decimals(reach)}`)];
-    return tile(`${title}, last ${counted(report.window.rounds, "round")}`, figure, scoreBar(now, reach), `${decimals(overall)} over all rounds`);
+    const note = [reach > now && `up to ${decimals(reach)} with full evidence · `, `${decimals(overall)} over all rounds`];
+    return tile(`${title}, last ${counted(report.window.rounds, "round")}`, score(now, reach), scoreBar(now, reach), note);
   };
   const green = (scope) => scope.pillars.sustainability?.score ?? null;
 
@@ -114,9 +114,9 @@ function pillarsView(report, isOpen) {
     const notions = Object.entries(pillar.notions).map(([notionName, notion]) => [
       line("div.line.notion", words(notionName), null, notion, recent.notions[notionName]),
       Object.entries(notion.metrics).map(([metricName, metric]) => {
-        const label = [words(metricName), " ", soft(evidenceOf(metric))];
-        const weight = metric.weight !== undefined && soft(metric.weight ? `${(100 * metric.weight).toFixed(1)}% of trust` : "not counted");
-        const row = line("div.line.metric", label, weight, metric, recent.notions[notionName].metrics[metricName]);
+        const weight = metric.weight ? ` · ${(100 * metric.weight).toFixed(1)}% of trust` : metric.weight === 0 && " · not counted";
+        const label = [words(metricName), " ", soft(evidenceOf(metric), weight)];
+        const row = line("div.line.metric", label, null, metric, recent.notions[notionName].metrics[metricName]);
         return Object.assign(row, { title: metric.description ?? "" });
       }),
     ]);

@@ -82,6 +82,8 @@ def _entry(name: str, report: Report) -> Report:
     return {
         "federation": name,
         **{key: report[key] for key in _COPIED},
+        "bounds": report["bounds"],
+        "missing_evidence": report.get("missing_evidence"),  # which a variant of an earlier release lacks
         "pillars": {name: pillar["score"] for name, pillar in report["pillars"].items()},
         "emissions_g_per_round": report["emissions_g"]["total"] / report["rounds"] if report["rounds"] else None,
         "unmeasured": report.get("unmeasured", []),

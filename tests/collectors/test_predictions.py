@@ -370,7 +370,8 @@ BAD = {
 def test_what_cannot_be_used_is_a_caveat_in_our_own_words(site, labels, probabilities, cause):
     site.collector.predictions(3, labels, probabilities)
     assert [(cause in one["text"], one["round"]) for one in site.sent("caveat")] == [(True, 3)]
-    assert site.sent("predictions") == []
+    withdrawal = [{"unusable", "key_id", "round"}] * ("NaN" in site.sent("caveat")[0]["text"])
+    assert [set(one) for one in site.sent("predictions")] == withdrawal
     assert b"alice" not in b"".join(logged(site.data_dir))
 
 

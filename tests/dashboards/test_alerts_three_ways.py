@@ -2,6 +2,8 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
 from support import grafana
 from support.batches import Run, lines
 from support.deployment import stores
@@ -12,8 +14,9 @@ from support.prometheus import scraping
 SCORES = {"sustainability_low", "sustainability_dropped"}
 
 
-def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
-    env, federation = cluster_env(), Run()
+@pytest.mark.parametrize(("profile", "overall", "dirty"), [("default", 0.64, 645), ("default-v1", 0.74, 709)])
+def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path, profile, overall, dirty):
+    env, federation = cluster_env() | {"FEDGAUGE_PROFILE": profile}, Run()
     run("grafana", "export", "out", env=env)
     rules = json.loads(Path("out/alerting/fedgauge.yaml").read_text())["groups"][0]["rules"]
 
@@ -40,14 +43,14 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path):
 
         train(range(1, 201), 33)
         assert firing() == [set()] * 3
-        train(range(201, 211), 709)
+        train(range(201, 211), dirty)
         eventually(lambda: firing() == [SCORES | {"grid_dirtier"}] * 3)
         sustainability = eventually(
             lambda: promql('fedgauge_pillar_score{scope="cumulative", pillar="sustainability"}')
         )
-        assert float(sustainability[0]["value"][1]) > 0.74
+        assert float(sustainability[0]["value"][1]) > overall
 
-        # Six dirty rounds in ten score 0.506: above the threshold, and short of recovery.
+        # Six dirty rounds in ten score 0.51: above the threshold, and short of recovery.
         train(range(211, 216), 33)
         eventually(lambda: promql('fedgauge_alert_signal{alert="sustainability_low"} > 0.5 < 0.52'))
         eventually(lambda: promql("timestamp(ALERTS) > on (federation) group_left timestamp(fedgauge_round)"))

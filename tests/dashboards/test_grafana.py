@@ -122,6 +122,7 @@ def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
         expected["stat", kind.title(), kind] = expected["timeseries", "Telemetry faults", kind] = 0
     with stores(env) as deployment:
         scores = list(deployment.series.scores(name, "default"))
+    expected["timeseries", "Trust", "with full evidence"] = min(row.window.bounds[1] for row in scores)
     for scope in ("window", "cumulative"):
         scopes = [getattr(row, scope) for row in scores]
         expected["timeseries", "Trust", scope] = min(one.trust_score for one in scopes)

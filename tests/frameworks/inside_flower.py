@@ -495,7 +495,7 @@ def weighing(heaviest):
         (lambda: private(FedAvg()), [weighing(1001)], None, ""),
         (lambda: private(FedAvg(), clients=5), [], None, ""),
         # A site with half of the weight has 3.5 times the influence that the noise is scaled for.
-        (lambda: private(FedAvg()), [weighing(6000)], 13, "less than its multiplier says"),
+        (lambda: private(FedAvg()), [weighing(6000)], 12.25, "less than its multiplier says"),
         (lambda: private(FedAvg(), clients=14), [], 4, "less than its multiplier says"),
         (lambda: private(strategies.FedMedian()), [], 49, "less than its multiplier says"),
         (lambda: private(strategies.FedAdam()), [], 10**6, "not known to be one"),

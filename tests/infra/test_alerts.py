@@ -158,13 +158,13 @@ def test_a_score_that_hovers_at_its_threshold_does_not_flap():
 
 
 def test_a_newcomer_is_not_woken_for_missing_evidence_but_is_for_bad():
-    watched = Watched(alert_trust_below=0.6)
+    watched = Watched(alert_trust_below=0.65)
     assert watched.rounds(15) == {}
     assert watched.memory.last_score().window.trust_score < 0.2
 
     watched.run.add("server", event("config", 1, differential_privacy=False, secure_aggregation=False))
     watched.run.add("server", event("evaluation", 15, accuracy=0.0))
-    assert "trust is at most 0.59 in round 15, weakest in privacy" in watched.step()["trust_low"]
+    assert "trust is at most 0.60 in round 15, weakest in privacy" in watched.step()["trust_low"]
 
 
 @pytest.mark.parametrize("failed", [["a", "b"], []], ids=["named as failed", "not heard from"])

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 from hypothesis import strategies as st
 
+from fedgauge.errors import InputError
 from fedgauge.model.fields import FIELDS
 from fedgauge.scoring.engine import score
 from fedgauge.scoring.evidence import factsheet
@@ -120,6 +121,26 @@ def test_a_written_factsheet_gives_the_same_scores(random):
 
 
 @pytest.mark.parametrize(
+    ("qualified", "expected"),
+    [
+        ({"performance/test_acc_avg": {"shown": "0.5"}}, 0.4),
+        ({"performance/test_acc_avg": {"counts_as": [0.9, 0.1]}}, 0.1),
+        ({"performance/test_acc_avg": {"shown": 2}}, "shown: Input should be less than or equal to 1"),
+        ({"performance/test_acc": {"shown": 1}}, "Did you mean 'performance/test_acc_avg'"),
+    ],
+)
+def test_a_factsheet_may_qualify_its_values(qualified, expected):
+    Path("sheet.json").write_text(json.dumps({"performance": {"test_acc_avg": 0.8}, "qualified": qualified}))
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_factsheet(Path("sheet.json"), "declared")
+    else:
+        sheet, _ = read_factsheet(Path("sheet.json"), "declared")
+        scores = [metrics(factsheet_report("x", sheet, one))["performance"]["score"] for one in (DEFAULT, V1)]
+        assert scores == [expected, 0.8]
+
+
+@pytest.mark.parametrize(
     ("plan", "metric", "observed"),
     [
         ({"clients": 2}, "number_of_clients", 4),
@@ -137,6 +158,16 @@ def test_a_false_declaration_is_named_and_the_observation_is_shown(plan, metric,
         f"{name} is declared as {declared}, but the run shows {observed:,}. The score goes by the run."
     ]
     assert metrics(report_of(tidy(**plan).batches, V1))[metric]["value"] == declared
+
+
+@pytest.mark.parametrize(("declared", "each_round"), [(5, 3), (100, 10), (10_000, 5)])
+def test_clients_that_sampling_has_yet_to_reach_are_no_contradiction(declared, each_round):
+    run, random = Run(), Random(0)
+    run.add("server", event("config", 1, clients=declared, selection_rate=each_round / declared))
+    for number in range(1, 9):
+        for node in random.sample(range(declared), each_round):
+            run.add(str(node), grid(number), energy(number))
+        assert report_of(run.batches)["warnings"] == []
 
 
 @pytest.mark.parametrize(("declared", "warned"), [("DecisionTree", True), ("NeuralNetwork", False), ("ResNet", False)])

@@ -143,6 +143,15 @@ def test_predictions_that_cannot_be_used_are_no_evidence_and_say_why(sent, field
     assert field not in found["factsheet"]["performance"] | found["factsheet"]["fairness"]
 
 
+def test_no_earlier_predictions_stand_in_for_those_of_a_diverged_model(data_dir):
+    labels = [0, 1] * 100
+    sound = [(labels, [0.1, 0.9] * 100, None, split) for split in ("test", "train")]
+    names = ("balanced_accuracy", "calibration", "membership_inference")
+    assert None not in [predicted(data_dir, sound)[name]["score"] for name in names]
+    found = predicted(data_dir, [(labels, [math.nan] * 200)])
+    assert [found[name]["value"] for name in names] == [None] * 3
+
+
 def test_counts_that_do_not_add_up_are_rejected():
     wrong = [predictions(1, {"a": (10, 11)}), predictions(1) | {"rows": 5}, membership(1, 1.01)]
     assert after(*(("client-0", one) for one in wrong))["telemetry"]["rejected_batches"] == 3

@@ -191,6 +191,7 @@ class Predictions(_Event):
     `classes` has each class's rows, and those of them that the model gets right. `groups` has each group's positives,
     true positives, negatives and false positives; with more than two classes, its rows, those right, and two zeros.
     Both are hashed under the key that `key_id` stands for. docs/predictions.md defines the three sums.
+    `unusable` says that the model gave NaN, which withdraws the site's earlier predictions and membership attack.
     """
 
     type: Literal["predictions"]
@@ -201,6 +202,7 @@ class Predictions(_Event):
     calibration_gap: Amount = 0.0
     chance_gap: Amount = 0.0
     brier: Amount = 0.0
+    unusable: bool = False
     initial: bool = False
 
     @model_validator(mode="after")

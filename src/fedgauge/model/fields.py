@@ -247,7 +247,7 @@ UNSCORED = (
     Latest("dp_delta", "config", Share),
     Lowest("site_noise_multiplier", "config", Amount, key="dp_noise_multiplier", sender="site"),
     Highest("dp_sampling_rate", "config", Share),
-    Highest("dp_steps", "config", Positive),
+    Highest("dp_steps", "config", Amount),
     Latest("robust_rule", "config", Text),
     Latest("robust_setting", "config", Amount),
     Lowest("secure_aggregation", "config", bool),

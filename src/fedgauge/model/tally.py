@@ -142,7 +142,7 @@ def _noise(settings: Mapping[str, Any]) -> float | None:
 def _noisy_steps(sums: Sums, settings: Mapping[str, Any]) -> float:
     """The server adds its noise once a round. A client adds it in each step of each pass over its data."""
     if "dp_steps" in settings or "site_noise_multiplier" not in settings:
-        return float(settings.get("dp_steps", 1))
+        return float(max(1, settings.get("dp_steps", 1)))
     passes = max(settings.get("local_steps", 0), sums.get("local_steps.sum", 0.0) / sums.get("local_steps.n", 1.0), 1)
     return float(min(LARGEST, passes / (settings.get("dp_sampling_rate") or 1.0)))
 
