@@ -105,8 +105,10 @@ def privacy_spent(run: RunState, scope: Sums) -> Finding:
     delta = facts.get("dp_delta") or accounting.USUAL_DELTA
     mechanism = (sums["tally.squared_shift"], facts["lowest_noise"], facts.get("dp_sampling_rate") or 1.0)
     figures = (*mechanism, sums["tally.noisy_steps"], delta)
-    equivalent = pointwise(lambda *one: accounting.epsilon_at(_spent(*one).advantage), *figures)
     epsilon = pointwise(lambda *one: _spent(*one).epsilon, *figures)
+    if delta == accounting.USUAL_DELTA and "dp_sampling_rate" not in facts:
+        return Evidence(epsilon, "derived")
+    equivalent = pointwise(lambda *one: accounting.epsilon_at(_spent(*one).advantage), *figures)
     return Evidence(epsilon, "derived", counts_as=(equivalent, equivalent))
 
 
