@@ -28,6 +28,7 @@ def contradictions(run: Snapshot, profile: Profile) -> Iterator[str]:
     """A warning for each declaration that the run contradicts."""
     for name, declared, seen in (*_attendance(run), *_plan(run, profile)):
         yield f"{name} is declared as {_shown(declared)}, but the run shows {_shown(seen)}. The score goes by the run."
+    yield from _accuracy(run)
     yield from _privacy(run)
     if rounds := round(run.cumulative.get("tally.exposed_rounds", 0)):
         yield (
@@ -76,6 +77,17 @@ def _agrees(path: str, declared: Any, seen: Any, profile: Profile) -> bool:
     return bool(abs(declared - seen) <= _TOLERANCE * seen)
 
 
+def _accuracy(run: Snapshot) -> Iterator[str]:
+    sites, server = (read(run, run.cumulative) for read in FIELDS["performance/test_acc_avg"].readers)
+    if not (isinstance(sites, Evidence) and isinstance(server, Evidence)):
+        return
+    if run.facts.get("server_tested_last") and server.value > sites.value + _TOLERANCE:
+        yield (
+            f"The server's accuracy of {server.value:.2f} is scored, but the clients measure {sites.value:.2f}. "
+            "Check that its test data are like theirs."
+        )
+
+
 def _privacy(run: Snapshot) -> Iterator[str]:
     facts: Any = run.facts
     if "lowest_noise" not in facts:
@@ -84,6 +96,11 @@ def _privacy(run: Snapshot) -> Iterator[str]:
         yield (
             f"{counted(rounds, 'round')} went without noise, so there is no differential privacy. If the noise was "
             "only stated late, give configure the round from which it held."
+        )
+    if rounds := round(run.cumulative.get("tally.uncounted_rounds", 0)):
+        yield (
+            f"A client states noise, but not how often it was added in {counted(rounds, 'round')}. So the epsilon is "
+            "too low, and earns nothing. Give local_steps to `training`, or dp_steps to `configure`."
         )
     spent, details = conduct.privacy_spent(run, run.cumulative), conduct.privacy_details(run, run.cumulative)
     if isinstance(spent, Evidence):

@@ -251,6 +251,14 @@ def test_an_old_result_of_the_servers_does_not_hide_a_collapse():
     assert metrics(report_of(run.batches))["performance"]["score"] == pytest.approx(0.1)
 
 
+def test_a_servers_accuracy_far_above_the_clients_is_named():
+    run = tidy(sites=1)
+    run.add("server", event("evaluation", 3, accuracy=0.99))
+    run.add("client-0", event("evaluation", 3, accuracy=0.5))
+    (warning,) = report_of(run.batches)["warnings"]
+    assert warning.startswith("The server's accuracy of 0.99 is scored, but the clients measure 0.50.")
+
+
 def test_a_round_under_way_is_not_held_against_the_run():
     run = tidy()
     before = metrics(report_of(run.batches))

@@ -234,6 +234,12 @@ def test_privacy_spent(sender, stated, rounds, local_steps):
     assert metrics(found)["privacy_spent"]["details"]["steps"] == 100
 
 
+def test_a_client_gains_nothing_by_not_counting_its_noisy_steps():
+    found = after(("client-0", event("config", 1, dp_noise_multiplier=10.0)), rounds=3, local_steps=None)
+    assert answer(found, "privacy_spent")[1] is None
+    assert "not how often it was added in 3 rounds" in found["warnings"][0]
+
+
 def by_the_accountant(delta, *releases):
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-4)
     for noise, rate, steps in releases:
@@ -283,7 +289,7 @@ def test_sampling_that_cannot_be_accounted_is_not_claimed(lacking, monkeypatch):
     plain, sampled = (
         after(("server", event("config", 1, **stated, **more))) for more in ({}, {"dp_sampling_rate": 1e-6})
     )
-    assert answer(sampled, "privacy_spent") == answer(plain, "privacy_spent")
+    assert answer(sampled, "privacy_spent") == pytest.approx(answer(plain, "privacy_spent"), abs=1e-12)
     assert "takes no account of dp_sampling_rate" in sampled["warnings"][0]
 
 

@@ -106,6 +106,8 @@ def privacy_spent(run: RunState, scope: Sums) -> Finding:
     mechanism = (sums["tally.squared_shift"], facts["lowest_noise"], facts.get("dp_sampling_rate") or 1.0)
     figures = (*mechanism, sums["tally.noisy_steps"], delta)
     epsilon = pointwise(lambda *one: _spent(*one).epsilon, *figures)
+    if sums.get("tally.uncounted_rounds", 0.0):
+        return Evidence(epsilon, "derived", shown=0.0)
     if delta == accounting.USUAL_DELTA and "dp_sampling_rate" not in facts:
         return Evidence(epsilon, "derived")
     equivalent = pointwise(lambda *one: accounting.epsilon_at(_spent(*one).advantage), *figures)

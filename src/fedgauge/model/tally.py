@@ -49,6 +49,8 @@ class Tally(NamedTuple):
             counts |= _aggregation(row, settings, counts["tally.delivered"])
             if noise := _noise(settings):
                 steps = _noisy_steps(row.sums, settings)
+                if steps is None:
+                    steps = counts["tally.uncounted_rounds"] = 1.0
                 counts |= {"tally.noisy_steps": steps, "tally.squared_shift": steps / noise**2}
                 settings = {**settings, "lowest_noise": min(noise, settings.get("lowest_noise", noise))}
                 facts["lowest_noise"] = settings["lowest_noise"]
@@ -139,12 +141,12 @@ def _noise(settings: Mapping[str, Any]) -> float | None:
     return noise if noise >= _LEAST_NOISE else None
 
 
-def _noisy_steps(sums: Sums, settings: Mapping[str, Any]) -> float:
-    """The server adds its noise once a round. A client adds it in each step of each pass over its data."""
+def _noisy_steps(sums: Sums, settings: Mapping[str, Any]) -> float | None:
+    """The server adds its noise once a round. A client adds it in each step of each pass, if those are known."""
     if "dp_steps" in settings or "site_noise_multiplier" not in settings:
         return float(max(1, settings.get("dp_steps", 1)))
-    passes = max(settings.get("local_steps", 0), sums.get("local_steps.sum", 0.0) / sums.get("local_steps.n", 1.0), 1)
-    return float(min(LARGEST, passes / (settings.get("dp_sampling_rate") or 1.0)))
+    passes = max(settings.get("local_steps", 0), sums.get("local_steps.sum", 0.0) / sums.get("local_steps.n", 1.0))
+    return float(min(LARGEST, passes / (settings.get("dp_sampling_rate") or 1.0))) if passes else None
 
 
 def _pool_after(pool: Pool, change: Pool | None) -> Pool | None:
