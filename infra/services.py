@@ -20,8 +20,6 @@ from fedgauge.settings import Settings
 DEFAULT_PORT = 8750
 # Embedded, a read waits this long for batches that were just posted to be scored.
 _READ_WAIT_SECONDS = 1.0
-# Or until this long after the start, since the first batches also load the tables and build the validators.
-_WARM_UP_SECONDS = 5.0
 _HEARTBEAT_SECONDS = 2.0
 # A worker that failed once, as some do on a first start, is over it by then.
 _RECOVERY_SECONDS = 10.0
@@ -79,19 +77,15 @@ def with_server(
     watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]
     log = WatchedLog(pipeline.log)
     watchdog = Watchdog([disk_check(settings.data_dir), *pipeline.checks(), log.check, _workers_check(watched)])
-    warm_at = time.monotonic() + _WARM_UP_SECONDS
-
-    def caught_up() -> bool:
-        seconds = max(_READ_WAIT_SECONDS, warm_at - time.monotonic())
-        return settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), seconds)
-
     app = create_app(
         log,
         Scoreboard(pipeline.series, pipeline.scorer),
         monitor,
         access,
         troubles=watchdog.causes,
-        before_reading=caught_up,
+        before_reading=lambda: (
+            settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), _READ_WAIT_SECONDS)
+        ),
     )
     config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=5, **access.tls)
     server = uvicorn.Server(config)
