@@ -1,18 +1,7 @@
-// Fetches the JSON and keeps the page current; or shows the snapshot of a saved report.
+// Fetches the JSON and keeps the page current.
 
 const POLL_MS = 1500;
 const VARIANTS_POLL_MS = 10_000;
-const part = (id) => document.getElementById(id);
-const snapshot = JSON.parse(part("snapshot").textContent);
-
-// Redraws a section only if it has changed, so that a selection, the focus and a scroll position stay.
-function fill(id, ...content) {
-  const [host, next] = [part(id), el("div", content)];
-  if (host.innerHTML === next.innerHTML) return;
-  const { scrollTop = 0, scrollLeft = 0 } = host.querySelector(".scroll") ?? {};
-  host.replaceChildren(...next.childNodes);
-  host.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
-}
 
 function notice(...content) {
   part("notice").hidden = !content.length;
@@ -30,13 +19,13 @@ function show({ report, trend, forecast = null, alerts = null, listed = null, or
   fill("heading", headingView(report, listed));
   fill("alerts", alertsView(report, alerts));
   fill("tiles", tilesView(report, forecast));
-  fill("incidents", incidentsView(report, snapshot ? Infinity : undefined));
-  fill("variants", variantsView(original?.report ?? report, snapshot ? null : report.federation));
-  fill("pillars", pillarsView(report, (name) => Boolean(snapshot) || opened.has(name)));
+  fill("incidents", incidentsView(report));
+  fill("variants", variantsView(original?.report ?? report, report.federation));
+  fill("pillars", pillarsView(report, (name) => opened.has(name)));
   fill("phases", phasesView(report));
   fill("advice", adviceView(report));
-  fill("sites", sitesView(report, snapshot ? Infinity : undefined));
-  const closedRound = snapshot ? Infinity : report.last_round - report.round_open;
+  fill("sites", sitesView(report));
+  const closedRound = report.last_round - report.round_open;
   if (trend !== shown?.trend || original?.trend !== shown.original?.trend) {
     drawCharts(trend, original?.trend, closedRound, report.unmeasured ?? [], shown?.report.federation === report.federation);
   }
@@ -127,10 +116,5 @@ async function refresh() {
   timer = setTimeout(refresh, POLL_MS);
 }
 
-if (snapshot) {
-  part("connection").textContent = `Saved ${when(snapshot.made_at)} by ${snapshot.made_by}`;
-  show(snapshot);
-} else {
-  addEventListener("hashchange", refresh);
-  refresh();
-}
+addEventListener("hashchange", refresh);
+refresh();

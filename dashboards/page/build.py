@@ -3,15 +3,21 @@
 import base64
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
 
 _HERE = Path(__file__).parent
+# Scripts and styles are joined in the order given.
+_SHARED = ("uplot.LICENSE.txt", "uplot.css", "page.css", "pillars.css", "uplot.js", "cells.js", "charts.js")
+_VIEWS = ("summary.js", "pillars.js", "incidents.js", "sites.js", "variants.js")
+_LIVE = ("page.html", *_SHARED, *_VIEWS, "overview.js", "app.js")
+_SAVED = ("saved.html", *_SHARED, *_VIEWS, "saved.css", "saved.js")
 
 
-def _read(*names: str) -> str:
-    return "\n".join((_HERE / name).read_text(encoding="utf-8") for name in names)
+def _read(names: Sequence[str], suffix: str) -> str:
+    return "\n".join((_HERE / name).read_text(encoding="utf-8") for name in names if name.endswith(suffix))
 
 
 def page(snapshot: dict[str, Any] | None) -> str:
@@ -19,12 +25,13 @@ def page(snapshot: dict[str, Any] | None) -> str:
 
     Without a snapshot the page fetches its data from the service that sent it. With one it makes no request at all.
     """
-    script = f"/*\n{_read('uplot.LICENSE.txt')}*/\n" + _read("uplot.js", "cells.js", "charts.js", "views.js", "app.js")
+    files = _SAVED if snapshot else _LIVE
+    script = f"/*\n{_read(files, '.txt')}*/\n{_read(files, '.js')}"
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
-    return Template(_read("page.html")).substitute(
+    return Template(_read(files, ".html")).substitute(
         policy=policy if snapshot else f"{policy}; connect-src 'self'",
-        style=_read("uplot.css", "page.css"),
+        style=_read(files, ".css"),
         script=script,
         # Inside a script element, only "<" could end the data.
         snapshot=json.dumps(snapshot).replace("<", "\\u003c"),

@@ -61,3 +61,14 @@ function table(columns, rows) {
   const body = rows.map((row) => el("tr", row.map((content, index) => cell("td", index, content))));
   return el("table.data", el("thead", head), el("tbody", body));
 }
+
+const part = (id) => document.getElementById(id);
+
+// Redraws a section only if it has changed, so that a selection, the focus and a scroll position stay.
+function fill(id, ...content) {
+  const [host, next] = [part(id), el("div", content)];
+  if (host.innerHTML === next.innerHTML) return;
+  const { scrollTop = 0, scrollLeft = 0 } = host.querySelector(".scroll") ?? {};
+  host.replaceChildren(...next.childNodes);
+  host.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
+}

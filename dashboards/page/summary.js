@@ -1,0 +1,90 @@
+// The head of a federation's page: its name, alerts, headline figures, and energy by phase.
+
+const RESOLVED_SHOWN = 2;
+
+// A variant that an earlier release saved has no `unmeasured`.
+function isUnmeasured(report, phase) {
+  const phases = phase === "total" ? Object.keys(report.emissions_g).filter((one) => one !== phase) : [phase];
+  return phases.every((one) => report.unmeasured?.includes(one));
+}
+
+// Whether its scores are only what has been shown, and so the lower of their bounds.
+const isEarned = (report) => report.missing_evidence === "unearned";
+
+function headingView(report, listed) {
+  const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
+  const facts = [
+    report.variant
+      ? `A rescoring of ${report.variant.of} up to round ${whole(report.last_round)}, saved ${when(report.variant.saved_at)}`
+      : `${report.finished ? "Finished after" : "In"} round ${whole(report.last_round)}${planned}`,
+    counted(report.clients, "client"),
+    counted(report.dropouts, "dropout"),
+    report.last_event_at && `last event ${when(report.last_event_at)}`,
+    `profile ${report.profile} (${report.profile_version})`,
+  ];
+  return [el("h1", report.federation), el("p.soft", facts.filter(Boolean).join(" · "))];
+}
+
+// `alerts` is null in a saved report, where nothing is watching.
+function alertsView(report, alerts) {
+  const summary = (alert) => alert.summary.slice(alert.federation.length + 2);
+  const of = (state) => (alerts ?? []).filter((alert) => alert.state === state);
+  const resolved = of("resolved").slice(0, RESOLVED_SHOWN).map((a) => `${words(a.name)} resolved ${when(a.since)}`);
+  return [
+    of("firing").map((alert) =>
+      el("p.alert.firing", el("b.poor", words(alert.name)), summary(alert), " ", soft(`since ${when(alert.since)}`)),
+    ),
+    alerts && !of("firing").length && el("p.alert.calm", el("b.good", "No alerts"), soft(resolved.join(" · "))),
+    report.warnings.map((warning) => el("p.alert", warning)),
+  ];
+}
+
+// The most that full evidence could make of a score. It is the score itself if nothing worth showing is missing.
+function reachOf(report, value, bounds) {
+  return isEarned(report) && bounds && bounds[1] - value >= 0.005 ? bounds[1] : value;
+}
+
+function tilesView(report, forecast) {
+  const tile = (title, figure, meter, note) =>
+    el("div.card.tile", el("h2", title), el("div.figure", figure), meter, el("p.soft", note));
+  const scoreTile = (title, now, overall, bounds) => {
+    const reach = reachOf(report, now, bounds);
+    const note = [reach > now && `up to ${decimals(reach)} with full evidence · `, `${decimals(overall)} over all rounds`];
+    return tile(`${title}, last ${counted(report.window.rounds, "round")}`, score(now, reach), scoreBar(now, reach), note);
+  };
+  const green = (scope) => scope.pillars.sustainability?.score ?? null;
+
+  const [emitted, budget, ahead] = [report.emissions_g.total, forecast?.budget_g, forecast?.forecast_g];
+  const outlook = [
+    budget ? `${percent(emitted / budget)} of ${grams(budget)}` : kwh(report.energy_kwh.total),
+    !report.finished && ahead && `forecast ${grams(ahead)}`,
+    isUnmeasured(report, "training") && `training ${NOT_MEASURED}`,
+  ];
+  const spending = emitted > budget ? "poor" : ahead > budget ? "fair" : "good";
+  const [low, high] = report.bounds.map(decimals);
+  const doubt = isEarned(report)
+    ? `full evidence could bring trust from ${low} to ${high}`
+    : `${report.provisional ? "provisional: " : ""}trust lies from ${low} to ${high}`;
+  return [
+    scoreTile("Trust", report.window.trust_score, report.trust_score, report.window.bounds),
+    scoreTile("Sustainability", green(report.window), green(report), report.window.pillars.sustainability?.bounds),
+    isUnmeasured(report, "total")
+      ? tile("CO₂e emitted", soft(NOT_MEASURED), null, "no energy or traffic has been reported")
+      : tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
+    tile("Evidence coverage", percent(report.coverage), bar(report.coverage), report.coverage < 1 || low !== high ? doubt : "nothing is missing"),
+  ];
+}
+
+function phasesView(report) {
+  const rows = Object.keys(report.emissions_g).map((phase) =>
+    isUnmeasured(report, phase)
+      ? [phase, null, soft(NOT_MEASURED)]
+      : [phase, kwh(report.energy_kwh[phase]), grams(report.emissions_g[phase])],
+  );
+  const shares = (sources) => Object.entries(sources).map(([source, share]) => `${percent(share)} ${source}`).join(", ") || NONE;
+  return [
+    el("h2", "Energy and emissions"),
+    table(["Phase", "Energy>", "CO₂e>"], rows),
+    el("p.soft", `Energy of computing: ${shares(report.energy_sources)}. Grid figures: ${shares(report.intensity_sources)}.`),
+  ];
+}
