@@ -29,6 +29,7 @@ test-all: servers $(if $(filter 0,$(FRAMEWORKS)),,frameworks) $(if $(filter 0,$(
 
 servers: $(VENV)/dev
 	scripts/get-servers
+	scripts/get-js
 
 frameworks: $(VENV)/dev
 	scripts/get-frameworks
