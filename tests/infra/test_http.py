@@ -10,7 +10,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from support.batches import Run, energy, lines, payload
-from support.environment import eventually, http, run, service
+from support.environment import http, run, service
 from support.memory import Memory
 
 READ, WRITE = "a token for reading", "a token for writing"
@@ -26,11 +26,8 @@ def test_what_is_acknowledged_survives_a_kill_and_is_readable_at_once(tmp_path):
         assert post(up, lines(run.round(1))) == (200, {"stored": 3, "accepted": 3, "rejected": []})
         up.kill()
     with service("up", "--port", 0, log=tmp_path / "log") as up:
-        post(up, lines(run.round(2)))
-        # A read waits a second at most, and on a busy machine the first batches after a start take longer.
-        eventually(lambda: http(f"{up.url}/v1/federations/mnist/report")[1].get("rounds") == 2)
-        post(up, lines(run.round(3)))
-        assert http(f"{up.url}/v1/federations/mnist/report")[1]["rounds"] == 3
+        assert post(up, lines(run.round(2)))[0] == 200
+        assert http(f"{up.url}/v1/federations/mnist/report")[1]["rounds"] == 2
         assert http(f"{up.url}/healthz") == (200, {"status": "ok", "waiting": []})
     assert up.returncode == 0
 
