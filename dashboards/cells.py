@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fedgauge.amounts import GRAMS, KWH, Units, scaled
+from fedgauge.amounts import GRAMS, KWH, Units, number, scaled
 from fedgauge.model.phases import PHASES
 
 NO_EVIDENCE = "·"
@@ -84,7 +84,7 @@ def raw_value(value: object) -> Text:
     if isinstance(value, bool):
         return Text("yes" if value else "no")
     if isinstance(value, int | float):
-        return Text(f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}")
+        return Text(number(value))
     return plain(str(value)[:40])
 
 

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fedgauge.dashboards.cells import is_earned, plain, raw_value, score, table
+from fedgauge.dashboards.metrics_view import with_unit
 from fedgauge.scoring.report import Report
 
 _EFFECTS_SHOWN = 6
@@ -20,11 +21,15 @@ def explanation(report: Report) -> Iterator[RenderableType]:
     if report["improvements"]:
         grid = table("What would raise the score most", "From>", "To>", "Trust>")
         for change in report["improvements"]:
-            what = _short(change["field"])
+            what = _name(change)
             if change["site"]:
-                what = f"{change['site']} on the cleanest grid in use: mean g/kWh"
+                what = f"{change['site']} on the cleanest grid in use: {what}"
             what += "".join(f", {_short(path)} {value:g}" for path, value in list(change["set"].items())[1:])
-            grid.add_row(plain(what), raw_value(change["from"]), raw_value(change["to"]), f"{change['gain']:+.3f}")
+            grid.add_row(
+                plain(what),
+                *(with_unit(change[end], change.get("unit")) for end in ("from", "to")),
+                f"{change['gain']:+.3f}",
+            )
         yield grid
     if report["missing"]:
         yield _missing(report)
@@ -36,15 +41,22 @@ def _missing(report: Report) -> RenderableType:
     live, ranked = "telemetry" in report, is_earned(report)
     groups: dict[str, list[Report]] = {}
     for gap in report["missing"]:
-        remedy = gap["reason"] or (_shared(gap["call"]) if live and gap["call"] else gap["field"].partition("/")[0])
+        remedy = gap["reason"] or (_shared(gap["call"]) if live and gap["call"] else gap["field"])
         groups.setdefault(remedy, []).append(gap)
     gains = {remedy: sum(gap["gain"] for gap in gaps) if ranked else 0 for remedy, gaps in groups.items()}
-    grid = table("No evidence for", "It comes from" if live else "In the section", *["Up to>"] * ranked)
+    grid = table("No evidence for", "It comes from" if live else "The field", *["Up to>"] * ranked)
     grid.columns[0].max_width = _NAMES_WIDTH
     for remedy in sorted(groups, key=lambda remedy: -gains[remedy]):
-        names = ", ".join(_short(gap["field"]) + " (in part)" * gap.get("partly_shown", 0) for gap in groups[remedy])
+        names = ", ".join(_name(gap) + " (in part)" * gap.get("partly_shown", 0) for gap in groups[remedy])
         grid.add_row(names, plain(remedy), *[f"{gains[remedy]:+.3f}"] * ranked)
-    return grid
+    if not (report.get("finished") or report.get("imported")):
+        return grid
+    return Group(grid, Text("This run is over. To state a value for it, give --set to `report` or `rescore`.", "dim"))
+
+
+def _name(entry: Report) -> str:
+    """A field's name among the pillars. A report of an earlier release has only its path."""
+    return entry.get("name") or _short(entry["field"])
 
 
 def _shared(call: str) -> str:

@@ -1,11 +1,12 @@
 """The report and the lists, for the terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from fedgauge.amounts import SCALED
 from fedgauge.dashboards.cells import (
     NO_EVIDENCE,
     NOT_MEASURED,
@@ -22,23 +23,23 @@ from fedgauge.dashboards.cells import (
 )
 from fedgauge.dashboards.explanation_view import explanation
 from fedgauge.dashboards.incidents_view import incidents_view
+from fedgauge.dashboards.metrics_view import metrics_view, source_of, with_unit
 from fedgauge.model.phases import PHASES
-from fedgauge.scoring.metrics import UNMEASURED
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
 _SITES_SHOWN = 12
 _INCIDENTS_SHOWN = 10
-_AMOUNTS: dict[str | None, Callable[[float], str]] = {
-    "kWh": kwh,
-    "g CO2e": grams,
-    "kg CO2e": lambda kg: grams(1000 * kg),
-}
 
 
-def report_view(report: Report) -> RenderableType:
-    """The whole report: scores, emissions, sites, explanations, incidents, variants and warnings."""
-    sections = [_heading(report), _scores(report), *_amounts(report), *_sites(report), *explanation(report)]
+def report_view(report: Report, *, explain: bool = False) -> RenderableType:
+    """The whole report: scores, emissions, sites, explanations, incidents, variants and warnings.
+
+    With `explain` it gives the account of every metric, and otherwise it says how to get that.
+    """
+    hint = Text("With --explain, `report` and `score` give each metric's meaning, unit and scale.", "dim")
+    scores = [_scores(report), metrics_view(report)] if explain else [Group(_scores(report), hint)]
+    sections = [_heading(report), *scores, *_amounts(report), *_sites(report), *explanation(report)]
     if report.get("incidents"):
         sections.append(Group(Text("Incidents", "bold"), incidents_view(report["incidents"], _INCIDENTS_SHOWN)))
     return spaced([*sections, *_variants(report), *warnings_view(report["warnings"])])
@@ -72,7 +73,14 @@ def _heading(report: Report) -> RenderableType:
     lines = [Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust]
     if "variant" in report:
         changes = " ".join(cause["change"] for cause in report["causes"]) or "no changes"
-        lines.insert(1, plain(f"A what-if, saved {report['variant']['saved_at']}: {changes}", "yellow"))
+        about = f"A what-if up to round {report['last_round']:,}, saved {report['variant']['saved_at']}"
+        lines.insert(1, plain(f"{about}: {changes}", "yellow"))
+    for one in report.get("overrides", ()):
+        was = "no evidence" if one["from"] is None else with_unit(one["from"], one["unit"])
+        by = " by the profile" * (one["by"] == "profile")
+        lines.append(
+            plain(f"Overridden{by}: {one['field']} is {with_unit(one['to'], one['unit'])}, in place of {was}", "yellow")
+        )
     return Group(*lines)
 
 
@@ -121,18 +129,13 @@ def _pillar_note(pillar: Report, report: Report) -> str:
 
 def _value(metric: Report) -> Text:
     """A metric's value. Energy and carbon have their units, without which they could not be read."""
-    value, unit = metric["value"], metric.get("unit")
-    if value and unit in _AMOUNTS:
-        return Text(_AMOUNTS[unit](value))
-    return raw_value(value)
+    return with_unit(metric["value"], unit if (unit := metric.get("unit")) in SCALED else None)
 
 
 def _source(metric: Report) -> str:
     """Where a metric's value is from, or how much of its evidence there is, if that is not all."""
-    source, shown = metric["source"], metric.get("shown")
-    if source in (None, UNMEASURED):
-        return NOT_MEASURED if source else NOT_SHOWN
-    return str(source) if shown is None else f"{shown:.0%} shown" if shown else "unproven"
+    shown = metric.get("shown")
+    return source_of(metric) if shown is None else f"{shown:.0%} shown" if shown else "unproven"
 
 
 def _weight(metrics: Sequence[Report]) -> Text:
@@ -182,10 +185,16 @@ def _sites(report: Report) -> Iterator[RenderableType]:
 
 def _variants(report: Report) -> Iterator[RenderableType]:
     if report.get("variants"):
-        grid = table("Variant", "Changes", "Trust>", "CO2e>")
+        grid = table("Variant", "Changes", "To round>", "Trust>", "CO2e>")
         for one in report["variants"]:
-            changes = plain(" ".join(one["changes"]))
-            grid.add_row(plain(one["federation"]), changes, score(one["trust_score"]), grams(one["emissions_g"]))
+            sides = [one["before"], one] if "before" in one else [one]  # an earlier release's service gives none
+            grid.add_row(
+                plain(one["federation"]),
+                plain(" ".join(one["changes"])),
+                f"{one['last_round']:,}",
+                Text(" → ").join(score(side["trust_score"]) for side in sides),
+                " → ".join(grams(side["emissions_g"]) for side in sides),
+            )
         yield grid
 
 

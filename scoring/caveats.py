@@ -20,6 +20,9 @@ from fedgauge.text import brief, counted, printable
 def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile) -> Iterator[str]:
     """The warnings about a federation's data: what is missing, estimated or assumed."""
     sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
+    locate = "Set `location` on each collector."
+    if totals.is_imported:
+        locate = "`fedgauge rescore --move` prices it at another place."
     if totals.missing_batches:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
     if totals.rejected_batches:
@@ -30,13 +33,10 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow],
         scored = "scored as if on the dirtiest" if is_strict else "left out of the score"
         yield (
             f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
-            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and {scored}. Set `location` on each collector."
+            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and {scored}. {locate}"
         )
     if share := source_shares(sums, "priced_kwh").get("inferred"):
-        yield (
-            f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. "
-            "Set `location` on each collector."
-        )
+        yield f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. {locate}"
     for side in ("client", "server"):
         if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
             yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."

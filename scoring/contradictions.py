@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from fedgauge.amounts import number
 from fedgauge.model import conduct
 from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence
@@ -117,4 +118,4 @@ def _privacy(run: Snapshot) -> Iterator[str]:
 
 
 def _shown(value: Any) -> str:
-    return brief(value) if isinstance(value, str) else f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.3g}"
+    return brief(value) if isinstance(value, str) else number(value, 3)

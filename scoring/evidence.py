@@ -31,6 +31,12 @@ def factsheet(run: RunState, scope: Sums, profile: Profile, paths: Iterable[str]
 
     A caller that wants only scores saves time by naming the `paths` that the profile reads.
     """
+    sheet = observed(run, scope, profile, paths)
+    return overridden(sheet, profile.overrides) if profile.values else sheet
+
+
+def observed(run: RunState, scope: Sums, profile: Profile, paths: Iterable[str] = FIELDS) -> FactSheet:
+    """The FactSheet of a run, before the profile's own values replace any of it."""
     findings = _findings(run, scope, profile, paths)
     sheet = {path: found for path, found in findings.items() if type(found) is Evidence}
     if profile.evidence != "observed":
@@ -39,7 +45,7 @@ def factsheet(run: RunState, scope: Sums, profile: Profile, paths: Iterable[str]
         sheet = _WITHOUT_A_SERVER | sheet
     if not scope.get("training_kwh", 0) and scope.get("client_rounds", 0):
         sheet = _WITHOUT_TRAINING | sheet
-    return overridden(sheet, profile.overrides) if profile.values else sheet
+    return sheet
 
 
 def reasons(run: RunState, profile: Profile) -> dict[str, str]:

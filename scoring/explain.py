@@ -1,4 +1,4 @@
-"""What a report lacks, and what would raise its score."""
+"""What a report lacks, what would raise its score, and which of its values were overridden."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,11 +19,20 @@ _IMPROVEMENTS_LISTED = 5
 _TRIAL_EPSILON = 1.0
 
 
-def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping[str, str]) -> list[dict[str, Any]]:
+def missing(
+    sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping[str, str], *, is_imported: bool = False
+) -> list[dict[str, Any]]:
     """Each field that the profile wants more evidence for, with the metrics that wait and the call that supplies it.
 
     `gain` is the most that it could add to the lower bound. Where that bound is the score, the largest comes first.
+    An imported run has no program to add a call to, so it is given the option that states the value.
     """
+
+    def call(path: str) -> str | None:
+        if is_imported:
+            return f"--set {path.partition('/')[2]}=..."
+        return FIELDS[path].strict_call if profile.evidence == "observed" else FIELDS[path].call
+
     waiting: dict[str, dict[str, float]] = defaultdict(dict)
     shares = weights(scores, profile)
     for key, metric in profile.counted.items():
@@ -33,18 +42,18 @@ def missing(sheet: FactSheet, scores: Scores, profile: Profile, reasons: Mapping
     gains = {path: sum(of_metrics.values()) for path, of_metrics in waiting.items()}
     if profile.requires and not scores.meets_requirement:
         gains[profile.requires] = combine(scores.results, profile).trust.low
-        reasons = {**reasons, profile.requires: f"nothing is earned without it: {FIELDS[profile.requires].call}"}
-    is_strict = profile.evidence == "observed"
+        reasons = {**reasons, profile.requires: f"nothing is earned without it: {call(profile.requires)}"}
     gaps: list[dict[str, Any]] = [
         {
             "field": path,
+            "name": profile.name_of(path),
             "metrics": list(waiting[path]),
-            "call": field.strict_call if is_strict else field.call,
+            "call": call(path),
             "reason": reasons.get(path),
             "gain": gains[path],
             "partly_shown": not is_empty(sheet, path) and sheet[path].source != "declared" and path != profile.requires,
         }
-        for path, field in FIELDS.items()
+        for path in FIELDS
         if path in gains
     ]
     if profile.missing == "unearned":
@@ -84,8 +93,24 @@ def improvements(
         path = next(iter(change))
         if after - now > best.get((site, path), {}).get("gain", 1e-9):
             entry = {"field": path, "from": sheet[path].value, "to": change[path], "site": site, "set": change}
+            entry |= {"name": profile.name_of(path), "unit": FIELDS[path].unit}
             best[site, path] = entry | {"trust_score": after, "gain": after - now}
     return sorted(best.values(), key=lambda entry: -entry["gain"])[:_IMPROVEMENTS_LISTED]
+
+
+def replacements(before: FactSheet, profile: Profile, overrides: FactSheet) -> list[dict[str, Any]]:
+    """Each value that the user or the profile put in the place of the one in `before`."""
+    return [
+        {
+            "field": path,
+            "name": profile.name_of(path),
+            "unit": FIELDS[path].unit,
+            "from": before[path].value if path in before else None,
+            "to": evidence.value,
+            "by": "user" if path in overrides else "profile",
+        }
+        for path, evidence in (profile.overrides | overrides).items()
+    ]
 
 
 def _is_whole(evidence: Evidence | None) -> bool:

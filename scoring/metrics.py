@@ -118,7 +118,12 @@ def _gpu_equivalent(metric: Metric, overall: Evidence, share: Evidence | None, g
 
 
 def _directed(metric: Metric, value: Any) -> float | None:
-    score = _normalised(metric, pointwise(advantage_at, value) if metric.operation == "privacy_spent" else value)
+    return score_of(metric, pointwise(advantage_at, value) if metric.operation == "privacy_spent" else value)
+
+
+def score_of(metric: Metric, value: Any) -> float | None:
+    """What a metric's normaliser and direction make of a value. None for a name that its table lacks."""
+    score = _normalised(metric, value)
     return 1 - score if score is not None and metric.direction == "desc" else score
 
 

@@ -205,6 +205,18 @@ class Profile(_Node):
             for name, metric in notion.metrics.items()
         }
 
+    @cached_property
+    def _scored_as(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for key, metric in self.counted.items():
+            if metric.type != "property_check" and metric.operation != "privacy_risk":
+                names.setdefault(metric.main_input, []).append(key[2])
+        return names
+
+    def name_of(self, path: str) -> str:
+        """What a reader knows a FactSheet field as: the metrics that score its value, or else its own name."""
+        return " and ".join(self._scored_as.get(path) or [path.partition("/")[2]])
+
     def parametrised(self, overrides: FactSheet) -> "Profile":
         """A copy with the user's values built in. It has another name, so that its stored scores stand apart."""
         if not overrides:

@@ -12,11 +12,12 @@ from fedgauge.model.run_state import observed_clients
 from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, score_caveats
 from fedgauge.scoring.engine import Scores, score, weights
-from fedgauge.scoring.evidence import factsheet, reasons
-from fedgauge.scoring.explain import improvements, missing
+from fedgauge.scoring.evidence import factsheet, observed, reasons
+from fedgauge.scoring.explain import improvements, missing, replacements
 from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
 from fedgauge.scoring.federatedtrust import factsheet_document
 from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.profile_wording import method, scale
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 
 Report = dict[str, Any]
@@ -63,6 +64,7 @@ def federation_report(
     sheet = overridden(factsheet(snapshot, whole, profile), overrides)
     scores = score(sheet, profile)
     window = score(overridden(factsheet(snapshot, snapshot.window, profile), overrides), profile)
+    replaced = profile.overrides | overrides
     heaviest = sorted(sites, key=lambda part: (-by_phase(part.sums, "g")["total"], part.key))
     return {
         **_heading(totals.federation, profile),
@@ -70,6 +72,7 @@ def federation_report(
         "last_round": snapshot.last_round,
         "round_open": snapshot.is_open,
         "finished": snapshot.progress.finished,
+        "imported": totals.is_imported,
         "first_event_at": last_at and iso_time(snapshot.first_at),
         "last_event_at": last_at,
         **_scores(scores, profile, lambda read: read(snapshot, whole)),
@@ -90,7 +93,7 @@ def federation_report(
         },
         "regions": {part.key: _amounts(part.sums) for part in regions},
         "site_count": len(sites),
-        "sites": [_site(part.site, part.sums) for part in heaviest[:SITES_LISTED] if part.site],
+        "sites": [site_document(part.site, part.sums) for part in heaviest[:SITES_LISTED] if part.site],
         "telemetry": {
             "batches": totals.batches,
             "missing_batches": totals.missing_batches,
@@ -98,14 +101,15 @@ def federation_report(
             "ignored_events": totals.ignored_events,
         },
         "factsheet": factsheet_document(sheet),
-        "missing": missing(sheet, scores, profile, reasons(snapshot, profile)),
+        "overrides": replacements(observed(snapshot, whole, profile, replaced), profile, overrides),
+        "missing": missing(sheet, scores, profile, reasons(snapshot, profile), is_imported=totals.is_imported),
         "improvements": improvements(sheet, scores, profile, whole, sites),
         "warnings": [*caveats(totals, snapshot, sites, profile), *score_caveats(scores, profile)],
     }
 
 
 def _heading(name: str, profile: Profile) -> Report:
-    return {"federation": name, "profile": profile.name, "profile_version": profile.version}
+    return {"federation": name, "profile": profile.name, "profile_version": profile.version, "method": method(profile)}
 
 
 def _amounts(sums: Sums) -> Report:
@@ -123,12 +127,15 @@ def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Repor
         name: {"score": pillar.value, "coverage": pillar.coverage, "bounds": [pillar.low, pillar.high], "notions": {}}
         for name, pillar in scores.pillars.items()
     }
+    for name, described in profile.pillars.items():
+        pillars[name]["description"] = described.description
     for (pillar, name), notion in scores.notions.items():
         pillars[pillar]["notions"][name] = {"score": notion.value, "bounds": [notion.low, notion.high], "metrics": {}}
     for key, weight in weights(scores, profile).items():
         metric, result = profile.metrics[key], scores.results[key]
         entry = {"value": result.value, "score": scores.metrics[key].value, "source": result.source}
         entry |= {"description": metric.description, "unit": metric.unit, "weight": round(weight, 12)}
+        entry["scale"] = scale(metric, profile)
         read = FIELDS[metric.main_input].details if result.source not in (None, "override") else None
         optional = {
             "sources": dict(result.sources) or None,
@@ -150,7 +157,8 @@ def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Repor
     }
 
 
-def _site(site: Site, sums: Sums) -> Report:
+def site_document(site: Site, sums: Sums) -> Report:
+    """A site and its totals, as the report lists it."""
     return {
         "node": site.node,
         "name": site.name,

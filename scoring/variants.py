@@ -48,14 +48,23 @@ def save(series: Series, name: str, report: Report, scores: Iterable[Sequence[Sc
 
 
 def summary(row: VariantRow) -> Report:
-    """A variant as its federation's report lists it."""
+    """A variant as its federation's report lists it. `before` is the original in the variant's last round."""
     report = row.report
     return {
         **report["variant"],
         "federation": report["federation"],
         "changes": [cause["change"] for cause in report["causes"]],
-        "profile": report["profile"],
+        "first_round": report["range"]["first_round"],
         "last_round": report["range"]["last_round"],
+        **headline(report),
+        "before": headline(report["before"]),
+    }
+
+
+def headline(report: Report) -> Report:
+    """The figures by which one scoring of a run is set beside another."""
+    return {
+        "profile": report["profile"],
         "trust_score": report["trust_score"],
         "sustainability": report["pillars"].get("sustainability", {}).get("score"),
         "emissions_g": report["emissions_g"]["total"],

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from fedgauge.model.events import MAX_NODES_PER_BATCH, MAX_NODES_PER_FEDERATION, Batch, Invalid, nodes_named
-from fedgauge.model.rows import RejectedRow, site_key
+from fedgauge.model.rows import IMPORTED, RejectedRow, site_key
 from fedgauge.stream_processor.adding import OWN_WORK
 from fedgauge.stream_processor.deduplication import record_arrival, record_rejection
 from fedgauge.stream_processor.open_federation import OpenFederation
@@ -33,6 +33,7 @@ def admit(federation: OpenFederation, record: Batch | Invalid, received_at: floa
         return None
 
     totals.batches += 1
+    totals.imported += record.stream.startswith(IMPORTED)
     totals.missing += missing
     if received_at > totals.last_received_at:
         totals.last_received_at = received_at

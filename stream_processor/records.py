@@ -43,6 +43,7 @@ class FederationState:
     rounds: int = 0
     caveats: dict[str, StoredCaveat] = field(default_factory=dict)
     accepted: tuple[Acceptance, ...] = ()
+    imported: int = 0
 
     def accept(self, acceptance: Acceptance) -> None:
         """Note that an incident was accepted."""
@@ -72,6 +73,7 @@ class FederationState:
             site_rows=self.sites,
             caveats=tuple(self.caveats[text] for text in sorted(self.caveats)),
             accepted=self.accepted,
+            imported_batches=self.imported,
         )
 
 

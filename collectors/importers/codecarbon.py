@@ -11,10 +11,11 @@ from fedgauge.collectors.importers import codecarbon_artefacts as artefacts
 from fedgauge.collectors.importers.codecarbon_rows import DATE_ORDER, Row, read_rows
 from fedgauge.collectors.importers.codecarbon_runs import Run, end_of, has_grown, runs_of, site_of
 from fedgauge.collectors.importers.doubts import Doubt, Warn
-from fedgauge.collectors.importers.log_summary import IMPORTED, LogSummary
+from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.parts import Document, checked_record, digest, grid_events, intensity
 from fedgauge.errors import InputError
 from fedgauge.model.phases import Phase
+from fedgauge.model.rows import IMPORTED
 from fedgauge.model.values import is_name
 from fedgauge.text import brief
 from fedgauge.transports.transport import Record

@@ -11,8 +11,9 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from textwrap import shorten
 
-from fedgauge.collectors.importers.log_summary import IMPORTED, LogSummary
+from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.parts import checked_record, digest
+from fedgauge.model.rows import IMPORTED
 from fedgauge.model.values import MAX_CAVEAT_CHARS
 from fedgauge.text import counted, printable
 from fedgauge.transports.transport import Record

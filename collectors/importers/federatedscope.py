@@ -19,7 +19,7 @@ from fedgauge.collectors.importers.federatedscope_files import EnergyRow, Gap
 from fedgauge.collectors.importers.federatedscope_plan import Stated, plan, setting
 from fedgauge.collectors.importers.federatedscope_results import Result, Results, read_results
 from fedgauge.collectors.importers.federatedscope_rounds import clients_of, in_rounds
-from fedgauge.collectors.importers.log_summary import IMPORTED, LogSummary
+from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.parts import (
     SPREADSHEET_ERROR,
     UNNAMED_REGION,
@@ -29,6 +29,7 @@ from fedgauge.collectors.importers.parts import (
     grid_events,
 )
 from fedgauge.errors import InputError
+from fedgauge.model.rows import IMPORTED
 from fedgauge.model.values import LARGEST, MAX_NODES_PER_EVENT, is_name
 from fedgauge.transports.transport import Record
 

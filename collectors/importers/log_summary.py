@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedgauge.model.events import Batch, Caveat, UnknownEvent, parse_batch
-
-# Every stream that an importer writes starts with this.
-IMPORTED = "import/"
+from fedgauge.model.rows import IMPORTED
 
 
 @dataclass(slots=True)

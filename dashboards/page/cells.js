@@ -6,6 +6,7 @@ const NOT_MEASURED = "not measured";
 const NOT_SHOWN = "not shown";
 const GRAMS = [["t", 1e6], ["kg", 1e3], ["g", 1], ["mg", 1e-3], ["µg", 1e-6]];
 const KWH = [["MWh", 1e3], ["kWh", 1], ["Wh", 1e-3], ["mWh", 1e-6], ["µWh", 1e-9]];
+const BYTES = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["kB", 1e3], ["bytes", 1]];
 
 function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
@@ -18,11 +19,12 @@ function el(spec, ...children) {
 function scaled(value, units) {
   if (!value) return value === 0 ? "0" : NONE;
   const [unit, size] = units.find(([, size]) => value >= size) ?? units.at(-1);
-  return `${Number((value / size).toPrecision(4))} ${unit}`;
+  return `${raw(value / size)} ${unit}`;
 }
 
 const grams = (value) => scaled(value, GRAMS);
 const kwh = (value) => scaled(value, KWH);
+const bytes = (value) => scaled(value, BYTES);
 const whole = (value) => value.toLocaleString("en");
 const percent = (share) => `${Math.round(100 * share)}%`;
 const words = (name) => name.split("/").at(-1).replaceAll("_", " ");
@@ -37,8 +39,10 @@ const soft = (...text) => el("span.soft", ...text);
 
 function raw(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
-  if (typeof value !== "number") return value === null ? NONE : String(value);
-  return Math.abs(value) >= 1000 ? whole(Math.round(value)) : String(Number(value.toPrecision(4)));
+  if (typeof value !== "number") return value === null ? NONE : typeof value === "object" ? JSON.stringify(value) : String(value);
+  const size = Math.abs(value);
+  if (size < 1e-9 || size >= 1e15) return String(Number(value.toPrecision(4)));
+  return size >= 1000 ? whole(Math.round(value)) : value.toLocaleString("en", { maximumSignificantDigits: 4 });
 }
 
 function bar(share, colour = tone(share)) {
@@ -61,6 +65,9 @@ function table(columns, rows) {
   const body = rows.map((row) => el("tr", row.map((content, index) => cell("td", index, content))));
   return el("table.data", el("thead", head), el("tbody", body));
 }
+
+// A list of terms and what each is. One with nothing to say is left out.
+const terms = (pairs) => el("dl.terms", pairs.map(([term, text]) => text && [el("dt", term), el("dd", text)]));
 
 const part = (id) => document.getElementById(id);
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fedgauge.amounts import GRAMS, scaled
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.scoring.alerts.baselines import Drop
 from fedgauge.scoring.alerts.grids import grid_score
@@ -78,10 +79,11 @@ def of_budget(ahead: Forecast, last: ScoreRow, accepted_g: float) -> dict[str, S
     """The signals on the budget, unless there is none, or it was spent by `accepted_g`, which were accepted."""
     if (budget := ahead.budget_g) is None or accepted_g > budget:
         return {}
-    cause = f"{ahead.emitted_g:.4g} g emitted, of a budget of {budget:g} g"
+    limit = f"of a budget of {scaled(budget, GRAMS)}"
+    cause = f"{scaled(ahead.emitted_g, GRAMS)} emitted, {limit}"
     found = {"budget_spent": Signal(ahead.emitted_g / budget, cause)}
     if ahead.forecast_g is not None and not is_over(last):
-        cause = f"{ahead.forecast_g:.4g} g forecast by round {last.planned_rounds}, of a budget of {budget:g} g"
+        cause = f"{scaled(ahead.forecast_g, GRAMS)} forecast by round {last.planned_rounds}, {limit}"
         found["budget_forecast"] = Signal(ahead.forecast_g / budget, cause)
     return found
 

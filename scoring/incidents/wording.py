@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fedgauge.amounts import BYTES, GRAMS, KWH, iso_time, scaled
+from fedgauge.amounts import BYTES, GRAMS, KWH, iso_time, number, scaled
 from fedgauge.model.rows import PartRow
 from fedgauge.scoring.incidents.incident import Finding, Incident
 from fedgauge.scoring.incidents.measures import TOGETHER, Measure
@@ -62,7 +62,7 @@ def _clause(finding: Finding, names: Mapping[str, str]) -> str:
     if measure.unit == "switch":
         return f"{measure.noun} was switched off{where}"
     if measure.unit == "ratio":
-        return f"{measure.noun} rose to {after / before:.3g} times its earlier level"
+        return f"{measure.noun} rose to {number(after / before, 3)} times its earlier level"
     start = _figure(before, measure.unit)
     if math.isnan(after):
         return f"{measure.noun}{where} went from {start} to a value that is not a number, or out of range"
@@ -72,8 +72,8 @@ def _clause(finding: Finding, names: Mapping[str, str]) -> str:
 
 def _figure(value: float, unit: str) -> str:
     if unit == "share":
-        return f"{value:.0%}" if value >= 0.1 else f"{100 * value:.2g}%"
-    return scaled(value, _UNITS[unit]) if unit in _UNITS else f"{value:,.4g} {unit}".strip()
+        return f"{value:.0%}" if value >= 0.1 else f"{number(100 * value, 2)}%"
+    return scaled(value, _UNITS[unit]) if unit in _UNITS else f"{number(value)} {unit}".strip()
 
 
 def _listed(keys: Sequence[str], count: int, names: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,9 @@ Assignments = Annotated[
 FactSheetOption = Annotated[
     Path | None, typer.Option("--factsheet", help="A partly filled FactSheet, whose values replace the observed ones.")
 ]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Give each metric's meaning, value, source, scale and weight.")
+]
 FormatOption = Annotated[
     ReportFormat,
     typer.Option("--format", help="factsheet and federatedtrust are FederatedTrust's FactSheet and results."),
@@ -47,10 +51,10 @@ def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> Fac
     return sheet | parse_assignments(assignments or [])
 
 
-def show_report(report: Report, form: ReportFormat, as_json: bool) -> None:
+def show_report(report: Report, form: ReportFormat, as_json: bool, explain: bool = False) -> None:
     """Print a report in the chosen format."""
     if form in (ReportFormat.text, ReportFormat.json):
-        show(report, report_view, as_json or form == ReportFormat.json)
+        show(report, partial(report_view, explain=explain), as_json or form == ReportFormat.json)
         return
     # These formats have no room for warnings.
     for warning in report["warnings"]:

@@ -1,20 +1,17 @@
 """Commands that show what is stored: list, report, watch, rejected, and score for a FactSheet."""
 
-import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any
 
 import typer
 
-from fedgauge.amounts import iso_time
 from fedgauge.cli.console import AsJson, err, out, say, show
 from fedgauge.cli.following import Board, follow
 from fedgauge.cli.options import (
     Assignments,
+    Explain,
     FactSheetOption,
     Federation,
     FormatOption,
@@ -23,17 +20,17 @@ from fedgauge.cli.options import (
     overrides_from,
     show_report,
 )
-from fedgauge.dashboards.page.build import page
+from fedgauge.cli.saved_report import write_page
 from fedgauge.dashboards.report_view import federations_view, rejected_view, report_view
 from fedgauge.errors import InputError, UnknownFederationError
-from fedgauge.files import check_replaceable
 from fedgauge.infra.http.remote import RemoteScoreboard
 from fedgauge.infra.pipeline import Worker, open_for_reading, reads_a_copy
 from fedgauge.infra.services import in_background
 from fedgauge.scoring.factsheet import FactSheet, overridden, parse_assignments, read_factsheet
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.scoring.report import Report, factsheet_report
+from fedgauge.scoring.report import factsheet_report
 from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.variants import headline, not_a_federation
 from fedgauge.settings import Settings, load_settings
 
 
@@ -74,6 +71,7 @@ def report(
     between: Annotated[
         tuple[int, int] | None, typer.Option(metavar="ROUND ROUND", help="Explain what moved the score between them.")
     ] = None,
+    explain: Explain = False,
     form: FormatOption = ReportFormat.text,
     as_json: AsJson = False,
 ) -> None:
@@ -86,33 +84,30 @@ def report(
         raise InputError(f"A file name ({file}) goes with --html. Other forms of the report go to standard output.")
     with open_board(settings) as board:
         document = board.report(federation, overrides, between)
-        if html:
-            written = _write_page(board, document, overrides, settings, file)
-            show({"file": str(written)}, lambda _: f"Wrote {written}.", as_json)
-        else:
-            show_report(document, form, as_json)
+        if profile and "variant" in document and load_profile(profile).version != document["profile_version"]:
+            raise not_a_federation(document)
+        if not html:
+            show_report(document, form, as_json, explain)
+            return
+        snapshot: dict[str, Any] = {"report": document, "trend": _trend(board, federation, overrides, settings)}
+    if (profile or overrides) and "variant" not in document:
+        # Only the names of files are kept, since their folders may tell who made the report, and where.
+        files = {"--profile": profile, "--factsheet": factsheet}
+        snapshot["options"] = [f"{option} {Path(file).name}" for option, file in files.items() if file]
+        snapshot["options"] += [f"--set {one}" for one in assignments or ()]
+        with open_board(load_settings()) as board:
+            plain = board.report(federation)
+        snapshot["without_options"] = headline(plain) | {"last_round": plain["last_round"]}
+    written = write_page(snapshot, file)
+    show({"file": str(written)}, lambda _: f"Wrote {written}.", as_json)
 
 
-def _write_page(board: Board, report: Report, overrides: FactSheet, settings: Settings, file: Path | None) -> Path:
-    name = report["federation"]
+def _trend(board: Board, federation: str, overrides: FactSheet, settings: Settings) -> dict[str, Any]:
     if isinstance(board, Scoreboard):
-        trend = board.rescored_trend(name, overrides)
-    elif overrides:
+        return board.rescored_trend(federation, overrides)
+    if overrides:
         raise InputError(f"--html with other values needs the series. Run it where {settings.url} runs.")
-    else:
-        trend = board.trend(name)
-    file = file or Path(re.sub(r"[^\w.-]+", "-", name).strip(".-") + "-report.html")
-    made = {"made_at": iso_time(time.time()), "made_by": f"fedgauge {version('fedgauge')}"}
-    check_replaceable(file, "a fedgauge report", _is_report)
-    try:
-        file.write_text(page({"report": report, "trend": trend} | made), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}.") from None
-    return file
-
-
-def _is_report(file: BinaryIO) -> bool:
-    return file.read(15) == b"<!doctype html>" and b'"made_by": "fedgauge ' in file.read()
+    return board.trend(federation)
 
 
 def watch(
@@ -151,6 +146,7 @@ def score(
     file: Annotated[Path, typer.Argument(help="A FactSheet in FederatedTrust's JSON format.")],
     profile: ProfileOption = None,
     assignments: Assignments = None,
+    explain: Explain = False,
     form: FormatOption = ReportFormat.text,
     as_json: AsJson = False,
 ) -> None:
@@ -158,4 +154,4 @@ def score(
     chosen = load_profile(load_settings(profile=profile).profile)
     sheet, warnings = read_factsheet(file, "declared")
     sheet = overridden(overridden(sheet, chosen.overrides), parse_assignments(assignments or []))
-    show_report(factsheet_report(file.stem, sheet, chosen, warnings), form, as_json)
+    show_report(factsheet_report(file.stem, sheet, chosen, warnings), form, as_json, explain)

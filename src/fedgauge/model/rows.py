@@ -20,6 +20,9 @@ SENDERS_LISTED = 3
 # Beyond this many acceptances of incidents, those of the lowest rounds are forgotten.
 ACCEPTANCES_KEPT = 1000
 
+# Every stream that an importer writes starts with this.
+IMPORTED = "import/"
+
 Dimension = Literal["site", "region"]
 
 
@@ -64,6 +67,12 @@ class FederationRow:
     site_rows: int = field(default=0, compare=False)
     caveats: tuple[StoredCaveat, ...] = ()
     accepted: tuple[Acceptance, ...] = ()
+    imported_batches: int = 0
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it was made from another tool's files, as at least half of its batches were."""
+        return 2 * self.imported_batches >= self.batches > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,7 +249,10 @@ class VariantRow:
 
 
 class TrendPoint(NamedTuple):
-    """One point of a chart: the lowest scores and the summed emissions of the `rounds` rounds up to `round`."""
+    """One point of a chart: the lowest scores and the summed emissions of the `rounds` rounds up to `round`.
+
+    A store's points have no time, `at`.
+    """
 
     round: int
     rounds: int
@@ -251,6 +263,7 @@ class TrendPoint(NamedTuple):
     compute_g: float
     uplink_g: float
     downlink_g: float
+    at: float | None = None
 
 
 # What the processor writes.
