@@ -106,10 +106,11 @@ class Cluster:
         return list(state)
 
     def settled(self, *, scores: bool) -> bool:
-        settings = self._settings
-        if self.consumer_lag():
-            return False
-        return not (scores and kafka_topics.consumer_lag(settings, self._scorer_group, settings.topic("changes")))
+        return not (self.consumer_lag() or (scores and self.backlog(scores=True)))
+
+    def backlog(self, *, scores: bool) -> dict[int, range]:
+        group = self._scorer_group if scores else kafka_topics.PROCESSOR_GROUP
+        return kafka_topics.backlog(self._settings, group, self._settings.topic("changes" if scores else "events"))
 
     def consumer_lag(self) -> int:
         return kafka_topics.consumer_lag(self._settings, kafka_topics.PROCESSOR_GROUP, self._settings.topic("events"))

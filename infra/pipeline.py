@@ -65,6 +65,9 @@ class Pipeline(Protocol):
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
 
+    def backlog(self, *, scores: bool) -> dict[int, range]:
+        """By partition, the positions that wait for the processor, or with `scores` for the scorer, where any do."""
+
     def consumer_lag(self) -> int:
         """The number of records in the log that the processor has yet to count."""
 

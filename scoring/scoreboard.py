@@ -1,6 +1,6 @@
 """The questions that the JSON routes and the commands ask of a series store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
@@ -8,17 +8,20 @@ from pydantic_core import to_jsonable_python
 
 from fedgauge.amounts import iso_time
 from fedgauge.errors import InputError, UnknownFederationError, suggestion
-from fedgauge.model.phases import PHASES
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.baselines import FIGURES
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.wording import incident_document, shown_names
+from fedgauge.scoring.listing import Listing
 from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.movement import movement
+from fedgauge.scoring.overview import headline
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.scorer import Scorer, present_score
+from fedgauge.scoring.site_table import dropouts_by_site, named_dropouts, site_page, site_rows
+from fedgauge.scoring.timeline import Snapshot
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
 from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 from fedgauge.text import brief
@@ -38,23 +41,8 @@ class Scoreboard:
     def federations(self) -> list[dict[str, Any]]:
         """Every federation's headline figures."""
         return [
-            {
-                "federation": totals.federation,
-                "rounds": last and last.cumulative.rounds,
-                "last_round": last and last.round,
-                "planned_rounds": last and last.planned_rounds,
-                "batches": totals.batches,
-                "finished": last and last.finished,
-                "last_event_at": last and iso_time(last.at),
-                "trust_score": last and last.cumulative.trust_score,
-                "coverage": last and last.cumulative.coverage,
-                "trust_ceiling": last and last.cumulative.trust_ceiling,
-                "sustainability": last and last.cumulative.pillars.get("sustainability"),
-                "emissions_g": last and last.cumulative.emissions_g["total"],
-                "unmeasured": last and [phase for phase in PHASES if not last.cumulative.energy_kwh[phase]],
-            }
+            headline(totals, present_score(self._series, totals.federation, self._profile.name))
             for totals in self._series.federations()
-            for last in [present_score(self._series, totals.federation, self._profile.name)]
         ]
 
     def report(
@@ -72,6 +60,7 @@ class Scoreboard:
         report = federation_report(totals, snapshot, sites, regions, self._profile, overrides)
         report["warnings"][:0] = lost_rows(series, totals, sites, regions)
         report["incidents"] = _documents(self._scorer.watcher.record(totals, series).incidents, sites)
+        report["dropouts_by_site"] = named_dropouts(sites, self._dropouts(snapshot, sites))
         report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
             report["moved"] = movement(
@@ -101,19 +90,22 @@ class Scoreboard:
         """The stored scores of up to `limit` rounds, from round `first` on."""
         return [score_document(row) for row in islice(self._series.scores(*self._scores_of(federation), first), limit)]
 
-    def trend(self, federation: str) -> dict[str, Any]:
-        """The points of a federation's charts, from the stored scores, which is quick at any length."""
+    def trend(self, federation: str, first: int = 1, last: int | None = None) -> dict[str, Any]:
+        """The points of the charts of some rounds, by default all, from the stored scores. Strays are left out."""
+        if last is not None and last < first:
+            raise InputError(f"The last round, {last:,}, is before the first, {first:,}.")
         stored = self._scores_of(federation)
-        last = self._series.last_score(*stored)
-        reached = last.reached if last else 1
-        width = rounds_per_point(reached)
-        points = self._series.trend(*stored, width)
-        if last and last.current_round:
-            # The store may have merged strays into the run's last point, so its rounds are read one by one.
-            points = [point for point in points if point.round <= reached]
-            rest = self._series.scores(*stored, points[-1].round + 1 if points else 1)
-            points += map(trend_point, takewhile(lambda row: row.round <= reached, rest))
-        return trend_document(points, width)
+        highest = self._series.last_score(*stored)
+        reached = highest.reached if highest else 0
+        width = rounds_per_point((last or reached) - first + 1)
+        last, open_round = min(last or reached, reached), reached if highest and highest.open else None
+        # The store merges what it can. Rounds that are shown singly are read whole, for their times.
+        merged = range(first, first if width == 1 else max(first, last + (last != open_round)))
+        points = self._series.trend(*stored, width, merged) if merged else []
+        if merged.stop <= last:
+            rest = self._series.scores(*stored, merged.stop)
+            points += map(trend_point, takewhile(lambda row: row.round <= last, rest))
+        return trend_document(points, width, open_round)
 
     def rescored_trend(self, federation: str, overrides: FactSheet) -> dict[str, Any]:
         """The points of a federation's charts, for a profile or values that no stored score has."""
@@ -127,7 +119,30 @@ class Scoreboard:
         pieces = Scored(run, self._profile.parametrised(overrides)).rows(federation, self._profile.name)
         reached = latest.row.round if (latest := run.latest()) else 1
         points = (trend_point(row) for piece in pieces for row in piece if row.round <= reached)
-        return trend_document(points, rounds_per_point(reached))
+        return trend_document(points, rounds_per_point(reached), reached if latest and latest.is_open else None)
+
+    def sites(
+        self,
+        federation: str,
+        listing: Listing,
+        *,
+        region: str | None = None,
+        incident: str | None = None,
+        dropped_out: bool = False,
+    ) -> dict[str, Any]:
+        """A page of a federation's sites, or of those in a region, of an incident, or that dropped out."""
+        totals = self.totals(federation)
+        sites = self._series.parts(federation, "site")
+        rows = site_rows(sites, self._dropouts(self._scorer.latest(federation, self._series), sites))
+        keys: Iterable[str] = rows
+        if incident is not None:
+            known = {one.id: one for one in self._scorer.watcher.record(totals, self._series).incidents}
+            if incident not in known:
+                raise InputError(f"{federation!r} has no incident {brief(incident)}.")
+            keys = known[incident].sites
+        chosen = (rows[key] for key in keys if key in rows)
+        chosen = (row for row in chosen if region in (None, row["region"]) and (row["dropouts"] or not dropped_out))
+        return site_page(list(rows.values()), chosen, self._series.parts(federation, "region"), listing)
 
     def rejected(self, limit: int) -> list[dict[str, Any]]:
         """The newest dead letters."""
@@ -159,6 +174,13 @@ class Scoreboard:
         if name not in variants:
             raise UnknownFederationError(name, variants or known)
         return known[federation], variants[name]
+
+    def _dropouts(self, run: Snapshot | None, sites: Sequence[PartRow]) -> dict[str, int]:
+        if run is None or not (total := round(run.cumulative.get("dropouts", 0))):
+            return {}
+        row = run.row
+        unended = () if row.ended else self._series.round_parts(row.federation, "site", row.round, row.round)
+        return dropouts_by_site(sites, unended, total)
 
     def _scores_of(self, name: str) -> tuple[str, str]:
         totals, variant = self.resolve(name)

@@ -6,16 +6,17 @@ from itertools import groupby
 from operator import add
 from typing import Any
 
+from fedgauge.amounts import iso_time
 from fedgauge.model.phases import COMPUTE_PHASES
 from fedgauge.model.rows import ScoreRow, TrendPoint
 
 _MOST_POINTS = 400
 
 
-def rounds_per_point(last_round: int) -> int:
-    """How many rounds each point of a chart stands for: 1, 2, 5, 10 and so on."""
+def rounds_per_point(rounds: int) -> int:
+    """How many rounds each point stands for in a chart of so many: 1, 2, 5, 10 and so on."""
     widths = (digit * 10**power for power in range(9) for digit in (1, 2, 5))
-    return int(next(width for width in widths if last_round <= width * _MOST_POINTS))
+    return int(next(width for width in widths if rounds <= width * _MOST_POINTS))
 
 
 def trend_point(row: ScoreRow) -> TrendPoint:
@@ -31,13 +32,17 @@ def trend_point(row: ScoreRow) -> TrendPoint:
         reduce(add, (grams[phase] for phase in COMPUTE_PHASES)),
         grams["uplink"],
         grams["downlink"],
+        row.at,
     )
 
 
-def trend_document(points: Iterable[TrendPoint], width: int) -> dict[str, Any]:
-    """The points as JSON, by column. A score is the lowest of its point's rounds, and emissions are per round."""
+def trend_document(points: Iterable[TrendPoint], width: int, open_round: int | None) -> dict[str, Any]:
+    """The points as JSON, by column. A score is the lowest of its point's rounds, and emissions are per round.
+
+    Only a chart of single rounds has their times. The open round is a point of its own, or it would lower a mean.
+    """
     columns: dict[str, list[Any]] = {name: [] for name in TrendPoint._fields}
-    for _, grouped in groupby(points, lambda point: point.round // width):
+    for _, grouped in groupby(points, lambda point: (point.round // width, point.round == open_round)):
         values = dict(zip(TrendPoint._fields, zip(*grouped, strict=True), strict=True))
         rounds = sum(values["rounds"])
         for name, column in values.items():
@@ -45,6 +50,8 @@ def trend_document(points: Iterable[TrendPoint], width: int) -> dict[str, Any]:
                 columns[name].append(sum(column) / rounds)
             elif name.startswith("round"):
                 columns[name].append(rounds if name == "rounds" else max(column))
+            elif name == "at":
+                columns[name].append(iso_time(column[0]) if width == 1 else None)
             else:
                 columns[name].append(min((value for value in column if value is not None), default=None))
     return columns

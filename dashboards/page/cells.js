@@ -71,11 +71,20 @@ const terms = (pairs) => el("dl.terms", pairs.map(([term, text]) => text && [el(
 
 const part = (id) => document.getElementById(id);
 
-// Redraws a section only if it has changed, so that a selection, the focus and a scroll position stay.
-function fill(id, ...content) {
-  const [host, next] = [part(id), el("div", content)];
+// A box that scrolls if its content is too large, also by the keyboard.
+const scrolled = (label, content) => Object.assign(el("div.scroll", content), { tabIndex: 0, role: "group", ariaLabel: label });
+
+// Redraws a section, given by itself or by its id, if it has changed. The focus and the scroll positions stay.
+function fill(section, ...content) {
+  const [host, next] = [section.nodeType ? section : part(section), el("div", content)];
   if (host.innerHTML === next.innerHTML) return;
-  const { scrollTop = 0, scrollLeft = 0 } = host.querySelector(".scroll") ?? {};
+  const controls = () => [...host.querySelectorAll("a, button, input, summary, [tabindex]")];
+  const keyOf = (control) => control.dataset.key ?? control.href;
+  const [focused, place] = [document.activeElement, controls().indexOf(document.activeElement)];
+  const positions = [...host.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
   host.replaceChildren(...next.childNodes);
-  host.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
+  host.querySelectorAll(".scroll").forEach((box, index) => box.scrollTo(...(positions[index] ?? [0, 0])));
+  if (place < 0) return;
+  const same = controls().find((control) => keyOf(focused) && keyOf(control) === keyOf(focused));
+  (same ?? controls()[place] ?? controls().at(-1))?.focus({ preventScroll: true });
 }

@@ -1,42 +1,70 @@
-// The two charts. They are made once and given new data, so that a hover or a zoom outlives an update.
+// The two charts. They are made once and given new data, so that a hover outlives an update.
+
+const CHART_HEIGHT = 236;
+const INCIDENTS_MARKED = 50;
+const DOTS_UP_TO = 40;
+
+let charts;
+let drawn; // what drawCharts was last given
+let points; // by round: what its point stands for
 
 const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-// Away from the pointer, the legend shows the latest values.
-const legend = (format) => (plot, value, series, index) => {
-  const shown = index === null ? plot.data[series]?.findLast((one) => typeof one === "number") : value;
-  return shown === null || shown === undefined ? NONE : format(shown);
+// Away from the pointer, the legend is of the latest closed round.
+function pointShown(plot, index) {
+  const closed = plot.data[0].findLastIndex((round) => round <= drawn.closedRound);
+  return index ?? (closed < 0 ? plot.data[0].length - 1 : closed);
+}
+
+const legend = (format) => (plot, _, series, index) => {
+  const value = plot.data[series]?.[pointShown(plot, index)];
+  return typeof value === "number" ? format(value) : NONE;
 };
+
+function pointLabel(round) {
+  const { first, count, at } = points.get(round);
+  if (count > 1) return `${whole(first)} to ${whole(round)}`;
+  return [whole(round), at?.replace("T", " ").replace("Z", " UTC"), round > drawn.closedRound && "still open"].filter(Boolean).join(", ");
+}
 
 function chart(host, lines, { range, format, size }) {
   const axis = { stroke: colour("soft"), grid: { stroke: colour("line"), width: 1 }, ticks: { show: false } };
   const steps = Array.from({ length: 24 }, (_, i) => [1, 2, 5][i % 3] * 10 ** Math.floor(i / 3));
   const options = {
     width: host.clientWidth,
-    height: 220,
+    height: CHART_HEIGHT,
+    padding: [20, 20, 0, 0],
     legend: { markers: { dash: (_, series) => (lines[series - 1]?.[2] ? "dashed" : "solid") } },
-    scales: { x: { time: false }, y: { range } },
+    cursor: { drag: { x: Boolean(drawn.onZoom), setScale: false, dist: 4 }, bind: { dblclick: () => () => drawn.onZoom?.() } },
+    scales: { x: { time: false, range: roundRange }, y: { range } },
     axes: [
-      { ...axis, size: 28, space: 70, incrs: steps, grid: { show: false } },
+      { ...axis, size: 28, space: 70, incrs: steps, grid: { show: false }, values: (_, ticks) => ticks.map(whole) },
       { ...axis, size, values: (_, ticks) => ticks.map(format) },
     ],
     series: [
-      { label: "round", value: legend(whole) },
+      { label: "round", value: legend(pointLabel) },
       ...lines.map(([label, name, dash]) => ({
         label,
         dash,
         stroke: colour(name),
         width: dash ? 1.25 : 2,
-        points: { show: (plot) => plot.data[0].length === 1 },
+        points: { show: (plot) => plot.data[0].length <= DOTS_UP_TO, size: 5, fill: colour(name) },
         value: legend(format),
       })),
     ],
+    hooks: { setSelect: [zoomToSelection] },
   };
   const plot = new uPlot(options, [[], ...lines.map(() => [])], host);
-  const resizing = new ResizeObserver(() => host.clientWidth && plot.setSize({ width: host.clientWidth, height: 220 }));
-  resizing.observe(host);
-  plot.hooks.destroy = [() => resizing.disconnect()];
+  plot.over.append(el("div.marks"));
+  host.append(el("p.soft.caption"));
+  if (drawn.onZoom) host.onkeydown = (event) => stepCursor(plot, event);
   return plot;
+}
+
+function roundRange() {
+  const all = [...points.keys()];
+  const { first = Math.min(...all.map((round) => points.get(round).first)), last = Math.max(...all) } = drawn.rounds ?? {};
+  return first < last ? [first, last] : all.length ? [first - 1, last + 1] : [0, 1];
 }
 
 // The score axis covers at least 0.2, so that noise does not look like an event.
@@ -45,33 +73,58 @@ function scoreRange(_, low, high) {
   return [Math.max(0, Math.min(Math.floor(low * 20 - 0.2) / 20, top - 0.2)), top];
 }
 
-let charts;
-let withOriginal;
+function zoomToSelection(plot) {
+  const { left, width } = plot.select;
+  plot.setSelect({ width: 0, height: 0 }, false);
+  if (width) drawn.onZoom(Math.round(plot.posToVal(left, "x")), Math.round(plot.posToVal(left + width, "x")));
+}
 
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-  for (const plot of Object.values(charts ?? {})) plot.redraw(true, true);
-});
+function stepCursor(plot, event) {
+  const [rounds, now] = [plot.data[0], pointShown(plot, plot.cursor.idx)];
+  const next = { ArrowLeft: now - 1, ArrowRight: now + 1, Home: 0, End: rounds.length - 1 }[event.key];
+  if (event.altKey || event.metaKey || !(next in rounds)) return;
+  event.preventDefault();
+  plot.setCursor({ left: plot.valToPos(rounds[next], "x"), top: 0 });
+}
+
+// A band over each incident's rounds, and above it a mark, which on the live page is a link.
+function marksView({ incidents = [], mark = (_, content) => el("span", content) }) {
+  const [from, to] = roundRange();
+  const place = (round) => (100 * (Math.min(to, Math.max(from, round)) - from)) / (to - from);
+  const visible = incidents.filter((one) => one.first_round <= to && (one.last_round ?? to) >= from);
+  return byUrgency(visible)
+    .slice(0, INCIDENTS_MARKED)
+    .map((one) => {
+      const label = `${words(one.name)}, from round ${whole(one.first_round)}`;
+      // The list of incidents has the same links for the keyboard.
+      const band = el(`div.${severityTone(one)}`, Object.assign(mark(one, "▼"), { title: label, tabIndex: -1 }));
+      band.style.left = `${place(one.first_round)}%`;
+      band.style.right = `${100 - place(one.last_round ?? to)}%`;
+      return band;
+    });
+}
 
 function makeCharts() {
-  const [label, dash] = [withOriginal ? "original" : "overall", [5, 4]];
+  const [label, dash] = [drawn.original ? "original" : "overall", [5, 4]];
   return {
     scores: chart(
-      document.getElementById("score-chart"),
+      part("score-chart"),
       [["trust", "blue"], [label, "blue", dash], ["sustainability", "good"], [label, "good", dash]],
       { range: scoreRange, format: decimals, size: 44 },
     ),
     emissions: chart(
-      document.getElementById("emission-chart"),
-      withOriginal ? [["CO₂e", "amber"], [label, "amber", dash]] : [["computing", "amber"], ["uplink", "violet"], ["downlink", "blue"]],
+      part("emission-chart"),
+      drawn.original ? [["CO₂e", "amber"], [label, "amber", dash]] : [["computing", "amber"], ["uplink", "violet"], ["downlink", "blue"]],
       { range: (_, low, high) => [0, 1.1 * high || 1], format: grams, size: 64 },
     ),
   };
 }
 
-function ownColumns(trend, closedRound, unmeasured) {
-  // An open round's emissions are left out, since they would look like a fall.
-  const closed = (column) => column.map((value, index) => (trend.round[index] > closedRound && index > 0 ? null : value));
-  const line = (column, ...phases) => (phases.every((phase) => unmeasured.includes(phase)) ? column.map(() => null) : closed(column));
+// An open round's emissions are left out, since they would look like a fall.
+const whileClosed = (trend, column) => column.map((value, index) => (trend.round[index] > drawn.closedRound && trend.round[index] > 1 ? null : value));
+
+function ownColumns({ trend, unmeasured }) {
+  const line = (column, ...phases) => (phases.every((phase) => unmeasured.includes(phase)) ? column.map(() => null) : whileClosed(trend, column));
   const computing = line(trend.compute_g, "training", "aggregation", "evaluation");
   return {
     scores: [trend.round, trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
@@ -80,28 +133,61 @@ function ownColumns(trend, closedRound, unmeasured) {
 }
 
 // Aligns a variant's trend with its original's, which need not have points at the same rounds.
-function pairedColumns(variant, original) {
+function pairedColumns({ trend: variant, original }) {
   const paired = (column) => [variant, original].map((trend) => [trend.round, column(trend)]);
-  const total = (trend) => trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]);
+  const total = (trend) => whileClosed(trend, trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]));
   return {
     scores: uPlot.join([...paired((trend) => trend.window_trust), ...paired((trend) => trend.window_sustainability)]),
     emissions: uPlot.join(paired(total)),
   };
 }
 
-// `original` is the trend to draw beside a variant's.
-function drawCharts(trend, original, closedRound, unmeasured, sameFederation) {
-  if (withOriginal !== Boolean(original)) {
-    for (const plot of Object.values(charts ?? {})) plot.destroy();
-    withOriginal = Boolean(original);
+function pointsOf(trend) {
+  return trend.round.map((round, index) => {
+    const count = trend.rounds[index];
+    return [round, { count, first: index && count > 1 ? trend.round[index - 1] + 1 : round - count + 1, at: trend.at?.[index] }];
+  });
+}
+
+function captionOf(name) {
+  const most = Math.max(...[...points.values()].map((point) => point.count));
+  if (most <= 1) return "";
+  const merged = `Each point is the ${name === "scores" ? "lowest" : "mean"} of up to ${whole(most)} rounds.`;
+  return drawn.onZoom ? `${merged} Drag across the chart for single rounds and their times.` : merged;
+}
+
+// `original` is the trend to draw beside a variant's. The live page also gives the `rounds` on show, the `mark` that
+// links to an incident, and `onZoom`, which is called with the first and the last round of a selection.
+function drawCharts(given) {
+  const isNew = !drawn || Boolean(drawn.original) !== Boolean(given.original);
+  const isSame = !isNew && given.trend === drawn.trend && given.original === drawn.original && given.closedRound === drawn.closedRound;
+  drawn = given;
+  points = new Map([given.original, given.trend].filter(Boolean).flatMap(pointsOf));
+  if (isNew) {
+    for (const plot of Object.values(charts ?? {})) {
+      plot.root.nextSibling.remove();
+      plot.destroy();
+    }
     charts = makeCharts();
   }
-  const columns = original ? pairedColumns(trend, original) : ownColumns(trend, closedRound, unmeasured);
+  const columns = given.original ? pairedColumns(given) : ownColumns(given);
   for (const [name, plot] of Object.entries(charts)) {
-    const [shown, { min, max }] = [plot.data[0], plot.scales.x];
-    const zoomed = sameFederation && shown.length > 1 && (min > shown[0] || max < shown.at(-1));
+    fill(plot.over.querySelector(".marks"), marksView(given));
+    fill(plot.root.nextSibling, captionOf(name));
+    if (isSame) continue;
     plot.setData(columns[name]);
     plot.setLegend({ idx: plot.cursor.idx ?? null });
-    if (zoomed) plot.setScale("x", { min, max });
   }
 }
+
+// Gives the charts the present width and colours.
+function fitCharts() {
+  for (const plot of Object.values(charts ?? {})) {
+    const width = plot.root.parentElement.clientWidth;
+    if (width) plot.setSize({ width, height: CHART_HEIGHT });
+    plot.redraw(true, true);
+  }
+}
+
+new ResizeObserver(fitCharts).observe(part("score-chart"));
+for (const media of ["(prefers-color-scheme: dark)", "print"]) matchMedia(media).addEventListener("change", fitCharts);

@@ -3,7 +3,7 @@
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedgauge.errors import UnavailableError
 from fedgauge.infra.alerting import webhook
@@ -20,6 +20,14 @@ _SAVE_SECONDS = 0.05
 _LONGEST_SAVE_SECONDS = 3.0
 
 
+class Evaluation(NamedTuple):
+    """Every federation's state and every alert, as they stood at the Unix time `at`."""
+
+    at: float
+    federations: list[Health]
+    alerts: list[dict[str, Any]]
+
+
 class Monitor:
     """Watches every federation for the scoring service. Only its two loops, `run` and `run_webhook`, write."""
 
@@ -31,6 +39,7 @@ class Monitor:
         self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
         self._lock = threading.Lock()
         self._has_loop = False
+        self._latest: Evaluation | None = None
         self.consumer_lag: int | None = None
         # The first use creates or migrates the file, and that must not fall to a request. `run` reports a failure.
         with suppress(UnavailableError):
@@ -43,11 +52,14 @@ class Monitor:
 
     def alerts(self) -> list[dict[str, Any]]:
         """The alerts as of this moment. It waits for `run` to store them, so that a kill undoes none that was shown."""
-        self._evaluate()
-        alerts = self._evaluator.alerts()
+        alerts = self._evaluate().alerts
         if self._has_loop:
             self._evaluator.wait_until_saved(_LONGEST_SAVE_SECONDS)
         return alerts
+
+    def latest(self) -> Evaluation:
+        """The last evaluation. Only the first has to be waited for."""
+        return self._latest or self._evaluate()
 
     def run(self, stop: threading.Event) -> None:
         """Once a second until `stop` is set, evaluate and store the alerts, and publish the status for Grafana."""
@@ -58,7 +70,7 @@ class Monitor:
         while not stopping:
             # One more pass after the stop, so that what was scored last is published too.
             stopping = stop.is_set()
-            federations = self._evaluate()
+            federations = self._evaluate().federations
             self._evaluator.save()
             self._pipeline.scorer.watcher.save()
             if beat := not stopping and time.monotonic() >= heartbeat_at:
@@ -89,10 +101,11 @@ class Monitor:
             if self._webhook is not None:
                 webhook.deliver(self._evaluator.database, self._webhook, time.time())
 
-    def _evaluate(self) -> list[Health]:
+    def _evaluate(self) -> Evaluation:
         # One lock over both steps, so that an older state is never evaluated after a newer one.
         with self._lock:
             now = time.time()
             federations = self._check.of_all(now)
             self._evaluator.evaluate(federations, now)
-            return federations
+            self._latest = Evaluation(now, federations, self._evaluator.alerts())
+            return self._latest

@@ -96,14 +96,19 @@ class Embedded:
         return chosen
 
     def settled(self, *, scores: bool) -> bool:
-        if self.consumer_lag():
-            return False
-        # This process's own scorer, if it runs one, has the latest snapshots to bring up to date as well.
-        scored = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
-        return not scores or scored == self.series.revision()
+        return not (self.consumer_lag() or (scores and self.backlog(scores=True)))
+
+    def backlog(self, *, scores: bool) -> dict[int, range]:
+        if scores:
+            # This process's own scorer, if it runs one, has the latest snapshots to bring up to date as well.
+            done = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
+            waiting = range(done, self.series.revision())
+        else:
+            waiting = range(self.series.cursor(self._log_cursor()), self.log.end())
+        return {0: waiting} if waiting else {}
 
     def consumer_lag(self) -> int:
-        return max(0, self.log.end() - self.series.cursor(self._log_cursor()))
+        return sum(map(len, self.backlog(scores=False).values()))
 
     def checks(self) -> list[Check]:
         log, series = self._settings.data_dir / "log.db", self._settings.data_dir / "series.db"

@@ -108,13 +108,14 @@ class SqliteSeries:
         query = "SELECT doc FROM scores WHERE federation = ? AND profile = ? ORDER BY round DESC LIMIT 1"
         return next(iter(self._rows(ScoreRow, query, federation, profile)), None)
 
-    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+    def trend(self, federation: str, profile: str, width: int, rounds: range) -> list[TrendPoint]:
         query = (
             "SELECT max(round), sum(rounds), min(cumulative_trust), min(window_trust), min(cumulative_sustainability), "
             "min(window_sustainability), sum(compute_g), sum(uplink_g), sum(downlink_g) "
-            "FROM trend WHERE federation = ? AND profile = ? GROUP BY round / ? ORDER BY 1"
+            "FROM trend WHERE federation = ? AND profile = ? AND round >= ? AND round < ? GROUP BY round / ? ORDER BY 1"
         )
-        return [TrendPoint(*row) for row in self.database.query(query, federation, profile, width)]
+        found = self.database.query(query, federation, profile, rounds.start, rounds.stop, width)
+        return [TrendPoint(*row) for row in found]
 
     def write_scores(self, rows: Sequence[ScoreRow]) -> None:
         with self.database.transaction() as sql:
@@ -124,7 +125,7 @@ class SqliteSeries:
             )
             sql.executemany(
                 "REPLACE INTO trend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((row.federation, row.profile, *trend_point(row)) for row in rows),
+                ((row.federation, row.profile, *trend_point(row)[:-1]) for row in rows),
             )
 
     def variants(self, federation: str) -> list[VariantRow]:

@@ -1,30 +1,26 @@
-"""The HTTP routes, which docs/api.md describes. No GET route writes."""
+"""The HTTP application, which docs/api.md describes: who may call what, and the routes that write."""
 
 import codecs
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from fedgauge.dashboards import prometheus
 from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra import operating
 from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
 from fedgauge.infra.http.bodies import read_body
+from fedgauge.infra.http.reading import Federation, overview_route, reading_routes
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
-from fedgauge.model.values import MAX_ROUND
-from fedgauge.scoring.alerts.signals import Forecast
-from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.transports.transport import Record, Transport
 
 MAX_BODY_LINES = 100_000
-ROUNDS_PER_PAGE = 10_000
 _REASONS_LISTED = 100
 _NO_TELEMETRY: dict[str, Any] = {
     "telemetry": {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
@@ -35,6 +31,7 @@ def create_app(
     log: Transport,
     scoreboard: Scoreboard,
     monitor: Monitor,
+    freshness: Freshness,
     access: Access,
     troubles: Callable[[], dict[str, str]],
     before_reading: Callable[[], object],
@@ -64,9 +61,6 @@ def create_app(
         return JSONResponse({"status": "ok", "waiting": []})
 
     def writable_by(request: Request) -> set[str]:
-        if "origin" in request.headers:
-            # Without tokens, any web page that the user has open could post to loopback.
-            raise HTTPException(403, "Nothing is taken from a browser.")
         _check_host(access, request, writing=True)
         if not (writable := access.writable(request.headers.get("authorization", ""))):
             raise _unauthorised("write")
@@ -74,11 +68,16 @@ def create_app(
 
     @app.post("/v1/batches")
     async def ingest(request: Request) -> JSONResponse:
+        # Without tokens, any web page that the user has open could post to loopback.
+        if "origin" in request.headers:
+            raise HTTPException(403, "No batches are taken from a browser.")
         writable = writable_by(request)
         return await run_in_threadpool(_store, log, await read_body(request), writable)
 
     @app.post("/v1/federations/{federation:path}/incidents/{incident}/accept")
-    def accept(request: Request, federation: str, incident: str) -> JSONResponse:
+    def accept(request: Request, federation: Federation, incident: str) -> JSONResponse:
+        if _is_from_another_site(request):
+            raise HTTPException(403, "Of all web pages, only the service's own may accept an incident.")
         if writable_by(request).isdisjoint((federation, ANY_FEDERATION)):
             raise HTTPException(403, f"The token is not for {federation!r}.")
         before_reading()
@@ -91,10 +90,21 @@ def create_app(
         _check_host(access, request, writing=False)
         if not access.may_read(authorization):
             raise _unauthorised("read")
+
+    def wait_for_batches() -> None:
         before_reading()
 
-    app.include_router(_reading_routes(scoreboard, monitor), dependencies=[Depends(reader)])
+    app.include_router(overview_route(monitor, freshness, troubles), dependencies=[Depends(reader)])
+    app.include_router(reading_routes(scoreboard, monitor), dependencies=[Depends(reader), Depends(wait_for_batches)])
     return app
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """Whether a browser sent this for another site's page. It sends Sec-Fetch-Site only to loopback and over HTTPS."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] != "same-origin"
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
 
 
 def _check_host(access: Access, request: Request, *, writing: bool) -> None:
@@ -132,61 +142,3 @@ def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
     log.send(records)
     receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons}
     return JSONResponse(receipt, 200 if accepted else 422)
-
-
-def _reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
-    routes = APIRouter()
-
-    @routes.get("/v1/federations")
-    def federations() -> JSONResponse:
-        return JSONResponse(scoreboard.federations())
-
-    @routes.get("/v1/federations/{federation:path}/report")
-    def report(
-        federation: str,
-        assignments: Annotated[list[str] | None, Query(alias="set")] = None,
-        between: Annotated[str | None, Query(pattern=r"^[0-9]{1,9},[0-9]{1,9}$")] = None,
-    ) -> JSONResponse:
-        first, _, last = (between or "").partition(",")
-        rounds = (int(first), int(last)) if between else None
-        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or []), rounds))
-
-    @routes.get("/v1/federations/{federation:path}/incidents")
-    def incidents(federation: str) -> JSONResponse:
-        return JSONResponse(scoreboard.incidents(federation))
-
-    @routes.get("/v1/federations/{federation:path}/rounds")
-    def rounds(
-        federation: str,
-        first: Annotated[int, Query(ge=1, le=MAX_ROUND)] = 1,
-        limit: Annotated[int, Query(ge=1, le=ROUNDS_PER_PAGE)] = ROUNDS_PER_PAGE,
-    ) -> JSONResponse:
-        page = scoreboard.rounds(federation, first, limit + 1)
-        more = {"Link": f'<?first={page[limit]["round"]}&limit={limit}>; rel="next"'} if len(page) > limit else {}
-        return JSONResponse(page[:limit], headers=more)
-
-    @routes.get("/v1/federations/{federation:path}/trend")
-    def trend(federation: str) -> JSONResponse:
-        return JSONResponse(scoreboard.trend(federation))
-
-    @routes.get("/v1/federations/{federation:path}/forecast")
-    def forecast(federation: str) -> JSONResponse:
-        scoreboard.totals(federation)
-        ahead = next((one.forecast for one in monitor.health() if one.totals.federation == federation), None)
-        return JSONResponse(asdict(ahead or Forecast(0.0, None, None)))
-
-    @routes.get("/v1/alerts")
-    def alerts() -> JSONResponse:
-        return JSONResponse(monitor.alerts())
-
-    @routes.get("/v1/rejected")
-    def rejected(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
-        return JSONResponse(scoreboard.rejected(limit))
-
-    @routes.get("/metrics")
-    def metrics() -> Response:
-        return Response(
-            prometheus.exposition(monitor.health(), monitor.consumer_lag), media_type=prometheus.CONTENT_TYPE
-        )
-
-    return routes

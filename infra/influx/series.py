@@ -87,7 +87,7 @@ class InfluxSeries:
                         return rows[-1]
         return None
 
-    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
+    def trend(self, federation: str, profile: str, width: int, rounds: range) -> list[TrendPoint]:
         scores = [
             f"{scope}_{name}" for name in ("trust", "pillar_sustainability") for scope in ("cumulative", "window")
         ]
@@ -98,7 +98,9 @@ class InfluxSeries:
         by_block = width >= _WIDEST_READ_IN_FULL
         columns = ", ".join(f'{merge}("{name}")' if by_block else f'"{name}"' for name, merge in fields.items())
         tags = {"federation": federation, "profile": profile}
-        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {_ANY_TIME} GROUP BY "block"'
+        blocks = [n for n in self._blocks("score", tags) if int(block(rounds[0])) <= n <= int(block(rounds[-1]))]
+        within = f'"block" =~ /^({"|".join(map(str, blocks))})$/ AND "round" >= {rounds[0]} AND "round" <= {rounds[-1]}'
+        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {within} AND {_ANY_TIME} GROUP BY "block"'
         points = {
             round: TrendPoint(int(round), count if by_block else 1, *(None if v == WITHDRAWN else v for v in values))  # type: ignore[arg-type]
             for _, round, count, *values in self._influx.query(query, **tags)

@@ -6,9 +6,7 @@ import pandas as pd
 
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.rescore import Rescored
-
-# A spreadsheet runs a cell that begins like this, also after spaces. Some split cells at a semicolon.
-_FORMULA = r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])"  # noqa: RUF001
+from fedgauge.text import spreadsheet_text
 
 
 def document(result: Rescored) -> Report:
@@ -20,7 +18,7 @@ def document(result: Rescored) -> Report:
 def csv_text(results: Sequence[Rescored]) -> str:
     """A row for each round of each federation, with names that a spreadsheet will not run as formulas."""
     frame = _with_text_times(pd.concat([result.frame for result in results]))
-    frame["federation"] = frame["federation"].astype(object).str.replace(_FORMULA, r"\1'", regex=True)
+    frame["federation"] = frame["federation"].astype(object).map(spreadsheet_text)
     return str(frame.to_csv(index=False, lineterminator="\n"))
 
 

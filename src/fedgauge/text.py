@@ -1,7 +1,8 @@
-"""Reading the text files that users hand us, and saying what is wrong in them."""
+"""Reading the text files that users hand us, saying what is wrong in them, and passing their words on safely."""
 
 import hashlib
 import json
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ MAX_FILE_CHARS = 100_000_000
 _MAX_NESTING = 100
 _PROBLEMS_SHOWN = 3
 _VALUE_CHARS = 60
+# A spreadsheet runs a cell that begins like this, also after spaces. Some split cells at a semicolon.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])")  # noqa: RUF001
 
 
 @contextmanager
@@ -124,3 +127,8 @@ def describe(problems: Iterable[ErrorDetails]) -> str:
 def counted(count: int, one: str, several: str | None = None) -> str:
     """A count with its noun, as in `1 row` and `1,200 rows`."""
     return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text for a cell of a CSV file, with an apostrophe wherever a spreadsheet would begin a formula."""
+    return _FORMULA.sub(r"\1'", text)

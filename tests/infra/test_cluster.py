@@ -118,13 +118,13 @@ def test_a_point_that_shows_only_some_of_its_fields_is_not_there_yet(cluster, fe
     row = Memory().feed(Run(federation).round(1)).last_score(federation)
     series = cluster.series
     series.write_scores([row])
-    trend = series.trend(federation, "default", width)
+    trend = series.trend(federation, "default", width, range(1, 2000))
     with closing(Influx(settings_from(cluster.env))) as influx:
         influx.write([f"score,federation={federation},profile=default,block=1 {visible} {row.stamp_ns + 1}".encode()])
 
     assert list(series.scores(federation, "default")) == [row]
     assert series.last_score(federation, "default") == row
-    assert series.trend(federation, "default", width) == trend != []
+    assert series.trend(federation, "default", width, range(1, 2000)) == trend != []
 
     series.write_scores([earlier := replace(row, round=1000, stamp_ns=row.stamp_ns + 2)])
     assert series.last_score(federation, "default") == earlier

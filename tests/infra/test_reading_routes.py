@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 
 from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.http.api import create_app
 from fedgauge.infra.pipeline import open_pipeline
@@ -29,7 +30,8 @@ def served():
         pipeline.prepare()
         monitor, run = Monitor(pipeline, settings), Run()
         board = Scoreboard(pipeline.series, pipeline.scorer)
-        app = create_app(pipeline.log, board, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
+        access = Access(settings, "127.0.0.1")
+        app = create_app(pipeline.log, board, monitor, Freshness(pipeline), access, dict, lambda: None)
         with TestClient(app, base_url="http://localhost") as client:
 
             def post(*batches):

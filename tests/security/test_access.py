@@ -19,7 +19,8 @@ READ, MNIST, CIFAR, ANY = (f"canary token for {use}" for use in ("reading", "mni
 TOKENS = {"read_token": READ, "write_tokens": {"mnist": MNIST, "cifar": CIFAR, "*": ANY}}
 READING = [
     *("/v1/federations", "/v1/alerts", "/v1/rejected", "/metrics"),
-    *(f"/v1/federations/mnist/{part}" for part in ("report", "rounds", "trend", "forecast", "incidents")),
+    *(f"/v1/federations/mnist/{part}" for part in ("report", "rounds", "trend", "forecast", "incidents", "sites")),
+    "/v1/overview",
 ]
 
 

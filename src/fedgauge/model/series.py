@@ -51,8 +51,8 @@ class Series(Protocol):
     def last_score(self, federation: str, profile: str) -> ScoreRow | None:
         """The score of the highest round."""
 
-    def trend(self, federation: str, profile: str, width: int) -> list[TrendPoint]:
-        """Every scored round, ascending. The store may merge those with the same `round // width`, or more."""
+    def trend(self, federation: str, profile: str, width: int, rounds: range) -> list[TrendPoint]:
+        """The scored `rounds`, ascending. The store may merge those with the same `round // width`, or more."""
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
         """Store the processor's rows, replacing earlier values of the same rows.
