@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fedgauge.dashboards.cells import is_earned, plain, raw_value, score, table
-from fedgauge.dashboards.metrics_view import with_unit
+from fedgauge.dashboards.metrics_view import in_a_cell
 from fedgauge.scoring.report import Report
 
 _EFFECTS_SHOWN = 6
@@ -27,7 +27,7 @@ def explanation(report: Report) -> Iterator[RenderableType]:
             what += "".join(f", {_short(path)} {value:g}" for path, value in list(change["set"].items())[1:])
             grid.add_row(
                 plain(what),
-                *(with_unit(change[end], change.get("unit")) for end in ("from", "to")),
+                *(in_a_cell(change[end], change.get("unit")) for end in ("from", "to")),
                 f"{change['gain']:+.3f}",
             )
         yield grid

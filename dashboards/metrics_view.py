@@ -29,6 +29,11 @@ def with_unit(value: object, unit: str | None) -> Text:
     return Text(figure(value, unit) + ("" if is_written else f" {unit.removeprefix('share ')}"))
 
 
+def in_a_cell(value: object, unit: str | None) -> Text:
+    """A value for a narrow column. Only an amount keeps its unit, without which it could not be read."""
+    return with_unit(value, unit if unit in SCALED else None)
+
+
 def metrics_view(report: Report) -> RenderableType:
     """The profile's rules, and then each metric's meaning, value, source, scale and weight."""
     lines: list[RenderableType] = [plain(" ".join(report.get("method", ())))]

@@ -6,7 +6,6 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fedgauge.amounts import SCALED
 from fedgauge.dashboards.cells import (
     NO_EVIDENCE,
     NOT_MEASURED,
@@ -23,7 +22,7 @@ from fedgauge.dashboards.cells import (
 )
 from fedgauge.dashboards.explanation_view import explanation
 from fedgauge.dashboards.incidents_view import incidents_view
-from fedgauge.dashboards.metrics_view import metrics_view, source_of, with_unit
+from fedgauge.dashboards.metrics_view import in_a_cell, metrics_view, source_of, with_unit
 from fedgauge.model.phases import PHASES
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
@@ -108,7 +107,7 @@ def _scores(report: Report) -> RenderableType:
             for metric_name, metric in notion["metrics"].items():
                 grid.add_row(
                     Text(f"  {metric_name}", "dim"),
-                    _value(metric),
+                    in_a_cell(metric["value"], metric.get("unit")),
                     plain(_source(metric), "dim"),
                     _weight([metric]),
                     *(_score(node["metrics"][metric_name], report) for node in notions),
@@ -125,11 +124,6 @@ def _pillar_note(pillar: Report, report: Report) -> str:
         return NOT_SHOWN if is_earned(report) else "no evidence"
     low, high = pillar["bounds"] if is_earned(report) else (0, 0)
     return f"up to {high:.2f}" if pillar["score"] is not None and high - low >= 0.005 else ""
-
-
-def _value(metric: Report) -> Text:
-    """A metric's value. Energy and carbon have their units, without which they could not be read."""
-    return with_unit(metric["value"], unit if (unit := metric.get("unit")) in SCALED else None)
 
 
 def _source(metric: Report) -> str:
@@ -160,9 +154,8 @@ def _amounts(report: Report) -> Iterator[RenderableType]:
     ]
     if report.get("dropouts"):
         wasted = f"{kwh(report['wasted']['energy_kwh'])} and {grams(report['wasted']['emissions_g'])}"
-        notes.append(
-            plain(f"{counted(report['dropouts'], 'dropout')}; of the training reported, {wasted} went to waste")
-        )
+        waste = f"; of the training reported, {wasted} went to waste" if report["wasted"]["energy_kwh"] else ""
+        notes.append(plain(counted(report["dropouts"], "dropout") + waste))
     yield Group(grid, *notes)
 
 

@@ -25,6 +25,20 @@ function headingView(report, listed) {
   return [el("h1", report.federation), el("p.soft", facts.filter(Boolean).join(" · "))];
 }
 
+// Whatever makes the figures other than the run's own: a variant's changes, and the values that were overridden.
+function changesView(report) {
+  const changes = report.variant && (report.causes.map((cause) => cause.change).join(" ") || "no changes");
+  const overrides = (report.overrides ?? []).map((one) => {
+    const was = one.from === null ? "no evidence" : withUnit(one.from, one.unit);
+    const by = one.by === "profile" && " (by the profile)";
+    return el("li", `${nameOf(one)}: ${withUnit(one.to, one.unit)}, in place of ${was}`, by, " ", el("code.soft", one.field));
+  });
+  return [
+    changes && el("p.alert", el("b", "A what-if"), "These are not the run's own figures, but a rescoring with ", el("code", changes), "."),
+    overrides.length > 0 && el("div.alert.overrides", el("b", "Overridden"), "The scores take these values at their word.", el("ul", overrides)),
+  ];
+}
+
 // `alerts` is null in a saved report, where nothing is watching.
 function alertsView(report, alerts) {
   const summary = (alert) => alert.summary.slice(alert.federation.length + 2);
@@ -35,6 +49,7 @@ function alertsView(report, alerts) {
       el("p.alert.firing", el("b.poor", words(alert.name)), summary(alert), " ", soft(`since ${when(alert.since)}`)),
     ),
     alerts && !of("firing").length && el("p.alert.calm", el("b.good", "No alerts"), soft(resolved.join(" · "))),
+    changesView(report),
     report.warnings.map((warning) => el("p.alert", warning)),
   ];
 }
@@ -47,12 +62,16 @@ function reachOf(report, value, bounds) {
 function tilesView(report, forecast) {
   const tile = (title, figure, meter, note) =>
     el("div.card.tile", el("h2", title), el("div.figure", figure), meter, el("p.soft", note));
-  const scoreTile = (title, now, overall, bounds) => {
-    const reach = reachOf(report, now, bounds);
-    const note = [reach > now && `up to ${decimals(reach)} with full evidence · `, `${decimals(overall)} over all rounds`];
-    return tile(`${title}, last ${counted(report.window.rounds, "round")}`, score(now, reach), scoreBar(now, reach), note);
+  // It leads with the score over all rounds, as `fedgauge report` and the lists do.
+  const scoreTile = (title, scoreOf) => {
+    const [[overall, reach], recent] = [report, report.window].map(scoreOf).map(([value = null, bounds]) => [value, reachOf(report, value, bounds)]);
+    const note = [
+      reach > overall && `up to ${decimals(reach)} with full evidence · `,
+      el("b", score(...recent)),
+      ` in the last ${counted(report.window.rounds, "round")}`,
+    ];
+    return tile(`${title}, all rounds`, score(overall, reach), scoreBar(overall, reach), note);
   };
-  const green = (scope) => scope.pillars.sustainability?.score ?? null;
 
   const [emitted, budget, ahead] = [report.emissions_g.total, forecast?.budget_g, forecast?.forecast_g];
   const outlook = [
@@ -66,8 +85,8 @@ function tilesView(report, forecast) {
     ? `full evidence could bring trust from ${low} to ${high}`
     : `${report.provisional ? "provisional: " : ""}trust lies from ${low} to ${high}`;
   return [
-    scoreTile("Trust", report.window.trust_score, report.trust_score, report.window.bounds),
-    scoreTile("Sustainability", green(report.window), green(report), report.window.pillars.sustainability?.bounds),
+    scoreTile("Trust", (scope) => [scope.trust_score, scope.bounds]),
+    scoreTile("Sustainability", ({ pillars }) => [pillars.sustainability?.score, pillars.sustainability?.bounds]),
     isUnmeasured(report, "total")
       ? tile("CO₂e emitted", soft(NOT_MEASURED), null, "no energy or traffic has been reported")
       : tile("CO₂e emitted", grams(emitted), budget && bar(emitted / budget, spending), outlook.filter(Boolean).join(" · ")),
@@ -75,16 +94,17 @@ function tilesView(report, forecast) {
   ];
 }
 
+const sharesOf = (sources) => Object.entries(sources).map(([source, share]) => `${percent(share)} ${source}`).join(", ") || NONE;
+
 function phasesView(report) {
   const rows = Object.keys(report.emissions_g).map((phase) =>
     isUnmeasured(report, phase)
       ? [phase, null, soft(NOT_MEASURED)]
       : [phase, kwh(report.energy_kwh[phase]), grams(report.emissions_g[phase])],
   );
-  const shares = (sources) => Object.entries(sources).map(([source, share]) => `${percent(share)} ${source}`).join(", ") || NONE;
   return [
     el("h2", "Energy and emissions"),
     table(["Phase", "Energy>", "CO₂e>"], rows),
-    el("p.soft", `Energy of computing: ${shares(report.energy_sources)}. Grid figures: ${shares(report.intensity_sources)}.`),
+    el("p.soft", `Energy of computing: ${sharesOf(report.energy_sources)}. Grid figures: ${sharesOf(report.intensity_sources)}.`),
   ];
 }

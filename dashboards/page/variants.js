@@ -1,20 +1,35 @@
-// A federation's saved rescorings, beside the original.
+// A federation's saved rescorings. Each stands beside the original as that was in the same round.
+
+const fine = (value) => (value === null ? NONE : value.toFixed(3));
+
+// The figures by which a report is set beside another, as the report's `variants` have them.
+const headlineOf = (report) => ({
+  profile: report.profile,
+  trust_score: report.trust_score,
+  sustainability: report.pillars.sustainability?.score ?? null,
+  emissions_g: report.emissions_g.total,
+});
+
+// Each figure as [its name, what it was, what it became].
+function compared(before, after) {
+  const row = (name, key, form) => [name, before && form(before[key]), form(after[key])];
+  return [
+    row("Trust", "trust_score", fine),
+    row("Sustainability", "sustainability", fine),
+    row("CO₂e", "emissions_g", (emitted) => (emitted ? grams(emitted) : NONE)),
+    ...(before && before.profile !== after.profile ? [row("Profile", "profile", String)] : []),
+  ];
+}
 
 // `current` is the name on show, and null in a saved report, where a link would lead nowhere.
 function variantsView(original, current) {
-  const line = (row, label, changes, green, emitted) => [
-    current === null || row.federation === current ? el("b", label) : linkTo(row.federation, label),
-    score(row.trust_score),
-    score(green),
-    grams(emitted),
-    whole(row.last_round),
-    changes,
-  ];
   if (!original.variants?.length) return null;
-  const rows = [
-    line(original, "original", soft("as reported"), original.pillars.sustainability?.score ?? null, original.emissions_g.total),
-    ...original.variants.map((one) => line(one, one.name, el("code", one.changes.join(" ") || NONE), one.sustainability, one.emissions_g)),
-  ];
-  const columns = ["Variant", "Trust>", "Sustainability>", "CO₂e>", "Up to round>", "Changes"];
-  return [el("h2", "Saved rescorings"), el("div.scroll", table(columns, rows))];
+  const named = (federation, label) => (current === null || federation === current ? el("b", label) : linkTo(federation, label));
+  const entries = original.variants.map((one) => {
+    const figures = compared(one.before, one).map(([name, was, is]) => el("li", soft(name), " ", was && `${was} → `, is));
+    const title = el("p", named(one.federation, one.name), " ", el("code", one.changes.join(" ") || "no changes"));
+    return el("div.variant", title, el("ul", el("li", soft("Up to round"), ` ${whole(one.last_round)}`), figures));
+  });
+  const link = current === null || current === original.federation ? "original" : linkTo(original.federation, "original");
+  return [el("h2", "Saved rescorings"), el("p.soft", "Each arrow leads from the ", link, ", as it stood in the same round, to the variant."), entries];
 }
