@@ -31,7 +31,7 @@ _REPEATS = 7
 _CPUS = {"server": "Intel Xeon E5-2650 v2", "a": "Intel Core i7-8650U", "b": "AMD FX-9590"}
 
 
-def records(rounds: int) -> Iterator[Record]:
+def records(rounds: int, name: str = _NAME) -> Iterator[Record]:
     """The log of a run with a server and two clients. Prices, energy, accuracy and robustness differ in every round."""
     random = Random(1)
     for number in range(1, rounds + 1):
@@ -50,9 +50,9 @@ def records(rounds: int) -> Iterator[Record]:
                 events.append({"type": "probe", "probe": "clever", "value": random.uniform(1, 2)})
             else:
                 events[2] |= {"samples": random.randint(200, 900), "local_steps": 5}
-            header = {"v": 1, "federation": _NAME, "node": node, "role": "server" if is_server else "client"}
+            header = {"v": 1, "federation": name, "node": node, "role": "server" if is_server else "client"}
             batch = header | {"stream": node, "seq": number, "events": [event | shared for event in events]}
-            yield Record(_NAME, json.dumps(batch).encode())
+            yield Record(name, json.dumps(batch).encode())
 
 
 def _cpu_seconds(work: Callable[[], object]) -> float:

@@ -68,7 +68,7 @@ class Deployment:
     """The stores and services of one benchmark: topics and a database on `stack`, or without one a data folder."""
 
     def __init__(self, folder: Path, stack: LocalStack | None) -> None:
-        self.folder, self._running, self._port = folder, [], 0
+        self.folder, self._running, self.url = folder, [], ""
         self._values = {"data_dir": str(folder / "data"), "url": ""}
         if stack is not None:
             found, name = stack.status(), f"bench_{uuid.uuid4().hex[:8]}"
@@ -88,13 +88,14 @@ class Deployment:
         return process
 
     def serve(self, command: str) -> psutil.Popen:
-        """Start `up` or `serve`, which `get` then asks."""
+        """Start `up` or `serve`, which then listens at `url`."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        return self.start(*FEDGAUGE, command, "--port", self._port)
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        return self.start(*FEDGAUGE, command, "--port", port)
 
     def get(self, route: str) -> Any:
-        with urlopen(f"http://127.0.0.1:{self._port}/v1/federations/{route}") as reply:
+        with urlopen(f"{self.url}/v1/federations/{route}") as reply:
             return json.load(reply)
 
     def produce(self, payloads: Sequence[tuple[str, bytes]]) -> None:

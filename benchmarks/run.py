@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-BENCHMARKS = ("collector", "processor", "latency", "scaling", "rescoring", "updates", "incidents", "pairs")
+BENCHMARKS = ("collector", "processor", "latency", "scaling", "rescoring", "views", "updates", "incidents", "pairs")
 _VERDICTS = {True: "[green]met", False: "[red]missed", None: ""}
 
 

@@ -4,6 +4,8 @@ const CHART_HEIGHT = 236;
 const INCIDENTS_MARKED = 50;
 const DOTS_UP_TO = 40;
 
+const closedRound = (report) => report.last_round - report.round_open;
+
 let charts;
 let drawn; // what drawCharts was last given
 let points; // by round: what its point stands for
@@ -105,11 +107,11 @@ function marksView({ incidents = [], mark = (_, content) => el("span", content) 
 }
 
 function makeCharts() {
-  const [label, dash] = [drawn.original ? "original" : "overall", [5, 4]];
+  const [label, dash] = [drawn.original ? "original" : "all rounds", [5, 4]];
   return {
     scores: chart(
       part("score-chart"),
-      [["trust", "blue"], [label, "blue", dash], ["sustainability", "good"], [label, "good", dash]],
+      [["recent trust", "blue"], [label, "blue", dash], ["recent sustainability", "good"], [label, "good", dash]],
       { range: scoreRange, format: decimals, size: 44 },
     ),
     emissions: chart(
@@ -121,10 +123,11 @@ function makeCharts() {
 }
 
 // An open round's emissions are left out, since they would look like a fall.
-const whileClosed = (trend, column) => column.map((value, index) => (trend.round[index] > drawn.closedRound && trend.round[index] > 1 ? null : value));
+const whileClosed = ({ trend, closedRound }, column) => column.map((value, index) => (trend.round[index] > Math.max(1, closedRound) ? null : value));
 
-function ownColumns({ trend, unmeasured }) {
-  const line = (column, ...phases) => (phases.every((phase) => unmeasured.includes(phase)) ? column.map(() => null) : whileClosed(trend, column));
+function ownColumns(run) {
+  const { trend, unmeasured } = run;
+  const line = (column, ...phases) => (phases.every((phase) => unmeasured.includes(phase)) ? column.map(() => null) : whileClosed(run, column));
   const computing = line(trend.compute_g, "training", "aggregation", "evaluation");
   return {
     scores: [trend.round, trend.window_trust, trend.cumulative_trust, trend.window_sustainability, trend.cumulative_sustainability],
@@ -133,9 +136,9 @@ function ownColumns({ trend, unmeasured }) {
 }
 
 // Aligns a variant's trend with its original's, which need not have points at the same rounds.
-function pairedColumns({ trend: variant, original }) {
-  const paired = (column) => [variant, original].map((trend) => [trend.round, column(trend)]);
-  const total = (trend) => whileClosed(trend, trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]));
+function pairedColumns(variant) {
+  const paired = (column) => [variant, variant.original].map((run) => [run.trend.round, column(run.trend, run)]);
+  const total = (trend, run) => whileClosed(run, trend.compute_g.map((value, index) => value + trend.uplink_g[index] + trend.downlink_g[index]));
   return {
     scores: uPlot.join([...paired((trend) => trend.window_trust), ...paired((trend) => trend.window_sustainability)]),
     emissions: uPlot.join(paired(total)),
@@ -156,13 +159,13 @@ function captionOf(name) {
   return drawn.onZoom ? `${merged} Drag across the chart for single rounds and their times.` : merged;
 }
 
-// `original` is the trend to draw beside a variant's. The live page also gives the `rounds` on show, the `mark` that
-// links to an incident, and `onZoom`, which is called with the first and the last round of a selection.
+// Beside a variant, `original` has its federation's `trend` and `closedRound`. The live page also gives the `rounds` on
+// show, the `mark` that links to an incident, and `onZoom`, which is called with the first and the last round of a selection.
 function drawCharts(given) {
   const isNew = !drawn || Boolean(drawn.original) !== Boolean(given.original);
-  const isSame = !isNew && given.trend === drawn.trend && given.original === drawn.original && given.closedRound === drawn.closedRound;
+  const isSame = !isNew && given.trend === drawn.trend && given.original?.trend === drawn.original?.trend && given.closedRound === drawn.closedRound;
   drawn = given;
-  points = new Map([given.original, given.trend].filter(Boolean).flatMap(pointsOf));
+  points = new Map([given.original?.trend, given.trend].filter(Boolean).flatMap(pointsOf));
   if (isNew) {
     for (const plot of Object.values(charts ?? {})) {
       plot.root.nextSibling.remove();

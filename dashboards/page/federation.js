@@ -78,9 +78,9 @@ function showFederation({ report, trend, rounds, options, listed = null, inciden
   fill("sites", sites ? sitesPageView(report, sites, chosen) : sitesView(report));
   drawCharts({
     trend,
-    original: original?.trend,
+    original: original && { trend: original.trend, closedRound: closedRound(run) },
     rounds,
-    closedRound: run.last_round - run.round_open,
+    closedRound: closedRound(report),
     unmeasured: report.unmeasured ?? [],
     incidents: report.incidents ?? [],
     mark: incidentLink,

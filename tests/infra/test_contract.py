@@ -1,6 +1,7 @@
 """What holds for both pipelines, each run as the real `process` and `serve` commands."""
 
 import json
+import time
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from fedgauge import Collector
 from fedgauge.scoring.profile_files import load_profile
 from support import recompute
 from support.batches import Run, energy, event, grid, lines, payload, scenario_zero
-from support.environment import http, run, run_json
+from support.environment import eventually, http, run, run_json
 from support.memory import Memory
 from support.random_runs import disordered, random_run
 from support.thesis import assert_matches, case
@@ -145,6 +146,39 @@ def test_the_trend_keeps_the_worst_round_of_a_long_run(deployment, federation):
         assert min(trend["window_sustainability"]) == rounds[19]["window"]["pillars"]["sustainability"]
         uplink = sum(grams * count for grams, count in zip(trend["uplink_g"], trend["rounds"], strict=True))
         assert uplink == pytest.approx(rounds[-1]["cumulative"]["emissions_g"]["uplink"])
+
+
+def test_the_trend_of_some_rounds_is_of_just_those_and_of_single_ones_has_their_times(deployment, federation):
+    run = Run(federation)
+    for number in [*range(995, 1006), *range(29_995, 30_006)]:
+        run.add("a", grid(number, 100), energy(number, number / 100))
+    deployment.feed(run.batches)
+
+    single = deployment.get(federation, "trend?first=999&last=1001")
+    assert (single["round"], single["compute_g"]) == ([999, 1000, 1001], pytest.approx([999, 1000, 1001]))
+    assert single["at"] == ["2026-03-02T02:39:00Z", "2026-03-02T02:40:00Z", "2026-03-02T02:41:00Z"]
+    for last in (1900, 29_996):  # InfluxDB merges the second by block
+        merged = deployment.get(federation, f"trend?first=998&last={last}")
+        within = [*range(998, 1006), *range(29_995, last + 1)]
+        grams = sum(mean * count for mean, count in zip(merged["compute_g"], merged["rounds"], strict=True))
+        assert (sum(merged["rounds"]), grams) == (len(within), pytest.approx(sum(within)))
+        assert set(merged["at"]) == {None}
+    whole = deployment.get(federation, "trend")
+    assert (whole["round"][-2:], whole["rounds"][-1]) == ([30_004, 30_005], 1)  # the open round stands apart
+    assert deployment.get(federation, "trend?first=40000")["round"] == []
+
+
+def test_the_overview_follows_the_pipeline(deployment, federation):
+    deployment.feed(Run(federation).round(1))
+    settled_at = time.time()
+
+    def caught_up():
+        found = http(f"{deployment.url}/v1/overview?federation={federation}")[1]
+        return found["service"]["age_seconds"] < time.time() - settled_at - 0.5 and found
+
+    found = eventually(caught_up)
+    assert (found["service"]["has_caught_up"], found["service"]["waiting_batches"]) == (True, 0)
+    assert found["federations"][0]["emissions_g"] == deployment.get(federation, "report")["emissions_g"]["total"]
 
 
 def test_export_gives_each_counted_batch_once(deployment, federation):

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -15,10 +16,14 @@ from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.http.api import create_app
 from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.scoring.listing import Listing
+from fedgauge.scoring.overview import overview
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
-from support.batches import Run, event, lines
+from fedgauge.transports.transport import Record
+from support.batches import Run, event, lines, payload
 from support.environment import eventually
+from support.large import troubled_run
 
 
 @pytest.fixture
@@ -39,7 +44,7 @@ def served():
                 pipeline.catch_up(scores=True)
 
             post(*run.round(1, g_per_kwh=709), run.add("server", event("round_end", 1)))
-            yield SimpleNamespace(app=app, get=client.get, post=post, run=run, monitor=monitor)
+            yield SimpleNamespace(app=app, client=client, get=client.get, post=post, run=run, monitor=monitor)
 
 
 def run_once(monitor):
@@ -68,6 +73,41 @@ def test_no_get_route_writes(served, data_dir):
 
     run_once(served.monitor)
     assert files(data_dir) != before, "there was nothing to write, so this test has shown nothing"
+
+
+def test_the_overview_tells_a_run_in_trouble_from_one_that_fell_silent_and_puts_incidents_first(monkeypatch):
+    settings = load_settings(alert_silent_seconds=60)
+    with closing(open_pipeline(settings)) as pipeline:
+        ended = Run("ended")
+        batches = [*Run("silent").round(1), *troubled_run("troubled"), *ended.round(1)]
+        batches.append(ended.add("server", event("finish", 1)))
+        pipeline.log.send([Record(batch["federation"], payload(batch)) for batch in batches])
+        pipeline.catch_up(scores=True)
+        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 3600)
+        latest = Monitor(pipeline, settings).latest()
+
+    listed = overview(latest.federations, latest.alerts, Listing())["federations"]
+    assert [(row["federation"], row["state"], row["troubles"]) for row in listed] == [
+        ("troubled", "warning", ["energy_rose"]),
+        ("silent", "silent", []),
+        ("ended", "finished", []),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://localhost:3000", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://page.example", "Host": "page.example"}, 403),  # a name that was pointed at loopback
+        ({"Origin": "http://localhost"}, 200),
+        ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 200),
+    ],
+)
+def test_only_the_services_own_page_may_accept_and_no_page_may_post_batches(served, headers, status):
+    assert served.client.post("/v1/federations/mnist/incidents/budget-1/accept", headers=headers).status_code == status
+    assert served.client.post("/v1/batches", content=lines(served.run.round(2)), headers=headers).status_code == 403
 
 
 def test_the_answers_are_of_the_latest_batches(served):

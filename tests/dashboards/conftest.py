@@ -1,0 +1,1 @@
+from support.pages import browser, tab  # noqa: F401
