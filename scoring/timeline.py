@@ -10,7 +10,7 @@ from fedgauge.model.progress import Progress
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.series import Series
-from fedgauge.model.sums import added, consumed
+from fedgauge.model.sums import added, consumed, counts_after
 from fedgauge.model.tally import NO_TALLY, Tally
 from fedgauge.model.values import MAX_CLASSES, Scalar
 
@@ -26,11 +26,9 @@ class ClassCounts(ClassTotals):
 
     def after(self, change: dict[str, int] | None) -> "ClassCounts | None":
         """The counts after a round's change. None if there are too many classes, in all or in that round alone."""
-        if not change:
-            return None if change is None else self
-        counts = {name: self.counts.get(name, 0) + change.get(name, 0) for name in self.counts | change}
-        counts = {name: count for name, count in counts.items() if count}
-        if len(counts) > MAX_CLASSES:
+        if change == {}:
+            return self
+        if (counts := counts_after(self.counts, change, MAX_CLASSES)) is None:
             return None
         return ClassCounts(len(counts), sum(counts.values()), sum(count**2 for count in counts.values()), counts)
 

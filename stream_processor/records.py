@@ -77,6 +77,14 @@ class FederationState:
         )
 
 
+def _added_within(counts: dict[str, int] | None, change: Mapping[str, int], most: int) -> dict[str, int] | None:
+    """Add to some counts in place. They become None for good once they have more than `most` keys."""
+    if counts is None:
+        return None
+    add_all(counts, change)
+    return counts if len(counts) <= most else None
+
+
 def stamp(second: int, serial: int) -> int:
     """A series timestamp: a second that is fixed when the row is first seen, made unique by its nanoseconds."""
     return second * 10**9 + serial % 10**9
@@ -135,17 +143,11 @@ class RoundState:
 
     def count_classes(self, change: Mapping[str, int]) -> None:
         """Add a change in the samples per class."""
-        if self.classes is not None:
-            add_all(self.classes, change)
-            if len(self.classes) > MAX_CLASSES:
-                self.classes = None
+        self.classes = _added_within(self.classes, change, MAX_CLASSES)
 
     def pool_predictions(self, change: Mapping[str, int]) -> None:
         """Add a change in the sites' counts over their predictions."""
-        if self.predictions is not None:
-            add_all(self.predictions, change)
-            if len(self.predictions) > MAX_POOL_KEYS:
-                self.predictions = None
+        self.predictions = _added_within(self.predictions, change, MAX_POOL_KEYS)
 
     def row(self, federation: str) -> RoundRow:
         """The round as a row of the series."""

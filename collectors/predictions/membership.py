@@ -5,8 +5,7 @@ import numpy as np
 from fedgauge.collectors.arguments import Fields
 from fedgauge.collectors.predictions.arrays import Array
 from fedgauge.collectors.predictions.inputs import Rows
-
-_FEWEST_ROWS_A_SIDE = 200
+from fedgauge.model.values import MIN_MEMBERSHIP_ROWS
 
 
 class MembershipAttack:
@@ -24,7 +23,7 @@ class MembershipAttack:
             self._waiting = (round, split, scores)
             return None
         train, test = (scores, waiting[2]) if split == "train" else (waiting[2], scores)
-        if min(len(train), len(test)) < _FEWEST_ROWS_A_SIDE:
+        if min(len(train), len(test)) < MIN_MEMBERSHIP_ROWS:
             return {"type": "membership"}
         counts = {"train_rows": len(train), "test_rows": len(test), "pairs_won": _pairs_won(train, test)}
         return {"type": "membership"} | counts

@@ -31,6 +31,14 @@ def added(parts: Iterable[Sums]) -> dict[str, float]:
     return total
 
 
+def counts_after(counts: Mapping[str, int], change: Mapping[str, int] | None, most: int) -> dict[str, int] | None:
+    """Some counts after a change, without zeros. None if the change is unknown, or leaves more than `most` keys."""
+    if change is None:
+        return None
+    after = {key: count for key in {**counts, **change} if (count := counts.get(key, 0) + change.get(key, 0))}
+    return after if len(after) <= most else None
+
+
 def by_phase(sums: Sums, unit: str) -> dict[str, float]:
     """Energy (`kwh`) or emissions (`g`) of each phase, and their total."""
     phases = {phase: sums.get(f"{phase}_{unit}", 0.0) for phase in PHASES}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fedgauge.model.facts import standing
 from fedgauge.model.pooling import MAX_POOL_KEYS, Pool, pooled_facts
 from fedgauge.model.rows import RoundRow
-from fedgauge.model.sums import Sums
+from fedgauge.model.sums import Sums, counts_after
 from fedgauge.model.values import LARGEST, Scalar
 
 # The beginning of the key of each count.
@@ -59,7 +59,7 @@ class Tally(NamedTuple):
         if "server_accuracy" in row.facts or "accuracy.usable" in row.facts or "accuracy.sum" in row.sums:
             facts["server_tested_last"] = "server_accuracy" in row.facts
         if row.predictions != {} and pool is not None:
-            pool = _pool_after(pool, row.predictions)
+            pool = counts_after(pool, row.predictions, MAX_POOL_KEYS)
             facts |= pooled_facts(pool)
         return Tally(row.sums | counts, row.facts | facts, settings, pool, in_open_round)
 
@@ -147,10 +147,3 @@ def _noisy_steps(sums: Sums, settings: Mapping[str, Any]) -> float | None:
         return float(max(1, settings.get("dp_steps", 1)))
     passes = max(settings.get("local_steps", 0), sums.get("local_steps.sum", 0.0) / sums.get("local_steps.n", 1.0))
     return float(min(LARGEST, passes / (settings.get("dp_sampling_rate") or 1.0))) if passes else None
-
-
-def _pool_after(pool: Pool, change: Pool | None) -> Pool | None:
-    if change is None:
-        return None
-    after = {key: count for key in {**pool, **change} if (count := pool.get(key, 0) + change.get(key, 0))}
-    return after if len(after) <= MAX_POOL_KEYS else None
