@@ -58,7 +58,7 @@ def _views(store: str, stack: LocalStack | None, rounds: int) -> list[dict]:
         for count in (_SHORT, rounds):
             waiting = records(count, str(count))
             while piece := list(islice(waiting, 30_000)):
-                deployed.produce(piece)
+                deployed.produce([(str(count), record.payload) for record in piece])
         deployed.wait(lambda: deployed.pipeline.settled(scores=True), step=2)
         for count in (_SHORT, rounds):
             deployed.get(f"{count}/incidents")  # which the service is still looking for, after a backlog

@@ -125,7 +125,7 @@ def test_the_legend_gives_an_open_round_no_other_rounds_values(tab, url):
     shows_rounds(page, 19_990, 20_000)
     assert legend(page)[:2] == ["19,999, 2026-03-15 07:19:00 UTC", "100 mg"]
     page.locator("#emission-chart").press("End")
-    assert legend(page)[:2] == ["20,000, 2026-03-15 07:20:00 UTC, still open", "–"]
+    assert legend(page)[:2] == ["20,000, 2026-03-15 07:20:00 UTC, still open", "\N{EN DASH}"]
 
 
 def test_an_incidents_mark_leads_to_its_rounds_and_its_sites(tab, url):

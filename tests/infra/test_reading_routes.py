@@ -83,7 +83,8 @@ def test_the_overview_tells_a_run_in_trouble_from_one_that_fell_silent_and_puts_
         batches.append(ended.add("server", event("finish", 1)))
         pipeline.log.send([Record(batch["federation"], payload(batch)) for batch in batches])
         pipeline.catch_up(scores=True)
-        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 3600)
+        later = time.time() + 3600
+        monkeypatch.setattr(time, "time", lambda: later)
         latest = Monitor(pipeline, settings).latest()
 
     listed = overview(latest.federations, latest.alerts, Listing())["federations"]
