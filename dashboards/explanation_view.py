@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import is_earned, plain, raw_value, score, table
+from fedgauge.dashboards.cells import is_earned, plain, score, table
 from fedgauge.dashboards.metrics_view import in_a_cell
 from fedgauge.scoring.report import Report
 
@@ -17,7 +17,7 @@ _NAMES_WIDTH = 27
 def explanation(report: Report) -> Iterator[RenderableType]:
     """The sections on what moved the score, what would raise it, and which evidence is missing."""
     for scope in ("cumulative", "window") if "moved" in report else ():
-        yield _moved(report["moved"], scope)
+        yield _moved(report, scope)
     if report["improvements"]:
         grid = table("What would raise the score most", "From>", "To>", "Trust>")
         for change in report["improvements"]:
@@ -67,7 +67,8 @@ def _short(path: str) -> str:
     return path.partition("/")[2]
 
 
-def _moved(moved: Report, scope: str) -> RenderableType:
+def _moved(report: Report, scope: str) -> RenderableType:
+    moved = report["moved"]
     change = moved[scope]
     heading = Text.assemble(
         (f"From round {moved['from_round']} to {moved['to_round']}, {scope} trust went from ", "bold"),
@@ -77,10 +78,10 @@ def _moved(moved: Report, scope: str) -> RenderableType:
     )
     grid = table("Moved by", "From>", "To>", "Effect>")
     for metric in change["metrics"][:_EFFECTS_SHOWN]:
-        pillar, _, name = metric["metric"].split(".")
-        grid.add_row(
-            f"{pillar}: {name}", raw_value(metric["from"]), raw_value(metric["to"]), f"{metric['effect']:+.4f}"
-        )
+        pillar, notion, name = metric["metric"].split(".")
+        unit = report["pillars"][pillar]["notions"][notion]["metrics"][name].get("unit")
+        values = (in_a_cell(metric[end], unit) for end in ("from", "to"))
+        grid.add_row(f"{pillar}: {name}", *values, f"{metric['effect']:+.4f}")
     for site in change["sites"][:_EFFECTS_SHOWN]:
         grid.add_row(plain(f"of which site {site['site']}", "dim"), "", "", f"{site['effect']:+.4f}")
     return Group(heading, grid) if change["metrics"] else heading

@@ -1,5 +1,6 @@
 """A metric's value, source and weight for the terminal, and the full account of why each scores as it does."""
 
+import re
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -25,8 +26,10 @@ def with_unit(value: object, unit: str | None) -> Text:
     """A FactSheet value with its unit. A variant that an earlier release saved has no units."""
     if not unit or isinstance(value, bool) or not isinstance(value, int | float):
         return raw_value(value)
-    is_written = unit in SCALED or unit in ("share", "number")
-    return Text(figure(value, unit) + ("" if is_written else f" {unit.removeprefix('share ')}"))
+    if unit in SCALED or unit in ("share", "number"):
+        return Text(figure(value, unit))
+    noun = re.sub(r"^(\w+)s\b", r"\1", unit) if value == 1 else unit
+    return Text(f"{figure(value, unit)} {noun.removeprefix('share ')}")
 
 
 def in_a_cell(value: object, unit: str | None) -> Text:

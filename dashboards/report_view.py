@@ -99,7 +99,7 @@ def _scores(report: Report) -> RenderableType:
         pillars = [scope["pillars"][name] for scope in scopes]
         metrics = [metric for notion in pillar["notions"].values() for metric in notion["metrics"].values()]
         note = Text(_pillar_note(pillar, report), "dim")
-        grid.add_row(Text(name, "bold"), "", note, _weight(metrics), *(_score(node, report) for node in pillars))
+        grid.add_row(Text(name, "bold"), "", note, _weight(pillar), *(_score(node, report) for node in pillars))
         has_values = any(metric["value"] is not None for metric in metrics)
         for notion_name, notion in pillar["notions"].items() if pillar["coverage"] or has_values else ():
             notions = [node["notions"][notion_name] for node in pillars]
@@ -109,7 +109,7 @@ def _scores(report: Report) -> RenderableType:
                     Text(f"  {metric_name}", "dim"),
                     in_a_cell(metric["value"], metric.get("unit")),
                     plain(_source(metric), "dim"),
-                    _weight([metric]),
+                    _weight(metric),
                     *(_score(node["metrics"][metric_name], report) for node in notions),
                 )
     return grid
@@ -132,9 +132,9 @@ def _source(metric: Report) -> str:
     return source_of(metric) if shown is None else f"{shown:.0%} shown" if shown else "unproven"
 
 
-def _weight(metrics: Sequence[Report]) -> Text:
-    """Their share of the trust score. A variant that an earlier release saved does not give it."""
-    share = sum(metric.get("weight", 0) for metric in metrics)
+def _weight(node: Report) -> Text:
+    """Its share of the trust score. A variant that an earlier release saved does not give it."""
+    share = node.get("weight")
     return Text(f"{share:.1%}" if share else "", "dim")
 
 
@@ -172,8 +172,11 @@ def _sites(report: Report) -> Iterator[RenderableType]:
             str(site["rounds"]),
             total(grams, site["emissions_g"]["total"], site["energy_kwh"]["total"]),
         )
-    lighter = report["site_count"] - _SITES_SHOWN
-    yield Group(grid, Text(f"and {counted(lighter, 'lighter site')}", "dim")) if lighter > 0 else grid
+    if (lighter := report["site_count"] - _SITES_SHOWN) > 0:
+        listed = sum(site["emissions_g"]["total"] for site in report["sites"][:_SITES_SHOWN])
+        rest = total(grams, max(0.0, report["emissions_g"]["total"] - listed), report["energy_kwh"]["total"])
+        grid.add_row(counted(lighter, "lighter site"), "", "", "", rest, style="dim")
+    yield grid
 
 
 def _variants(report: Report) -> Iterator[RenderableType]:
@@ -186,7 +189,7 @@ def _variants(report: Report) -> Iterator[RenderableType]:
                 plain(" ".join(one["changes"])),
                 f"{one['last_round']:,}",
                 Text(" → ").join(score(side["trust_score"]) for side in sides),
-                " → ".join(grams(side["emissions_g"]) for side in sides),
+                " → ".join(total(grams, side["emissions_g"], side.get("energy_kwh", 1)) for side in sides),
             )
         yield grid
 

@@ -6,7 +6,8 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, is_earned, kwh, plain, raw_value, table, total
+from fedgauge.dashboards.cells import NO_EVIDENCE, NOT_MEASURED, grams, is_earned, kwh, plain, table, total
+from fedgauge.dashboards.metrics_view import in_a_cell
 from fedgauge.dashboards.report_view import spaced, warnings_view
 from fedgauge.scoring.report import Report
 
@@ -80,7 +81,8 @@ def _metrics(report: Report) -> Iterator[RenderableType]:
     grid = table("Metric", "Value before>", "after>", "Score before>", "after>")
     for key in old | new:
         pair = [side.get(key, {}) for side in (old, new)]
-        values, scores = [raw_value(one.get("value")) for one in pair], [_fine(one.get("score")) for one in pair]
+        values = [in_a_cell(one.get("value"), one.get("unit")) for one in pair]
+        scores = [_fine(one.get("score")) for one in pair]
         if values[0] != values[1] or scores[0] != scores[1]:
             grid.add_row(key[2], *values, *scores)
     if grid.row_count:

@@ -102,17 +102,23 @@ def combine(results: Mapping[MetricKey, MetricResult], profile: Profile, *, meet
 def weights(scores: Scores, profile: Profile) -> dict[MetricKey, float]:
     """Each metric's share of the trust score, with full evidence. One that does not apply leaves its to the others."""
     found = {}
+    for (pillar, notion), of_trust in group_weights(scores, profile)[1].items():
+        metrics = profile.pillars[pillar].notions[notion].metrics
+        parts = {name: (one.weight, scores.metrics[pillar, notion, name]) for name, one in metrics.items()}
+        for name, of_notion in _shares(parts, profile.metric_weights == "as_given").items():
+            found[pillar, notion, name] = of_trust * of_notion
+    return found
+
+
+def group_weights(scores: Scores, profile: Profile) -> tuple[dict[str, float], dict[tuple[str, str], float]]:
+    """The pillars' and the notions' shares of the trust score. Where weights apply as given, parts do not add up."""
     of_pillars = _shares({name: (one.weight, scores.pillars[name]) for name, one in profile.pillars.items()}, False)
+    of_notions = {}
     for pillar_name, pillar in profile.pillars.items():
         parts = {name: (one.weight, scores.notions[pillar_name, name]) for name, one in pillar.notions.items()}
-        for notion_name, of_pillar in _shares(parts, profile.notion_weights == "as_given").items():
-            metrics = pillar.notions[notion_name].metrics
-            parts = {
-                name: (one.weight, scores.metrics[pillar_name, notion_name, name]) for name, one in metrics.items()
-            }
-            for name, of_notion in _shares(parts, profile.metric_weights == "as_given").items():
-                found[pillar_name, notion_name, name] = of_pillars[pillar_name] * of_pillar * of_notion
-    return found
+        for name, of_pillar in _shares(parts, profile.notion_weights == "as_given").items():
+            of_notions[pillar_name, name] = of_pillars[pillar_name] * of_pillar
+    return of_pillars, of_notions
 
 
 def _shares(parts: Mapping[str, tuple[float, Score]], as_given: bool) -> dict[str, float]:

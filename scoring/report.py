@@ -11,7 +11,7 @@ from fedgauge.model.rows import FederationRow, PartRow, Site
 from fedgauge.model.run_state import observed_clients
 from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, score_caveats
-from fedgauge.scoring.engine import Scores, score, weights
+from fedgauge.scoring.engine import Scores, group_weights, score, weights
 from fedgauge.scoring.evidence import factsheet, observed, reasons
 from fedgauge.scoring.explain import improvements, missing, replacements
 from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
@@ -127,10 +127,12 @@ def _scores(scores: Scores, profile: Profile, details: Callable[[Details], Repor
         name: {"score": pillar.value, "coverage": pillar.coverage, "bounds": [pillar.low, pillar.high], "notions": {}}
         for name, pillar in scores.pillars.items()
     }
-    for name, described in profile.pillars.items():
-        pillars[name]["description"] = described.description
+    of_pillars, of_notions = group_weights(scores, profile)
+    for name, weight in of_pillars.items():
+        pillars[name] |= {"description": profile.pillars[name].description, "weight": round(weight, 12)}
     for (pillar, name), notion in scores.notions.items():
         pillars[pillar]["notions"][name] = {"score": notion.value, "bounds": [notion.low, notion.high], "metrics": {}}
+        pillars[pillar]["notions"][name]["weight"] = round(of_notions[pillar, name], 12)
     for key, weight in weights(scores, profile).items():
         metric, result = profile.metrics[key], scores.results[key]
         entry = {"value": result.value, "score": scores.metrics[key].value, "source": result.source}

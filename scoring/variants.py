@@ -68,4 +68,5 @@ def headline(report: Report) -> Report:
         "trust_score": report["trust_score"],
         "sustainability": report["pillars"].get("sustainability", {}).get("score"),
         "emissions_g": report["emissions_g"]["total"],
+        "energy_kwh": report["energy_kwh"]["total"],
     }

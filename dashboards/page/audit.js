@@ -24,25 +24,35 @@ function runView(report) {
     const isOverridden = report.overrides?.some((one) => one.field === field);
     return [label, value !== "" && [raw(value), isOverridden && soft(" (overridden)")]];
   });
-  const state = report.finished ? "finished" : report.round_open ? `round ${whole(report.last_round)} was still open` : "not marked as finished";
+  const state = report.finished ? ", finished" : report.round_open && `, and round ${whole(report.last_round)} was still open`;
   const traffic = Object.entries(report.bytes).filter(([, size]) => size).map(([way, size]) => `${bytes(size)} ${way}`);
   const { batches, missing_batches, rejected_batches } = report.telemetry;
   return [
     el("h2", "What was run"),
     terms([
       ["Time", report.last_event_at && `${when(report.first_event_at)} to ${when(report.last_event_at)}`],
-      ["Rounds", `${whole(report.rounds)}, ${state}`],
+      ["Rounds", [whole(report.rounds), state]],
       ["Clients", `${whole(report.clients)}, with ${counted(report.dropouts, "dropout")}`],
       ["Traffic", traffic.join(", ")],
       ...described,
       ["Batches", `${whole(batches)} ${report.imported ? "imported" : "received"}, ${whole(missing_batches)} missing, ${whole(rejected_batches)} rejected`],
     ]),
+    described.some(([, value]) => value) && el("p.soft", "A description or a setting may be only declared. “Pillars” gives the source of each value that is scored."),
   ];
+}
+
+// The pillars at a glance, since in full they take several pages.
+function scoresView(report) {
+  const rows = Object.entries(report.pillars).map(([name, pillar]) => {
+    const reach = reachOf(report, pillar.score, pillar.bounds);
+    return [titled(name, pillar), score(pillar.score, reach), ...(isEarned(report) ? [decimals(reach)] : [])];
+  });
+  return [el("h2", "Scores"), table(["Pillar", "Score>", ...(isEarned(report) ? ["With full evidence>"] : [])], rows)];
 }
 
 function optionsView(report, options, without) {
   if (!without) return null;
-  const scope = without.last_round === report.last_round ? "Without them" : `Without them, in round ${whole(without.last_round)}`;
+  const scope = without.last_round === report.last_round ? "Without these" : `Without these, in round ${whole(without.last_round)}`;
   return [
     el("h2", "What was changed"),
     el("p", "This report was made with ", options.map((option, index) => [index > 0 && " ", el("code", option)]), "."),

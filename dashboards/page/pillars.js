@@ -21,7 +21,8 @@ function withUnit(value, unit) {
   if (amount) return amount(value) + (unit.endsWith("CO2e") ? " CO₂e" : "");
   if (unit.startsWith("share")) return `${raw(100 * value)}%${unit.slice("share".length)}`;
   // The unit of a count or a rate can follow its number. The others say what kind of figure it is.
-  return /^(L2|AUC|epsilon|probability|coefficient|difference)/.test(unit) ? `${raw(value)} (${unit})` : `${raw(value)} ${unit}`;
+  if (/^(L2|AUC|epsilon|probability|coefficient|difference)/.test(unit)) return `${raw(value)} (${unit})`;
+  return `${raw(value)} ${value === 1 ? unit.replace(/s\b/, "") : unit}`;
 }
 
 // A change of a value. A unit that both ends share is given once.
@@ -47,22 +48,19 @@ function valueOf(metric) {
 
 function sourceOf({ source, sources }) {
   if (source === "mixed" && sources) return sharesOf(sources);
-  return source ? (SOURCES[source] ?? words(source)) : `${NOT_SHOWN}: there is no evidence`;
+  return source ? (SOURCES[source] ?? words(source)) : "no evidence";
 }
 
-function weightOf(metrics) {
-  if (metrics.some((metric) => metric.weight === undefined)) return null;
-  const share = metrics.reduce((sum, metric) => sum + metric.weight, 0);
-  return share ? `${Number((100 * share).toPrecision(3))}% of trust` : "not counted";
-}
+const weightOf = ({ weight }) => (weight ? `${Number((100 * weight).toPrecision(3))}% of trust` : weight === 0 && "not counted");
+
+// A pillar's or a notion's name and weight.
+const titled = (name, node) => [words(name), " ", soft(weightOf(node))];
 
 function pillarsView(report, isOpen) {
   const last = `last ${counted(report.window.rounds, "round")}`;
   const figure = (node, scope) => el("span", el("span.unseen", `${scope}: `), score(node.score, reachOf(report, node.score, node.bounds)));
   const line = (kind, label, meter, all, recent) =>
     el(kind, el("span", label), el("span", meter), figure(all, "all rounds"), figure(recent, last));
-  const metricsOf = (notion) => Object.values(notion.metrics);
-  const titled = (name, metrics) => [words(name), " ", soft(weightOf(metrics))];
 
   const metricView = (name, metric, recent) => {
     const [value, lately] = [metric, recent].map(valueOf);
@@ -71,18 +69,18 @@ function pillarsView(report, isOpen) {
       [`Last ${report.window.rounds}`, recent.score !== metric.score && (lately || sourceOf(recent))],
       ["Source", sourceOf(metric)],
       ["Scale", metric.scale],
-      ["Weight", weightOf([metric])],
+      ["Weight", weightOf(metric)],
     ]);
     return el("div.metric", line("div.line", words(name), null, metric, recent), metric.description && el("p", metric.description), account);
   };
   const pillars = Object.entries(report.pillars).map(([name, pillar]) => {
     const recent = report.window.pillars[name];
     const notions = Object.entries(pillar.notions).map(([notionName, notion]) => [
-      line("div.line.notion", titled(notionName, metricsOf(notion)), null, notion, recent.notions[notionName]),
+      line("div.line.notion", titled(notionName, notion), null, notion, recent.notions[notionName]),
       Object.entries(notion.metrics).map(([key, metric]) => metricView(key, metric, recent.notions[notionName].metrics[key])),
     ]);
     const meter = scoreBar(pillar.score, reachOf(report, pillar.score, pillar.bounds));
-    const label = [titled(name, Object.values(pillar.notions).flatMap(metricsOf)), !pillar.coverage && soft(` · ${NOT_SHOWN}`)];
+    const label = [titled(name, pillar), !pillar.coverage && [" ", soft(`(${NOT_SHOWN})`)]];
     const details = el("details.pillar", line("summary.line", label, meter, pillar, recent), pillar.description && el("p", pillar.description), notions);
     details.dataset.pillar = name;
     details.open = isOpen(name);

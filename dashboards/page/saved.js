@@ -9,6 +9,7 @@ function showSaved({ report, trend, made_at, made_by, options = [], without_opti
   fill("tiles", tilesView(report, null));
   fill("changes", report.variant ? whatIfView(report) : optionsView(report, options, without_options));
   fill("run", runView(report));
+  fill("scores", scoresView(report));
   fill("phases", phasesView(report));
   fill("incidents", incidentsView(report, Infinity) || noIncidentsView(report));
   fill("moved", movedView(report));

@@ -66,7 +66,7 @@ function tilesView(report, forecast) {
   const scoreTile = (title, scoreOf) => {
     const [[overall, reach], recent] = [report, report.window].map(scoreOf).map(([value = null, bounds]) => [value, reachOf(report, value, bounds)]);
     const note = [
-      reach > overall && `up to ${decimals(reach)} with full evidence · `,
+      reach > overall && [`up to ${decimals(reach)} with full evidence`, el("br")],
       el("b", score(...recent)),
       ` in the last ${counted(report.window.rounds, "round")}`,
     ];

@@ -8,16 +8,17 @@ const headlineOf = (report) => ({
   trust_score: report.trust_score,
   sustainability: report.pillars.sustainability?.score ?? null,
   emissions_g: report.emissions_g.total,
+  energy_kwh: report.energy_kwh.total,
 });
 
 // Each figure as [its name, what it was, what it became].
 function compared(before, after) {
-  const row = (name, key, form) => [name, before && form(before[key]), form(after[key])];
+  const row = (name, key, form) => [name, ...[before, after].map((side) => side && form(side[key], side))];
   return [
     row("Trust", "trust_score", fine),
     row("Sustainability", "sustainability", fine),
-    row("CO₂e", "emissions_g", (emitted) => (emitted ? grams(emitted) : NONE)),
-    ...(before && before.profile !== after.profile ? [row("Profile", "profile", String)] : []),
+    row("CO₂e", "emissions_g", (emitted, side) => (side.energy_kwh === 0 ? NOT_MEASURED : grams(emitted))),
+    ...(before && before.profile !== after.profile ? [row("Profile", "profile", raw)] : []),
   ];
 }
 

@@ -1,11 +1,12 @@
 """Federations and variants side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from fedgauge.amounts import GRAMS, scaled
 from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import VariantRow
@@ -69,16 +70,18 @@ def comparison(board: Scoreboard, series: Series, names: Sequence[str], accuracy
     curves = [_Curve(series, totals.federation, variant) for totals, variant in map(board.resolve, names)]
     if accuracy is None:
         accuracy = min((best for curve in curves if (best := curve.best) is not None), default=None)
+    reports = {name: board.report(name) for name in names}
     return {
         "accuracy": accuracy,
         "federations": [
-            _entry(name, board.report(name)) | {"best_accuracy": curve.best, "to_accuracy": curve.reaching(accuracy)}
+            _entry(name, reports) | {"best_accuracy": curve.best, "to_accuracy": curve.reaching(accuracy)}
             for name, curve in zip(names, curves, strict=True)
         ],
     }
 
 
-def _entry(name: str, report: Report) -> Report:
+def _entry(name: str, reports: Mapping[str, Report]) -> Report:
+    report = reports[name]
     return {
         "federation": name,
         **{key: report[key] for key in _COPIED},
@@ -87,5 +90,17 @@ def _entry(name: str, report: Report) -> Report:
         "pillars": {name: pillar["score"] for name, pillar in report["pillars"].items()},
         "emissions_g_per_round": report["emissions_g"]["total"] / report["rounds"] if report["rounds"] else None,
         "unmeasured": report.get("unmeasured", []),
-        "warnings": report["warnings"],
+        "warnings": [*report["warnings"], *_unlike(report, reports)],
     }
+
+
+def _unlike(report: Report, reports: Mapping[str, Report]) -> Iterator[str]:
+    """For a variant that ends before the original beside it, what that had reached by the same round."""
+    original = reports.get(report["variant"]["of"]) if "variant" in report else None
+    if original and original["last_round"] != report["last_round"]:
+        before = report["before"]
+        trust = "" if before["trust_score"] is None else f", and its trust was {before['trust_score']:.3f}"
+        yield (
+            f"It ends in round {report['last_round']:,}, and the original in {original['last_round']:,}. In round "
+            f"{report['last_round']:,} the original had emitted {scaled(before['emissions_g']['total'], GRAMS)}{trust}."
+        )
