@@ -41,8 +41,8 @@ _Sample = tuple[str, tuple[str, ...], float | None]
 
 
 class _FederationMetrics(Collector):
-    def __init__(self, federations: Sequence[Health], consumer_lag: int | None) -> None:
-        self._federations, self._consumer_lag = federations, consumer_lag
+    def __init__(self, federations: Sequence[Health], consumer_lag: int | None, age_seconds: float) -> None:
+        self._federations, self._consumer_lag, self._age_seconds = federations, consumer_lag, age_seconds
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
@@ -62,12 +62,15 @@ class _FederationMetrics(Collector):
         yield GaugeMetricFamily(
             "fedgauge_backlog_records", "Records that the processor has yet to count.", self._consumer_lag
         )
+        yield GaugeMetricFamily(
+            "fedgauge_age_seconds", "Everything that arrived longer ago has been counted and scored.", self._age_seconds
+        )
 
 
-def exposition(federations: Sequence[Health], consumer_lag: int | None) -> bytes:
+def exposition(federations: Sequence[Health], consumer_lag: int | None, age_seconds: float) -> bytes:
     """The body of /metrics, in Prometheus's text format. `consumer_lag` is None if it is unknown."""
     registry = CollectorRegistry()
-    registry.register(_FederationMetrics(federations, consumer_lag))
+    registry.register(_FederationMetrics(federations, consumer_lag, age_seconds))
     return generate_latest(registry)
 
 

@@ -11,6 +11,7 @@ from confluent_kafka import KafkaException
 from fedgauge.errors import FormatError, UnavailableError
 from fedgauge.infra.health import Check, Fault, processor_faults
 from fedgauge.infra.influx.client import Influx
+from fedgauge.infra.influx.fleet import FleetPoints
 from fedgauge.infra.influx.points import status_points
 from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import topics as kafka_topics
@@ -20,7 +21,7 @@ from fedgauge.infra.services import wait_until
 from fedgauge.infra.watch_cache import WatchFiles
 from fedgauge.model.rows import ScoreRow
 from fedgauge.pieces import in_pieces
-from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
@@ -53,6 +54,7 @@ class Cluster:
         self.series = InfluxSeries(self._influx)
         watcher = Watcher(settings.budget_of, WatchFiles(settings.data_dir))
         self.scorer = Scorer(self.series, profile, settings.window_rounds, watcher)
+        self._fleet = FleetPoints(self._influx, self.scorer)
         self._scorer_group = f"scorer.{self.scorer.profile.name}"
 
     def prepare(self) -> None:
@@ -121,8 +123,11 @@ class Cluster:
             Check(lambda: [] if self._influx.has_database() else [_NO_DATABASE], _NO_INFLUXDB),
         ]
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
-        self._influx.write(status_points(federations, rules, consumer_lag))
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], beat: Heartbeat) -> None:
+        self._influx.write(status_points(federations, rules, beat))
+
+    def publish_fleet(self, federations: Sequence[Health], alerts: Sequence[dict[str, Any]]) -> None:
+        self._fleet.publish(federations, alerts)
 
     def close(self) -> None:
         self.scorer.watcher.save()

@@ -18,6 +18,12 @@ x-stores: &stores
   FEDGAUGE_INFLUX_URL: http://influxdb:8086
   FEDGAUGE_INFLUX_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
 
+# Grafana's own InfluxDB login, which can only read. The prefix brings a short password up to InfluxDB's minimum.
+x-grafana: &grafana
+  FEDGAUGE_GRAFANA_INFLUX_USER: grafana
+  FEDGAUGE_GRAFANA_INFLUX_PASSWORD: reader-${GRAFANA_PASSWORD:?set it in infra/.env}
+  FEDGAUGE_GRAFANA_WEBHOOK: ${GRAFANA_WEBHOOK:-}
+
 x-probe: &probe
   interval: 10s
   timeout: 10s
@@ -26,7 +32,7 @@ x-probe: &probe
 
 services:
   kafka:
-    image: apache/kafka:4.1.1
+    image: apache/kafka:4.2.2
     restart: unless-stopped
     environment:
       KAFKA_NODE_ID: 1
@@ -49,7 +55,7 @@ services:
       test: ["CMD", "/opt/kafka/bin/kafka-broker-api-versions.sh", "--bootstrap-server", "kafka:29092"]
 
   influxdb:
-    image: influxdb:2.7.12
+    image: &influxdb influxdb:2.7.12
     restart: unless-stopped
     environment:
       INFLUXD_REPORTING_DISABLED: "true"
@@ -91,15 +97,36 @@ services:
     <<: *fedgauge
     restart: "no"
     command: ["grafana", "export", "/data", "--mounted-at", "/etc/grafana/provisioning"]
-    environment: *stores
+    environment:
+      <<: *grafana
+      FEDGAUGE_INFLUX_URL: http://influxdb:8086
     volumes: ["provisioning:/data"]
+
+  # Makes Grafana's InfluxDB login, or brings its password up to date, and ends.
+  reader:
+    image: *influxdb
+    entrypoint: ["bash", "-euo", "pipefail", "-c"]
+    command:
+      - |
+        login=(--username "$$FEDGAUGE_GRAFANA_INFLUX_USER" --password "$$FEDGAUGE_GRAFANA_INFLUX_PASSWORD")
+        bucket=$$(influx bucket list --name fedgauge --hide-headers | cut -f 1)
+        influx v1 auth set-password "$${login[@]}" 2> /dev/null ||
+          influx v1 auth create "$${login[@]}" --read-bucket "$$bucket"
+    environment:
+      <<: *grafana
+      INFLUX_HOST: http://influxdb:8086
+      INFLUX_ORG: fedgauge
+      INFLUX_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
+    depends_on:
+      influxdb: { condition: service_healthy }
 
   grafana:
     image: grafana/grafana:12.3.1
     restart: unless-stopped
     environment:
+      <<: *grafana
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in infra/.env}
-      FEDGAUGE_INFLUX_TOKEN: ${INFLUX_TOKEN:?set it in infra/.env}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/fedgauge-fleet.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
@@ -110,8 +137,9 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     volumes: ["grafana:/var/lib/grafana", "provisioning:/etc/grafana/provisioning:ro"]
     depends_on:
-      provisioning: { condition: service_completed_successfully }
-      influxdb: { condition: service_healthy }
+      # Grafana reads its rules only when it starts.
+      provisioning: { condition: service_completed_successfully, restart: true }
+      reader: { condition: service_completed_successfully }
     healthcheck:
       <<: *probe
       test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:3000/api/health"]

@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from fedgauge.errors import UnavailableError
 from fedgauge.extras import require_extra
 from fedgauge.infra.embedded.read_only import is_read_only, working_copy
 from fedgauge.infra.health import Check
 from fedgauge.model.series import Series
-from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.profile_files import load_profile
@@ -74,8 +74,11 @@ class Pipeline(Protocol):
     def checks(self) -> list[Check]:
         """The health checks of the log, the series store and the processor."""
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], beat: Heartbeat) -> None:
         """Store the present state where Grafana can read it, if this pipeline has such a store."""
+
+    def publish_fleet(self, federations: Sequence[Health], alerts: Sequence[dict[str, Any]]) -> None:
+        """Likewise store each run's summary and its incidents, which can take long to find."""
 
     def close(self) -> None:
         """Cache what has been watched, and close the connections to the log and the series store."""

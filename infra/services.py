@@ -11,7 +11,6 @@ from pathlib import Path
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.alerting.monitor import Monitor
-from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.health import Check, Fault, Watchdog, WatchedLog, disk_check
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.pipeline import Pipeline, Worker
@@ -74,7 +73,7 @@ def with_server(
 
     from fedgauge.infra.http.api import create_app
 
-    stop, monitor, freshness = workers[0].stop, Monitor(pipeline, settings), Freshness(pipeline)
+    stop, monitor = workers[0].stop, Monitor(pipeline, settings)
     watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]
     log = WatchedLog(pipeline.log)
     watchdog = Watchdog([disk_check(settings.data_dir), *pipeline.checks(), log.check, _workers_check(watched)])
@@ -82,7 +81,7 @@ def with_server(
         log,
         Scoreboard(pipeline.series, pipeline.scorer),
         monitor,
-        freshness,
+        monitor.freshness,
         access,
         troubles=watchdog.causes,
         before_reading=lambda: (
@@ -99,7 +98,8 @@ def with_server(
     return [
         *watched,
         *(Worker("health check", check.run, stop) for check in watchdog.checks),
-        Worker("freshness", freshness.run, stop),
+        Worker("freshness", monitor.freshness.run, stop),
+        Worker("fleet summary", monitor.run_fleet, stop),
         Worker("watchdog", watchdog.run, stop),
         Worker("server", lambda _: server.run([listener]), stop),
         Worker("shutdown", end_server, stop),

@@ -17,8 +17,8 @@ from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.timeline import Snapshot, Timeline
 
 _ROWS_PER_WRITE = 500
-# Raise it with any correction to the scores, so that those which are stored are made again.
-REVISION = 3
+# Raise it with any correction to the scores, or a new stored field, so that the stored ones are made again.
+REVISION = 4
 # The profile that the first release stored its scores under as `default`: its name now, and its version.
 _FIRST_DEFAULT = ("default-v1", "3a1d59c9438d")
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from fedgauge.errors import UnavailableError
 from fedgauge.infra.alerting import webhook
 from fedgauge.infra.alerting.alerts import AlertEvaluator
+from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.pipeline import Pipeline
-from fedgauge.scoring.alerts.health import Health, HealthCheck
+from fedgauge.scoring.alerts.health import Health, HealthCheck, Heartbeat
 from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import Settings
 
 _CHECK_SECONDS = 1.0
+_FLEET_SECONDS = 2.0
 _STATUS_SECONDS = 10.0
 # How often the loop stores what a request has evaluated, and how long that request waits if the loop is held up.
 _SAVE_SECONDS = 0.05
@@ -29,7 +31,7 @@ class Evaluation(NamedTuple):
 
 
 class Monitor:
-    """Watches every federation for the scoring service. Only its two loops, `run` and `run_webhook`, write."""
+    """Watches every federation for the scoring service. Only its loops, the methods `run...`, write."""
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self._pipeline, self._webhook = pipeline, settings.alert_webhook
@@ -41,6 +43,7 @@ class Monitor:
         self._has_loop = False
         self._latest: Evaluation | None = None
         self.consumer_lag: int | None = None
+        self.freshness = Freshness(pipeline)
         # The first use creates or migrates the file, and that must not fall to a request. `run` reports a failure.
         with suppress(UnavailableError):
             self._evaluator.alerts()
@@ -48,7 +51,7 @@ class Monitor:
     def health(self) -> list[Health]:
         """Every federation's present state, from the series."""
         with self._lock:
-            return self._check.of_all(time.time())
+            return self._check.of_all(time.time(), self.freshness.current_at)
 
     def alerts(self) -> list[dict[str, Any]]:
         """The alerts as of this moment. It waits for `run` to store them, so that a kill undoes none that was shown."""
@@ -61,11 +64,15 @@ class Monitor:
         """The last evaluation. Only the first has to be waited for."""
         return self._latest or self._evaluate()
 
+    def age_seconds(self) -> float:
+        """The time since everything that had arrived was last counted and scored, or else since the start."""
+        return max(0.0, time.time() - (self.freshness.current_at or self.freshness.started_at))
+
     def run(self, stop: threading.Event) -> None:
         """Once a second until `stop` is set, evaluate and store the alerts, and publish the status for Grafana."""
         self._has_loop = True
         published: dict[str, object] = {}
-        heartbeat_at = 0.0
+        heartbeat, heartbeat_at = None, 0.0
         stopping = False
         while not stopping:
             # One more pass after the stop, so that what was scored last is published too.
@@ -79,6 +86,8 @@ class Monitor:
                 with suppress(UnavailableError):
                     self.consumer_lag = self._pipeline.consumer_lag()
                 heartbeat_at = time.monotonic() + _STATUS_SECONDS
+            if beat or heartbeat is None:
+                heartbeat = Heartbeat(time.time_ns(), self.age_seconds(), self.consumer_lag)
             # A finished federation without a budget has no signals, and is written only when it changes.
             versions = {
                 one.totals.federation: (one.totals, one.totals.repeated_batches, one.last) for one in federations
@@ -88,12 +97,21 @@ class Monitor:
                 for one in federations
                 if (beat and one.signals) or published.get(one.totals.federation) != versions[one.totals.federation]
             ]
-            self._pipeline.publish_status(due, self._rules, self.consumer_lag if beat else None)
+            if beat or due:
+                self._pipeline.publish_status(due, self._rules, heartbeat)
             published = dict(versions)
             check_at = time.monotonic() + _CHECK_SECONDS
             while time.monotonic() < check_at and not stop.wait(_SAVE_SECONDS):
                 self._evaluator.save()
         self._has_loop = False
+
+    def run_fleet(self, stop: threading.Event) -> None:
+        """Publish each run's summary and incidents for Grafana until `stop` is set. No alert waits for that."""
+        stopping = False
+        while not stopping:
+            stopping = stop.wait(_FLEET_SECONDS)
+            _, federations, alerts = self._evaluate() if stopping else self.latest()
+            self._pipeline.publish_fleet(federations, alerts)
 
     def run_webhook(self, stop: threading.Event) -> None:
         """Deliver the stored notices to the webhook, if there is one, until `stop` is set."""
@@ -105,7 +123,7 @@ class Monitor:
         # One lock over both steps, so that an older state is never evaluated after a newer one.
         with self._lock:
             now = time.time()
-            federations = self._check.of_all(now)
+            federations = self._check.of_all(now, self.freshness.current_at)
             self._evaluator.evaluate(federations, now)
             self._latest = Evaluation(now, federations, self._evaluator.alerts())
             return self._latest

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.errors import FedgaugeError
@@ -16,7 +17,7 @@ from fedgauge.infra.health import Check
 from fedgauge.infra.watch_cache import WatchFiles
 from fedgauge.model.events import parse_batch
 from fedgauge.pieces import in_pieces
-from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import Rule
 from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
@@ -118,7 +119,10 @@ class Embedded:
             health.processor_check(series, self.consumer_lag),
         ]
 
-    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> None:
+    def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], beat: Heartbeat) -> None:
+        """Grafana does not read the data folder."""
+
+    def publish_fleet(self, federations: Sequence[Health], alerts: Sequence[dict[str, Any]]) -> None:
         """Grafana does not read the data folder."""
 
     def close(self) -> None:

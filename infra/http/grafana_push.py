@@ -6,11 +6,10 @@ from urllib.parse import urlsplit
 from grafana_api.grafana_api import GrafanaAPI, GrafanaException
 
 from fedgauge.dashboards.grafana.boards import dashboards
+from fedgauge.dashboards.grafana.data_source import data_source
 from fedgauge.dashboards.grafana.panels import DATASOURCE_UID, FOLDER_TITLE, FOLDER_UID
-from fedgauge.dashboards.grafana.provisioning import data_source
 from fedgauge.dashboards.grafana.rules import GROUP, rule_group
 from fedgauge.errors import SettingsError, UnavailableError
-from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.scoring.profile import Profile
 from fedgauge.settings import Settings
 
@@ -31,14 +30,12 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
     )
     api.s.max_redirects = 0  # the data source's token must not follow one
     api.verify = str(settings.ca_file) if settings.ca_file else True
-    token = settings.influx_token.get_secret_value() if settings.influx_token else None
-    password = settings.influx_password.get_secret_value() if settings.influx_password else None
-    source = data_source(settings.influx_url, settings.influx_database, token, settings.influx_user, password)
-    boards, group = dashboards(profile, settings), rule_group(alert_rules(settings))
+    source, boards = data_source(settings, for_file=False), dashboards(profile, settings)
     try:
-        if not _exists(api, f"/folders/{FOLDER_UID}"):
+        group = rule_group(settings, can_keep_state=_can_keep_state(api))
+        if not _get(api, f"/folders/{FOLDER_UID}"):
             api.POST("/folders", json={"uid": FOLDER_UID, "title": FOLDER_TITLE})
-        if _exists(api, f"/datasources/uid/{DATASOURCE_UID}"):
+        if _get(api, f"/datasources/uid/{DATASOURCE_UID}"):
             api.PUT(f"/datasources/uid/{DATASOURCE_UID}", json=source)
         else:
             api.POST("/datasources", json=source)
@@ -46,7 +43,7 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
             api.POST("/dashboards/db", json={"dashboard": board, "folderUid": FOLDER_UID, "overwrite": True})
         # Older versions refuse a group that holds a uid they have not seen.
         for rule in group["rules"]:
-            if not _exists(api, f"{_RULES}/{rule['uid']}"):
+            if not _get(api, f"{_RULES}/{rule['uid']}"):
                 api.POST(_RULES, json=rule)
         api.PUT(f"/v1/provisioning/folder/{FOLDER_UID}/rule-groups/{GROUP}", json=group)
     except GrafanaException as error:
@@ -58,11 +55,19 @@ def push(settings: Settings, profile: Profile) -> dict[str, int]:
     return {"dashboards": len(boards), "rules": len(group["rules"])}
 
 
-def _exists(api: Any, route: str) -> bool:
+def _can_keep_state(api: Any) -> bool:
+    """Whether it has the alert state KeepLast, as from version 11. One that hides its version is taken to."""
+    version = str((_get(api, "/health") or {}).get("version"))
+    return not version.startswith(("9.", "10."))
+
+
+def _get(api: Any, route: str) -> Any:
+    """The document at a route, or None if there is none."""
     try:
-        api.GET(route)
+        return api.GET(route)
     except GrafanaException as error:
         if error.status_code != 404:
             raise
-        return False
-    return True
+    except TypeError:
+        pass  # grafana-api fails so on an error whose body is `null`, which is how Grafana 10 answers for a rule
+    return None

@@ -132,8 +132,7 @@ def reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        return Response(
-            prometheus.exposition(monitor.health(), monitor.consumer_lag), media_type=prometheus.CONTENT_TYPE
-        )
+        text = prometheus.exposition(monitor.health(), monitor.consumer_lag, monitor.age_seconds())
+        return Response(text, media_type=prometheus.CONTENT_TYPE)
 
     return routes

@@ -26,8 +26,9 @@ from fedgauge.model.rows import (
     VariantRow,
 )
 from fedgauge.model.sums import Sums, by_phase, mean
-from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import CLIENTS_SILENT, Rule
+from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.trend import trend_point
 
 # Rounds are tagged in blocks, so that reading recent ones does not scan the whole series.
@@ -61,8 +62,9 @@ def aggregate_lines(rows: Iterable[AggregateRow]) -> Iterator[Point | bytes]:
             stamp_ns, doc = row.stamp_ns, encode(row)
             kwh, grams = (sum([row.sums.get(key, 0.0) for key in keys]) for keys in _TOTALS)
             plain = b"round=%d" % row.round if row.round else b""
-            if row.site and row.site.name:
-                plain = b'name="%b"' % _quoted(row.site.name.encode())
+            # A site without a tag has nothing else that a dashboard could call it.
+            if name := row.site and (row.site.name or (row.number > TAGGED_PARTS and row.key)):
+                plain = b'name="%b"' % _quoted(name.encode())
         else:
             yield _aggregate_point(row)
             continue
@@ -110,27 +112,35 @@ def variant_point(row: VariantRow) -> Point:
     return _point("variant", row, {"variant": row.name}, {})
 
 
-def status_points(federations: Sequence[Health], rules: Sequence[Rule], consumer_lag: int | None) -> Iterator[Point]:
-    """The points that Grafana's rules watch. They are stamped with the present, however old a run's events are."""
+def status_points(federations: Sequence[Health], rules: Sequence[Rule], beat: Heartbeat) -> Iterator[Point]:
+    """The points that Grafana's rules watch. They are stamped with the present, however old a run's events are.
+
+    Signals have the time of the last heartbeat, so that after the last one they all leave a rule's range together.
+    Grafana keeps a rule's state while it has no data at all, but resolves the alert of a series that goes alone.
+    """
     now = time.time_ns()
-    if consumer_lag is not None:
-        yield _plain("pipeline", now, {}, {"backlog": consumer_lag})
+    yield plain_point("pipeline", beat.at_ns, {}, {"age_seconds": beat.age_seconds, "backlog": beat.consumer_lag})
     for health in federations:
-        tags, ahead, signals = {"federation": health.totals.federation}, health.forecast, health.signals
-        fields = _counters(health.totals)
+        tags, signals = {"federation": health.totals.federation}, health.signals
+        fields = _counters(health.totals) | budget_fields(health.forecast)
         fields["silent_seconds"] = (
             silence.value if (silence := signals.get("federation_silent") or signals.get(CLIENTS_SILENT)) else 0
         )
-        if ahead and ahead.budget_g:
-            fields["budget_spent"] = ahead.emitted_g / ahead.budget_g
-            fields["budget_forecast"] = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
-        yield _plain("status", now, tags, fields)
+        yield plain_point("status", now, tags, fields)
         if rules:
             values: PointFields = {
                 rule.signal: signals[rule.signal].value if rule.signal in signals else rule.quiet_value
                 for rule in rules
             }
-            yield _plain("alert_signal", now, tags, values)
+            yield plain_point("alert_signal", beat.at_ns, tags, values)
+
+
+def budget_fields(ahead: Forecast | None) -> PointFields:
+    """The emissions so far and their forecast, each over the budget."""
+    if not (ahead and ahead.budget_g):
+        return {"budget_spent": None, "budget_forecast": None}
+    forecast = ahead.forecast_g and ahead.forecast_g / ahead.budget_g
+    return {"budget_spent": ahead.emitted_g / ahead.budget_g, "budget_forecast": forecast}
 
 
 def block(round: int) -> str:
@@ -147,29 +157,32 @@ def _amounts(sums: Sums) -> PointFields:
 
 
 def _score_fields(row: ScoreRow) -> PointFields:
-    fields: PointFields = {"round": row.round, "open": row.open, "finished": row.finished}
+    fields: PointFields = {"round": row.round, "open": row.open, "finished": row.finished, "reached": row.reached}
     point = trend_point(row)
     fields |= {"profile_version": row.profile_version, "compute_g": point.compute_g}
     fields |= {"uplink_g": point.uplink_g, "downlink_g": point.downlink_g}
     for scope, scores in (("cumulative", row.cumulative), ("window", row.window)):
         fields[f"{scope}_trust"] = scores.trust_score
         fields[f"{scope}_trust_ceiling"] = scores.trust_ceiling
+        fields[f"{scope}_trust_low"], fields[f"{scope}_trust_high"] = scores.bounds
         fields[f"{scope}_coverage"] = scores.coverage
         fields[f"{scope}_kwh"] = scores.energy_kwh["total"]
         fields[f"{scope}_g"] = scores.emissions_g["total"]
         fields |= {f"{scope}_pillar_{name}": value for name, value in scores.pillars.items()}
+        fields |= {f"{scope}_ceiling_{name}": scores.ceilings.get(name) for name in scores.pillars}
     return fields
 
 
 def _point(
     measurement: str, row: AggregateRow | ScoreRow | VariantRow, tags: Mapping[str, str], fields: PointFields
 ) -> Point:
-    point = _plain(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
+    point = plain_point(measurement, row.stamp_ns, {"federation": row.federation, **tags}, fields)
     point.field("v", SERIES_VERSION).field("written", time.time_ns()).field("doc", encode(row).decode())
     return point
 
 
-def _plain(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: PointFields) -> Point:
+def plain_point(measurement: str, stamp_ns: int, tags: Mapping[str, str | None], fields: PointFields) -> Point:
+    """A point of some fields, without those that are None."""
     point: Point = Point(measurement).time(stamp_ns)
     for name, tag in tags.items():
         point.tag(name, tag)

@@ -10,13 +10,13 @@ from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts import signals
 from fedgauge.scoring.alerts.baselines import BASELINE_ROUNDS, Baseline
+from fedgauge.scoring.alerts.latest import LatestScores
 from fedgauge.scoring.alerts.rules import INCIDENT_KINDS
 from fedgauge.scoring.alerts.signals import Forecast, Signal, forecast, is_over
 from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.measures import BUDGET_SPENT
 from fedgauge.scoring.incidents.watcher import Record, Watcher
 from fedgauge.scoring.incidents.wording import incident_document, shown_names
-from fedgauge.scoring.scorer import present_score
 
 _SITES_SECONDS = 15
 _SITES_PER_PAUSE = 10_000
@@ -34,6 +34,15 @@ class Health:
     forecast: Forecast | None
     signals: dict[str, Signal]
     incidents: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    """The scoring service's own state at one moment: the age of its figures, and the processor's backlog if known."""
+
+    at_ns: int
+    age_seconds: float
+    consumer_lag: int | None
 
 
 @dataclass(slots=True)
@@ -54,15 +63,17 @@ class HealthCheck:
 
     def __init__(self, series: Series, profile: str, settings: AlertSettings, watcher: Watcher) -> None:
         self._series, self._profile, self._settings, self._watcher = series, profile, settings, watcher
+        self._latest = LatestScores(series, profile)
         self._caches: dict[str, _Cache] = {}
 
-    def of_all(self, now: float) -> list[Health]:
-        """The health of every federation, at the Unix time `now`."""
-        return [self._of(totals, now) for totals in self._series.federations()]
+    def of_all(self, now: float, scored_at: float | None = None) -> list[Health]:
+        """The health of every federation, at the Unix time `now`. All that had arrived by `scored_at` is scored."""
+        federations = self._series.federations()
+        scores = self._latest.of(federations, now, scored_at or 0.0)
+        return [self._of(totals, last, now) for totals, last in zip(federations, scores, strict=True)]
 
-    def _of(self, totals: FederationRow, now: float) -> Health:
+    def _of(self, totals: FederationRow, last: ScoreRow | None, now: float) -> Health:
         name, settings = totals.federation, self._settings
-        last = present_score(self._series, name, self._profile)
         if last is None:
             return Health(totals, None, None, signals.of_telemetry(totals, now, has_an_end=True), [])
         if is_over(last):

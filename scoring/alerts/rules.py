@@ -26,7 +26,7 @@ class Rule:
 
     It fires once its signal has been `beyond` `threshold` for `for_seconds`, and resolves at `recovery`. `text` is the
     summary for Prometheus and Grafana, which know no cause: it follows the federation's name, with `{value}` for the
-    signal. The signal has the rule's name, unless `other_signal` gives one.
+    signal, which has `decimals` there. The signal has the rule's name, unless `other_signal` gives one.
     """
 
     name: str
@@ -37,11 +37,16 @@ class Rule:
     text: str
     for_seconds: int = 0
     other_signal: str | None = None
+    decimals: int = 0
 
     @property
     def signal(self) -> str:
         """The name of its signal, which no other rule has."""
         return self.other_signal or self.name
+
+    def summary(self, value: str) -> str:
+        """`text` as a Go template, which prints the template's expression `value`."""
+        return self.text.format(value=f'{{{{ printf "%.{self.decimals}f" {value} }}}}')
 
     def holds(self, value: float | None, *, firing: bool) -> bool:
         """Whether the value is beyond the threshold or, for an alert that is firing, has yet to recover."""
@@ -54,16 +59,26 @@ class Rule:
         return 2.0 if self.beyond == "below" else 0.0
 
 
+# A service cannot report its own end, so only Prometheus and Grafana have this rule. It also fires without its signal.
+HEARTBEAT = Rule("scoring_stopped", "above", 300, 300, "critical", "Scoring is {value} seconds behind", 60)
+HEARTBEAT_LOST = "Scoring has stopped, or cannot be reached. The other alerts keep their last state"
+# The service writes that signal to InfluxDB every 10 s. One that is older than this counts as none.
+HEARTBEAT_LOST_SECONDS = 120
+
+
 def alert_rules(settings: AlertSettings) -> list[Rule]:
-    """The rules that are switched on."""
+    """The rules on federations that are switched on."""
 
     def low(name: str, threshold: float, what: str) -> Rule:
         text = f"has a window {what} score of {{value}}, below {threshold:g}"
-        return Rule(name, "below", threshold, round(threshold + _SCORE_MARGIN, 9), "warning", text)
+        return Rule(name, "below", threshold, round(threshold + _SCORE_MARGIN, 9), "warning", text, decimals=3)
 
     def drop(name: str, threshold: float, what: str) -> Rule:
         text = f"has lost {{value}} of its {what} against its earlier rounds"
-        return Rule(name, "above", threshold, round(RECOVERY_SHARE * threshold, 9), "warning", text)
+        return Rule(name, "above", threshold, round(RECOVERY_SHARE * threshold, 9), "warning", text, decimals=3)
+
+    def budget(name: str, recovery: float, severity: Severity, verb: str) -> Rule:
+        return Rule(name, "above", 1, recovery, severity, f"{verb} {{value}} times its carbon budget", decimals=2)
 
     silent = settings.alert_silent_seconds
     silence = Rule("federation_silent", "above", silent, silent, "critical", "has sent nothing for {value} seconds")
@@ -71,8 +86,8 @@ def alert_rules(settings: AlertSettings) -> list[Rule]:
         low("sustainability_low", settings.alert_sustainability_below, "sustainability"),
         drop("sustainability_dropped", settings.alert_sustainability_drop, "sustainability score"),
         low("trust_low", settings.alert_trust_below, "trust"),
-        Rule("budget_spent", "above", 1, 1, "critical", "has emitted {value} times its carbon budget"),
-        Rule("budget_forecast", "above", 1, 0.95, "warning", "is forecast to emit {value} times its carbon budget"),
+        budget("budget_spent", 1, "critical", "has emitted"),
+        budget("budget_forecast", 0.95, "warning", "is forecast to emit"),
         silence,
         replace(silence, severity="warning", other_signal=CLIENTS_SILENT),
         Rule("site_silent", "above", 0.5, 0.5, "warning", "has {value} sites that have stopped reporting"),
@@ -84,7 +99,7 @@ def alert_rules(settings: AlertSettings) -> list[Rule]:
             for kind in INCIDENT_KINDS
         ),
     ]
-    names = list(dict.fromkeys(rule.name for rule in rules))
+    names = list(dict.fromkeys(rule.name for rule in (*rules, HEARTBEAT)))
     for name in settings.alerts_off:
         if name not in names:
             raise SettingsError(f"alerts_off: {name!r} is none of {', '.join(names)}.{suggestion(name, names)}")

@@ -30,8 +30,9 @@ class AlertSettings(BaseModel):
     budgets_g: dict[str, _Grams] = {}
     grafana_url: str | None = None
     grafana_token: SecretStr | None = None
+    grafana_webhook: SecretStr | None = None
 
-    @field_validator("alert_webhook", "grafana_url")
+    @field_validator("alert_webhook", "grafana_url", "grafana_webhook")
     @classmethod
     def _web_address(cls, address: SecretStr | str | None) -> SecretStr | str | None:
         if address is not None:

@@ -24,6 +24,7 @@ _HEADER_TEXT = re.compile(r"[ -~]+")
 _SECRET_NAME = re.compile("key|token|password|webhook")
 
 Secret = Annotated[SecretStr, Field(min_length=16)]
+_InfluxUser = Annotated[str, Field(pattern=r"^[^:]+$")]
 Topic = Literal["events", "changes", "scores", "rejected"]
 
 
@@ -75,8 +76,11 @@ class Settings(AlertSettings):
     influx_url: str | None = None
     influx_database: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fedgauge"
     influx_token: SecretStr | None = None
-    influx_user: Annotated[str, Field(pattern=r"^[^:]+$")] | None = None
+    influx_user: _InfluxUser | None = None
     influx_password: SecretStr | None = None
+    grafana_influx_token: SecretStr | None = None
+    grafana_influx_user: _InfluxUser | None = None
+    grafana_influx_password: SecretStr | None = None
 
     @field_validator("data_dir", "grid_series", "ca_file")
     @classmethod
@@ -120,7 +124,7 @@ class Settings(AlertSettings):
     def _web_service(cls, url: str | None) -> str | None:
         return None if url is None else http_url(url, "https://host/path")
 
-    @field_validator("token", "grid_token", "read_token", "influx_token", "grafana_token")
+    @field_validator("token", "grid_token", "read_token", "influx_token", "grafana_token", "grafana_influx_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token is not None and not _HEADER_TEXT.fullmatch(token.get_secret_value()):
@@ -135,14 +139,14 @@ class Settings(AlertSettings):
                 raise ValueError("one of them is also the read token. Give reading a token of its own")
         return tokens
 
-    @field_validator("kafka_password", "influx_password")
+    @field_validator("kafka_password", "influx_password", "grafana_influx_password")
     @classmethod
     def _with_its_user(cls, password: SecretStr | None, others: ValidationInfo) -> SecretStr | None:
         user = (others.field_name or "").replace("password", "user")
         if bool(password) != bool(others.data.get(user)):
             raise ValueError(f"set it and {user} together")
-        if password and user == "influx_user" and others.data.get("influx_token"):
-            raise ValueError("set either it or influx_token")
+        if password and others.data.get(token := user.replace("user", "token")):
+            raise ValueError(f"set either it or {token}")
         return password
 
     @property

@@ -40,6 +40,7 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path, pro
         def train(rounds, g_per_kwh):
             deployment.feed([batch for number in rounds for batch in federation.round(number, g_per_kwh=g_per_kwh)])
             eventually(lambda: promql(f"fedgauge_round == {rounds[-1]}"))
+            assert promql("fedgauge_age_seconds < 300")
 
         train(range(1, 201), 33)
         assert firing() == [set()] * 3
@@ -66,6 +67,7 @@ def test_a_dirty_grid_fires_and_resolves_in_all_three(cluster_env, tmp_path, pro
         train(range(216, 221), 33)
         eventually(lambda: firing() == [set()] * 3)
         eventually(lambda: len(notices) == 6)
+        assert 0 <= grafana.signals(env, rules[-1])[None] < 300  # the heartbeat
     assert [json.loads(notice.body)["state"] for notice in notices] == ["firing"] * 3 + ["resolved"] * 3
 
 

@@ -1,21 +1,31 @@
+"""What `grafana export`, `grafana push` and `stack up` hand to Grafana."""
+
 import base64
 import json
+import re
 import shutil
 import subprocess
+from configparser import ConfigParser
 from pathlib import Path
 from urllib.request import Request, urlopen
 
 import jsonschema
 import pytest
+import trustme
 
+from fedgauge.infra.stack import observers
 from fedgauge.infra.stack.observers import GRAFANA
-from support import grafana
-from support.deployment import settings_from, stores
-from support.environment import PROBES_HOW, eventually, module, program, reference, run, run_json
+from fedgauge.infra.stack.servers import Launch
+from fedgauge.settings import load_settings
+from support.deployment import settings_from
+from support.environment import eventually, module, program, reference, run
+from support.grafana import boards_in, exported, rules_in, source_in, with_environment
 from support.mock_server import answering, serving
 from support.prometheus import HOW
 
 TOKEN = "influx$secret"
+SERVICES = {"FEDGAUGE_INFLUX_TOKEN": "can-write"}
+READER = SERVICES | {"FEDGAUGE_GRAFANA_INFLUX_TOKEN": TOKEN}
 
 
 @pytest.fixture(autouse=True)
@@ -23,128 +33,110 @@ def _installed():
     module("grafana_foundation_sdk", "pip install '.[grafana]'")
 
 
-def exported(env=None):
-    """Each file's content, by its path in the folder."""
-    return {
-        name.removeprefix("out/"): json.loads(Path(name).read_text())
-        for name in run_json("grafana", "export", "out", env=env)
-    }
-
-
-def boards(files):
-    return [content for name, content in files.items() if name.endswith(".json")]
-
-
 def validate(document, schema, definition):
     whole = json.loads(reference(f"grafana/{schema}.jsonschema.json").read_text())
+    if schema == "dashboard":
+        # These take any value, which the schema's generator writes as any object.
+        for name, key in (("DynamicConfigValue", "value"), ("MatcherConfig", "options")):
+            whole["definitions"][name]["properties"][key] = True
     jsonschema.validate(document, whole | {"$ref": f"#/definitions/{definition}"})
 
 
 @pytest.mark.full
-def test_the_export_is_valid_and_complete_and_holds_no_secret():
-    files = exported({"FEDGAUGE_INFLUX_TOKEN": TOKEN, "FEDGAUGE_ALERT_SUSTAINABILITY_BELOW": "0.6"})
-    (source,) = files["datasources/fedgauge.yaml"]["datasources"]
+def test_the_export_is_valid_and_complete():
+    files = exported({"FEDGAUGE_ALERT_SUSTAINABILITY_BELOW": "0.6"})
 
-    assert "secret" not in json.dumps(files)
-    assert source["secureJsonData"] == {"httpHeaderValue1": "Token ${FEDGAUGE_INFLUX_TOKEN}"}
-    assert files["dashboards/fedgauge.yaml"]["providers"][0]["options"]["path"] == str(
-        Path("out/dashboards").absolute()
-    )
-    assert len({board["uid"] for board in boards(files)}) == 4
-    for board in boards(files):
+    names = ("fleet", "overview", "sustainability", "pipeline", "variants")
+    assert [board["uid"] for board in boards_in(files)] == [f"fedgauge-{name}" for name in names]
+    for board in boards_in(files):
+        assert [link.get("placement", "none") for link in board["links"]] == ["none"]
         validate(board, "dashboard", "Dashboard")
-        assert [variable["name"] for variable in board["templating"]["list"]] == ["federation", "profile"]
         for panel in board["panels"]:
             validate(panel, "dashboard", "Panel")
-            defaults, place = panel["fieldConfig"]["defaults"], panel["gridPos"]
-            assert all((panel["description"], defaults["unit"], defaults["thresholds"]["steps"]))
-            assert (panel["datasource"]["uid"], place["x"] + place["w"] <= 24) == (source["uid"], True)
-    rules = {rule["title"]: rule for rule in files["alerting/fedgauge.yaml"]["groups"][0]["rules"]}
+            place = panel["gridPos"]
+            assert panel["description"]
+            assert (panel["datasource"]["uid"], place["x"] + place["w"] <= 24) == (source_in(files)["uid"], True)
+    rules = rules_in(files)
     for rule in rules.values():
         validate(rule | {"orgID": 1, "folderUID": "f", "ruleGroup": "g"}, "alerting", "Rule")
         assert len(rule["uid"]) <= 40
     assert rules["sustainability_low"]["data"][2]["model"]["conditions"] == [
         {"evaluator": {"type": "lt", "params": [0.6]}, "unloadEvaluator": {"type": "gt", "params": [0.62]}}
     ]
-    check = subprocess.run(
-        [program("promtool", HOW), "check", "rules", "out/prometheus/rules.yaml"], capture_output=True
-    )
-    assert b"SUCCESS: 20 rules" in check.stdout
+    Path("rules.yaml").write_text(json.dumps(files["prometheus/rules.yaml"]))
+    check = subprocess.run([program("promtool", HOW), "check", "rules", "rules.yaml"], capture_output=True)
+    assert b"SUCCESS: 21 rules" in check.stdout
 
 
-def test_the_export_names_influxdbs_password_and_does_not_hold_it():
-    files = exported({"FEDGAUGE_INFLUX_USER": "reader", "FEDGAUGE_INFLUX_PASSWORD": TOKEN})
-    (source,) = files["datasources/fedgauge.yaml"]["datasources"]
-    assert (source["user"], source["secureJsonData"]) == ("reader", {"password": "${FEDGAUGE_INFLUX_PASSWORD}"})
+def test_dashboards_and_rules_find_one_folder_by_its_title():
+    run("grafana", "export", "out")
+    (provider,) = json.loads(Path("out/dashboards/fedgauge.yaml").read_text())["providers"]
+    (group,) = json.loads(Path("out/alerting/fedgauge.yaml").read_text())["groups"]
+    assert (provider["folder"], provider.get("folderUid")) == (group["folder"], None)
+    assert provider["options"]["path"] == str(Path("out/dashboards").absolute())
 
 
-def test_every_query_gives_the_reports_figures_after_the_demo(cluster_env):
-    module("art", PROBES_HOW)
-    name, env = "it's a/b (v1.0)", cluster_env() | {"FEDGAUGE_BUDGET_G": "2"}
-    run("demo", "--rounds", 2, "--no-probes", "--federation", "it's a/b (v1x0)", env=env)
-    report = run_json("demo", "--rounds", 4, "--federation", name, env=env)
-    moved = run_json("rescore", name, "--move", "all=790", "--save", "coal", env=env)
+@pytest.mark.parametrize(
+    ("env", "expected", "warns"),
+    [
+        (READER, {"httpHeaderValue1": f"Token {TOKEN}"}, False),
+        (
+            SERVICES | {"FEDGAUGE_GRAFANA_INFLUX_USER": "me$too", "FEDGAUGE_GRAFANA_INFLUX_PASSWORD": TOKEN},
+            {"password": TOKEN},
+            False,
+        ),
+        ({"FEDGAUGE_INFLUX_USER": "me$too", "FEDGAUGE_INFLUX_PASSWORD": TOKEN}, {"password": TOKEN}, True),
+    ],
+)
+def test_the_export_names_the_readers_secret_so_that_grafana_gets_all_of_it(env, expected, warns):
+    said = run("grafana", "export", "out", env=env).stderr
+    text = Path("out/datasources/fedgauge.yaml").read_text()
+    (source,) = with_environment(json.loads(text), env)["datasources"]
+    assert "secret" not in text
+    assert (source["secureJsonData"], source.get("user")) == (expected, "me$too" if "password" in expected else None)
+    assert ("only reads" in said) is warns
+
+
+def test_the_data_source_trusts_the_ca_file_and_gets_no_key_from_it():
+    authority = trustme.CA()
+    Path("ca.pem").write_bytes(authority.private_key_pem.bytes() + authority.cert_pem.bytes())
+    source = source_in(exported({"FEDGAUGE_CA_FILE": "ca.pem", "FEDGAUGE_INFLUX_URL": "https://influxdb:8086"}))
+    assert source["jsonData"]["tlsAuthWithCACert"] is True
+    assert source["secureJsonData"] == {"tlsCACert": authority.cert_pem.bytes().decode().strip()}
+
+
+@pytest.mark.parametrize(("host", "kind"), [("hooks.slack.com", "slack"), ("pager.example.org", "webhook")])
+def test_with_a_webhook_every_rule_notifies_a_contact_point(host, kind):
+    env = {"FEDGAUGE_GRAFANA_WEBHOOK": f"https://{host}/a$secret"}
     files = exported(env)
+    (point,) = with_environment(files["alerting/fedgauge.yaml"]["contactPoints"], env)
+    assert [(one["type"], one["settings"]["url"]) for one in point["receivers"]] == [(kind, *env.values())]
+    assert {rule["notification_settings"]["receiver"] for rule in rules_in(files).values()} == {point["name"]}
+    assert "secret" not in json.dumps(files)
 
-    found = {}
-    for board in boards(files):
-        pickers = [grafana.query(env, variable["query"])[0]["values"] for variable in board["templating"]["list"]]
-        assert [[value for _, value in values] for values in pickers] == [[name, "it's a/b (v1x0)"], ["default"]]
-        for panel in board["panels"]:
-            for target in panel["targets"]:
-                series = grafana.query(env, target["query"], federation=name, profile="default")
-                assert series, (panel["title"], target)
-                for one in series:
-                    label = next(iter(one["tags"].values())) if "tags" in one else target.get("alias")
-                    found[panel["type"], panel["title"], label] = one["values"]
 
-    heaviest = found.pop(("table", "Heaviest sites", None))
-    assert {row[3]: row[1] for row in heaviest} == {
-        site["name"]: site["emissions_g"]["total"] for site in report["sites"]
-    }
-    grams, window = report["emissions_g"], report["window"]
-    expected = {
-        ("stat", "Trust", "Trust"): report["trust_score"],
-        ("stat", "Trust, window", "Trust, window"): window["trust_score"],
-        ("stat", "Coverage", "Coverage"): 1,
-        ("stat", "Emitted", "Emitted"): grams["total"],
-        ("stat", "Budget spent", "Budget spent"): grams["total"] / 2,
-        ("stat", "Budget forecast", "Budget forecast"): grams["total"] / 2,
-        ("stat", "Silent for", "silent"): 0,
-    }
-    expected |= {("bargauge", "Pillars", key): pillar["score"] for key, pillar in window["pillars"].items()}
-    expected |= {("timeseries", "Emissions per round", phase): grams[phase] / 4 for phase in grams.keys() - {"total"}}
-    for key, region in report["regions"].items():
-        expected["timeseries", "Grid intensity by region", key] = (
-            region["emissions_g"]["total"] / region["energy_kwh"]["total"]
-        )
-    for kind in ("missing", "rejected", "repeated"):
-        expected["stat", kind.title(), kind] = expected["timeseries", "Telemetry faults", kind] = 0
-    with stores(env) as deployment:
-        scores = list(deployment.series.scores(name, "default"))
-    expected["timeseries", "Trust", "with full evidence"] = min(row.window.bounds[1] for row in scores)
-    for scope in ("window", "cumulative"):
-        scopes = [getattr(row, scope) for row in scores]
-        expected["timeseries", "Trust", scope] = min(one.trust_score for one in scopes)
-        expected["timeseries", "Sustainability", scope] = min(one.pillars["sustainability"] for one in scopes)
-    for label, one, prefix in (("default", report, "before_"), ("@coal", moved, "")):
-        expected["stat", "Trust", label] = one["trust_score"]
-        expected["stat", "Sustainability", label] = one["pillars"]["sustainability"]["score"]
-        expected["stat", "Emitted", label] = expected["timeseries", "Emitted", label] = one["emissions_g"]["total"]
-        for title, column in (("Trust", "window_trust"), ("Sustainability", "window_pillar_sustainability")):
-            expected["timeseries", title, label] = min(row[prefix + column] for row in moved["per_round"])
-    for side, field in (("client", "avg_power_performance_clients"), ("server", "avg_power_performance_server")):
-        expected["timeseries", "Hardware efficiency", side] = report["factsheet"]["sustainability"][field]
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
+@pytest.mark.parametrize("is_packaged", [True, False])
+def test_the_local_grafana_has_its_plugins_a_home_and_no_credential(tmp_path, monkeypatch, is_packaged):
+    plugins = tmp_path / "plugins-bundled"
+    if is_packaged:
+        plugins.mkdir()
+    monkeypatch.setattr(observers, "PACKAGED_PLUGINS", plugins)
+    monkeypatch.setattr(observers, "_grafana_home", lambda: ("grafana", tmp_path))
+    GRAFANA.command(Launch(tmp_path, 1, 2, load_settings(influx_token="can-write"), 3, print))
 
-    assert 0 <= found.pop(("timeseries", "Lag", "records"))[0][1] <= 2 * report["telemetry"]["batches"]
-    assert {key: values[0][1] for key, values in found.items()} == pytest.approx(expected)
-    for rule in files["alerting/fedgauge.yaml"]["groups"][0]["rules"]:
-        assert len(grafana.query(env, rule["data"][0]["model"]["query"])) == 2
-        assert grafana.firing(env, rule) == set()
+    config = ConfigParser(interpolation=None)
+    config.read(tmp_path / "grafana.ini")
+    assert config["paths"].get("bundled_plugins") == (str(plugins) if is_packaged else None)
+    home = json.loads(Path(config["dashboards"]["default_home_dashboard_path"]).read_text())
+    assert home["title"] == "fedgauge: Fleet"
+    assert not re.search("secure|TOKEN", (tmp_path / "provisioning/datasources/fedgauge.yaml").read_text())
 
 
 class MockGrafana(dict):
     """The routes that push uses, as Grafana's HTTP API reference describes them."""
+
+    version = "12.3.1"
 
     def __call__(self, request):
         status, reply = self._answer(
@@ -155,19 +147,23 @@ class MockGrafana(dict):
     def _answer(self, request, route, body):
         if request.headers["Authorization"] != "Bearer service-token":
             return 401, {"message": "Invalid API key"}
+        if route == "/health":
+            return 200, {"database": "ok", "version": self.version}
+        if self.version < "11" and b"KeepLast" in request.body:
+            return 400, {"message": "unknown NoData state option KeepLast"}
         if request.method == "POST":
             uid = body.get("uid") or body["dashboard"]["uid"]
             route = f"{route}/uid/{uid}" if route == "/datasources" else f"{route}/{uid}"
             if route in self and not body.get("overwrite"):
                 return 409, {"message": "already exists"}
         elif route not in self and "/rule-groups/" not in route:
-            return 404, {"message": "not found"}
+            return 404, None if self.version < "11" and "/alert-rules/" in route else {"message": "not found"}
         self[route] = body or self[route]
         return 200, self[route]
 
 
 def push(url, token="service-token", expect=0):
-    env = {"FEDGAUGE_GRAFANA_TOKEN": token, "FEDGAUGE_INFLUX_TOKEN": TOKEN}
+    env = READER | {"FEDGAUGE_GRAFANA_TOKEN": token}
     return run(
         "grafana", "push", "--url", f"{url}/grafana/", "--influx-url", "http://influxdb:8086", env=env, expect=expect
     )
@@ -183,9 +179,20 @@ def test_push_can_be_repeated():
         assert "needs the Admin role" in push(url, "wrong", expect=2).stderr
 
     assert json.dumps(server) == after_one
-    assert len(server) == 1 + 1 + 4 + 20 + 1
+    assert len(server) == 1 + 1 + 5 + 21 + 1
+    assert "can-write" not in after_one
     assert server["/datasources/uid/fedgauge-influxdb"]["secureJsonData"] == {"httpHeaderValue1": f"Token {TOKEN}"}
     validate(server["/v1/provisioning/folder/fedgauge/rule-groups/fedgauge"], "alerting", "RuleGroup")
+
+
+@pytest.mark.parametrize(("version", "state"), [("10.2.3", "OK"), ("11.0.0", "KeepLast")])
+def test_push_reaches_a_grafana_that_answers_null_and_cannot_keep_a_state(version, state):
+    server = MockGrafana()
+    server.version = version
+    with serving(server) as (url, _):
+        push(url)
+    assert server["/v1/provisioning/alert-rules/fedgauge-trust_low"]["noDataState"] == state
+    assert server["/v1/provisioning/alert-rules/fedgauge-scoring_stopped"]["noDataState"] == "Alerting"
 
 
 def test_push_follows_no_redirect():
@@ -215,8 +222,8 @@ if shutil.which("grafana"):
             return [rule for group in groups for rule in group["rules"] if rule["health"] == "ok"]
 
         try:
-            eventually(lambda: len(get("search?tag=fedgauge")) == 4)
+            eventually(lambda: len(get("search?tag=fedgauge")) == 5)
             assert get("datasources/uid/fedgauge-influxdb/health")["status"] == "OK"
-            eventually(lambda: len(healthy_rules()) == 20, 120)
+            eventually(lambda: len(healthy_rules()) == 21, 120)
         finally:
             stack.down([GRAFANA])

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -27,3 +28,16 @@ def test_a_real_prometheus_scrapes_the_reports_figures(tmp_path):
         name: pillar["score"] for name, pillar in report["pillars"].items() if pillar["score"] is not None
     }
     assert float(emitted["value"][1]) == pytest.approx(report["emissions_g"]["total"])
+
+
+@pytest.mark.full
+def test_the_figures_age_while_batches_wait_and_are_fresh_once_they_are_scored(tmp_path):
+    with service("serve", "--port", 0, log=tmp_path / "log") as serve:
+
+        def age():
+            return float(re.search(r"^fedgauge_age_seconds (.*)", http(f"{serve.url}/metrics")[1], re.MULTILINE)[1])
+
+        http(f"{serve.url}/v1/batches", lines(scenario_zero("mnist")))
+        eventually(lambda: age() > 3)
+        with service("process", log=tmp_path / "process.log"):
+            eventually(lambda: age() < 3)

@@ -97,6 +97,7 @@ def test_a_whole_run_writes_no_secret_and_no_data_that_others_can_read(data_dir,
     env = {f"FEDGAUGE_{name.upper()}": f"canary-secret-of-{name}" for name in SECRETS if "password" not in name}
     env |= {"FEDGAUGE_WRITE_TOKENS": json.dumps({"mnist": env["FEDGAUGE_TOKEN"]}), "FEDGAUGE_DATA_DIR": str(data)}
     env |= {"FEDGAUGE_ALERT_WEBHOOK": f"http://127.0.0.1:{free_port()}/canary", "FEDGAUGE_BUDGET_G": "1e-12"}
+    env["FEDGAUGE_GRAFANA_WEBHOOK"] = env["FEDGAUGE_ALERT_WEBHOOK"]
     Path("marks.csv").write_text("cpuName,cpuMark,TDP\nSome CPU,9000,45\n")
 
     with service("up", "--port", 0, env=env, log=Path("up.log")) as up:

@@ -10,7 +10,7 @@ from fedgauge.cli.console import AsJson, say, show
 from fedgauge.extras import require_extra
 from fedgauge.files import check_replaceable
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.settings import load_settings
+from fedgauge.settings import Settings, load_settings
 
 app = typer.Typer(help="Dashboards and alert rules for Grafana and Prometheus.", no_args_is_help=True)
 
@@ -29,14 +29,26 @@ def export(
     """Write the data source, the dashboards and the alert rules, and the same rules for Prometheus."""
     require_extra("grafana")
     from fedgauge.dashboards.grafana import provisioning
+    from fedgauge.dashboards.grafana.data_source import DEFAULT_INFLUX_URL
 
     settings = load_settings(influx_url=influx_url)
     # Every other file has fedgauge in its name.
     check_replaceable(folder / "prometheus/rules.yaml", "fedgauge's rule file", _is_our_rules)
     files = provisioning.export(folder, settings, load_profile(settings.profile), mounted_at)
     if settings.influx_url is None:
-        say(f"No InfluxDB address is set, so the data source points at {provisioning.DEFAULT_INFLUX_URL}.")
+        say(f"No InfluxDB address is set, so the data source points at {DEFAULT_INFLUX_URL}.")
+    _warn_of_shared_credential(settings)
     show([str(file) for file in files], "\n".join, as_json)
+
+
+def _warn_of_shared_credential(settings: Settings) -> None:
+    from fedgauge.dashboards.grafana.data_source import shares_credential
+
+    if shares_credential(settings):
+        say(
+            "Warning: the data source has the services' InfluxDB credential, and any Viewer can send it any query. "
+            "Give it one that only reads: grafana_influx_token, or grafana_influx_user and grafana_influx_password."
+        )
 
 
 def _is_our_rules(file: BinaryIO) -> bool:
@@ -58,6 +70,7 @@ def push(
 
     settings = load_settings(grafana_url=url, influx_url=influx_url)
     sent = grafana_push.push(settings, load_profile(settings.profile))
+    _warn_of_shared_credential(settings)
     show(
         sent,
         lambda _: f"Sent {sent['dashboards']} dashboards and {sent['rules']} rules to the folder fedgauge.",
