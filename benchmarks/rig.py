@@ -145,7 +145,8 @@ class Deployment:
 
     def close(self) -> None:
         for process in self._running:
-            process.terminate()
+            if process.poll() is None:
+                process.terminate()
         for process in self._running:
             try:
                 process.wait(60)
