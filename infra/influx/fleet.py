@@ -34,6 +34,7 @@ class FleetPoints:
 
     def publish(self, federations: Sequence[Health], alerts: Sequence[dict[str, Any]]) -> None:
         """Write what has changed, the latest runs first. After a few seconds it leaves the rest to the next call."""
+        self._forget_if_lost()
         deadline, alerts_of = time.monotonic() + _PASS_SECONDS, defaultdict(list)
         for alert in alerts:
             alerts_of[alert["federation"]].append(alert)
@@ -49,6 +50,12 @@ class FleetPoints:
                 tags = {"federation": name, "profile": self._scorer.profile.name}
                 self._influx.write([plain_point("run", stamp_ns, tags, fields | {"written": time.time_ns()})])
                 self._runs[name] = fields
+
+    def _forget_if_lost(self) -> None:
+        """Have everything written again if points have gone, as with a database that was dropped and rebuilt."""
+        query = 'SELECT count("urgency") FROM "run" WHERE "profile" = $profile AND time >= 0'
+        if sum(count for _, count in self._influx.query(query, profile=self._scorer.profile.name)) < len(self._runs):
+            self._runs, self._incidents = {}, {}
 
     def _incident_points(self, federation: str, stamp_ns: int, incidents: list[Incident]) -> Iterator[Point]:
         """A point for each place in the list. A late event can shorten it, and the places beyond are then unlisted."""

@@ -95,6 +95,7 @@ def test_the_demo_shows_in_full_with_the_reports_figures(cluster_env):
 
     health = drawn["pipeline"]
     assert [looks(health["stat"][kind]) for kind in ("Missing", "Rejected")] == [[("0", "green")]] * 2
+    assert looks(health["stat"]["Silent for"]) == [("0 s", "green")]
     assert {kind: set(one["values"]) for kind, one in health["timeseries"]["Telemetry faults"].items()} == {
         kind: {0} for kind in ("missing", "rejected", "repeated")
     }
@@ -223,6 +224,21 @@ def test_an_incident_that_late_events_undo_leaves_the_list(cluster_env):
             FleetPoints(influx, memory.scorer).publish(health, [])  # a new one, as after a restart
             listed.append(texts(draw(files, "overview")["overview"]["table"]["Incidents"], "Name"))
     assert listed == [[("dropouts_rose",)], []]
+
+
+def test_the_fleet_comes_back_after_its_points_are_lost(cluster_env):
+    from fedgauge.infra.influx.fleet import FleetPoints
+
+    troubled = Troubled().rounds(20).rounds(6, a={"g_per_kwh": 700.0})
+    (incident,), memory = troubled.incidents(), troubled.memory
+    health = HealthCheck(memory, "default", AlertSettings(), memory.scorer.watcher).of_all(0)
+    with database(cluster_env()) as influx:
+        points = FleetPoints(influx, memory.scorer)
+        points.publish(health, [])
+        influx.query("DELETE FROM /^(run|incident)$/")
+        points.publish(health, [])
+        stored = influx.query('SELECT "troubles" FROM "run"') + influx.query('SELECT "id" FROM "incident"')
+    assert [value for _, value in stored] == ["grid_dirtier", incident["id"]]
 
 
 def test_a_month_long_run_is_a_few_hundred_true_points_with_its_worst_round(cluster_env):

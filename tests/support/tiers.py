@@ -18,6 +18,7 @@ LONGEST_FIRST = [
     "frameworks/test_examples.py",
     "infra/test_cluster.py",
     "infra/test_health.py",
+    "dashboards/test_grafana_panels.py",
     "frameworks/test_flare.py",
     "security/test_secured_servers.py",
     "faults/test_outages.py",
