@@ -60,6 +60,7 @@ def _row(health: Health, alerts: list[Row]) -> Row:
         "troubles": list(dict.fromkeys(one["name"] for one in troubles)),
         "incidents": len(health.incidents),
         "alerts": alerts,
+        "has_caveats": bool(health.totals.caveats),
         "sustainability_ceiling": last and last.cumulative.ceilings.get("sustainability"),
         "forecast": health.forecast and asdict(health.forecast),
     }

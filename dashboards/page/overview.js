@@ -22,12 +22,13 @@ const stateMark = (state, text = state) => el(`span.state.${state}.${STATE_TONES
 
 function federationRow(row) {
   const withCeiling = (value, ceiling) => [score(value, ceiling ?? value), ceiling - value >= 0.005 && soft(` to ${decimals(ceiling)}`)];
+  const doubt = row.unmeasured?.includes("training") ? "without training" : row.has_caveats && "with caveats";
   return [
     linkTo(row.federation, row.federation),
     [stateMark(row.state), row.troubles.length > 0 && el("div", soft(row.troubles.map(words).join(", ")))],
     withCeiling(row.trust_score, row.trust_ceiling),
     withCeiling(row.sustainability, row.sustainability_ceiling),
-    [row.emissions_g ? grams(row.emissions_g) : soft(NOT_MEASURED), row.emissions_g > 0 && row.unmeasured.includes("training") && el("div", soft("without training"))],
+    row.emissions_g ? [grams(row.emissions_g), doubt && el("div", soft(doubt))] : soft(NOT_MEASURED),
     row.last_round ? [whole(row.last_round), row.planned_rounds && soft(` of ${whole(row.planned_rounds)}`)] : NONE,
     row.last_event_at ? when(row.last_event_at) : NONE,
   ];

@@ -73,6 +73,8 @@ def test_both_pages_show_caveats_strays_and_what_was_not_measured(tab, tmp_path)
     with service("up", "--port", 0, log=tmp_path / "log") as up:
         http(f"{up.url}/v1/batches", lines(federation.batches))
         run("report", "mnist", "--html", "saved.html")
+        page.goto(up.url)
+        page.get_by_text("with caveats").wait_for()
         for address in (f"{up.url}/#mnist", (tmp_path / "saved.html").as_uri()):
             page.goto(address)
             page.get_by_text(f"At a, first in round 2: {SITE}").wait_for()
