@@ -81,7 +81,6 @@ def with_server(
         log,
         Scoreboard(pipeline.series, pipeline.scorer),
         monitor,
-        monitor.freshness,
         access,
         troubles=watchdog.causes,
         before_reading=lambda: (

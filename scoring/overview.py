@@ -9,6 +9,7 @@ from fedgauge.amounts import iso_time
 from fedgauge.model.phases import PHASES
 from fedgauge.model.rows import FederationRow, ScoreRow
 from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.signals import is_over
 from fedgauge.scoring.listing import Listing, Row
 
 # Runs that were stopped without a word fall silent, and would otherwise bury those that are going wrong.
@@ -41,7 +42,7 @@ def overview(federations: Sequence[Health], alerts: Sequence[Row], listing: List
     own = defaultdict(list)
     for alert in alerts:
         own[alert["federation"]].append(alert)
-    rows = [_row(health, own[health.totals.federation]) for health in federations]
+    rows = [overview_row(health, own[health.totals.federation]) for health in federations]
     rows.sort(key=lambda row: row["last_event_at"] or "", reverse=True)
     rows.sort(key=_urgency)
     listed, matching = listing.select(rows, itemgetter("federation"), {"state": _urgency, **_COLUMNS})
@@ -49,12 +50,13 @@ def overview(federations: Sequence[Health], alerts: Sequence[Row], listing: List
     return {"states": {state: counts[state] for state in STATES}, "matching": matching, "federations": listed}
 
 
-def _row(health: Health, alerts: list[Row]) -> Row:
+def overview_row(health: Health, alerts: list[Row]) -> Row:
+    """A federation's main figures, its state and what is wrong with it. `alerts` are its own."""
     last = health.last
     firing = [alert for alert in alerts if alert["state"] == "firing"]
     # An incident counts even if its alert is switched off.
     troubles = [*health.incidents, *(alert for alert in firing if alert["name"] != "federation_silent")]
-    quiet = "silent" if firing else "finished" if last and last.finished else "running"
+    quiet = "silent" if firing else "finished" if last and is_over(last) else "running"
     return headline(health.totals, last) | {
         "state": min((one["severity"] for one in troubles), key=STATES.index, default=quiet),
         "troubles": list(dict.fromkeys(one["name"] for one in troubles)),

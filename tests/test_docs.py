@@ -128,8 +128,8 @@ def test_every_key_of_the_report_is_documented():
 
 
 def test_every_route_is_documented():
-    source = source_modules()["fedgauge.infra.http.api"]
-    calls = [call for node in ast.walk(source) for call in getattr(node, "decorator_list", ())]
+    sources = [tree for name, tree in source_modules().items() if name.startswith("fedgauge.infra.http.")]
+    calls = [call for tree in sources for node in ast.walk(tree) for call in getattr(node, "decorator_list", ())]
     routes = {f"{call.func.attr.upper()} {call.args[0].value}" for call in calls if is_route(call)}
     assert {re.sub("{.*?}", "{id}", route) for route in routes} == {
         code for code in first_cells("docs/api.md") if code.startswith(("GET ", "POST "))

@@ -12,7 +12,6 @@ from fedgauge.dashboards.page.build import page
 from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra import operating
 from fedgauge.infra.alerting.monitor import Monitor
-from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
 from fedgauge.infra.http.bodies import read_body
 from fedgauge.infra.http.reading import Federation, overview_route, reading_routes
@@ -31,7 +30,6 @@ def create_app(
     log: Transport,
     scoreboard: Scoreboard,
     monitor: Monitor,
-    freshness: Freshness,
     access: Access,
     troubles: Callable[[], dict[str, str]],
     before_reading: Callable[[], object],
@@ -94,7 +92,7 @@ def create_app(
     def wait_for_batches() -> None:
         before_reading()
 
-    app.include_router(overview_route(monitor, freshness, troubles), dependencies=[Depends(reader)])
+    app.include_router(overview_route(monitor, troubles), dependencies=[Depends(reader)])
     app.include_router(reading_routes(scoreboard, monitor), dependencies=[Depends(reader), Depends(wait_for_batches)])
     return app
 

@@ -10,7 +10,6 @@ from fastapi.responses import JSONResponse
 
 from fedgauge.dashboards import prometheus
 from fedgauge.infra.alerting.monitor import Monitor
-from fedgauge.infra.freshness import Freshness
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.factsheet import parse_assignments
@@ -41,17 +40,17 @@ Listed = Annotated[Listing, Depends(_listing)]
 Round = Annotated[int, Query(ge=1, le=MAX_ROUND)]
 
 
-def overview_route(monitor: Monitor, freshness: Freshness, troubles: Callable[[], dict[str, str]]) -> APIRouter:
+def overview_route(monitor: Monitor, troubles: Callable[[], dict[str, str]]) -> APIRouter:
     """The route that the page polls. It answers from memory, and so can say that a store is slow or away."""
     routes = APIRouter()
 
     @routes.get("/v1/overview")
     def all_federations(listing: Listed, federation: Annotated[list[str] | None, Query()] = None) -> JSONResponse:
-        latest = monitor.latest()
+        latest, freshness = monitor.latest(), monitor.freshness
         chosen = [one for one in latest.federations if federation is None or one.totals.federation in federation]
         service = {
             "started_at": freshness.started_at,
-            "age_seconds": time.time() - min(latest.at, freshness.current_at or freshness.started_at),
+            "age_seconds": max(time.time() - latest.at, monitor.age_seconds()),
             "has_caught_up": freshness.current_at is not None,
             "waiting_batches": freshness.waiting_batches,
             "causes": troubles(),

@@ -15,8 +15,7 @@ from fedgauge.infra.influx.points import WITHDRAWN, PointFields, budget_fields, 
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.wording import incident_document, shown_names
-from fedgauge.scoring.listing import Listing
-from fedgauge.scoring.overview import STATES, overview
+from fedgauge.scoring.overview import STATES, overview_row
 from fedgauge.scoring.scorer import Scorer
 
 INCIDENTS_LISTED = 200
@@ -74,7 +73,7 @@ class FleetPoints:
 
 
 def _run_fields(health: Health, alerts: list[dict[str, Any]], incidents: list[Incident]) -> PointFields:
-    (row,) = overview([health], alerts, Listing())["federations"]
+    row = overview_row(health, alerts)
     standing = [one.kind.name for one in incidents if one.last_round is None and one.severity != "info"]
     firing = [alert["name"] for alert in alerts if alert["state"] == "firing"]
     last = health.last

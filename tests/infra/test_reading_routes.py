@@ -12,7 +12,6 @@ from fastapi.testclient import TestClient
 
 from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.infra.alerting.monitor import Monitor
-from fedgauge.infra.freshness import Freshness
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.http.api import create_app
 from fedgauge.infra.pipeline import open_pipeline
@@ -35,8 +34,7 @@ def served():
         pipeline.prepare()
         monitor, run = Monitor(pipeline, settings), Run()
         board = Scoreboard(pipeline.series, pipeline.scorer)
-        access = Access(settings, "127.0.0.1")
-        app = create_app(pipeline.log, board, monitor, Freshness(pipeline), access, dict, lambda: None)
+        app = create_app(pipeline.log, board, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
         with TestClient(app, base_url="http://localhost") as client:
 
             def post(*batches):
@@ -78,9 +76,10 @@ def test_no_get_route_writes(served, data_dir):
 def test_the_overview_tells_a_run_in_trouble_from_one_that_fell_silent_and_puts_incidents_first(monkeypatch):
     settings = load_settings(alert_silent_seconds=60)
     with closing(open_pipeline(settings)) as pipeline:
-        ended = Run("ended")
+        ended, planned = Run("ended"), Run("planned")
         batches = [*Run("silent").round(1), *troubled_run("troubled"), *ended.round(1)]
         batches.append(ended.add("server", event("finish", 1)))
+        batches += [*planned.round(1), planned.add("server", event("config", 1, rounds=1), event("round_end", 1))]
         pipeline.log.send([Record(batch["federation"], payload(batch)) for batch in batches])
         pipeline.catch_up(scores=True)
         later = time.time() + 3600
@@ -92,6 +91,7 @@ def test_the_overview_tells_a_run_in_trouble_from_one_that_fell_silent_and_puts_
         ("troubled", "warning", ["energy_rose"]),
         ("silent", "silent", []),
         ("ended", "finished", []),
+        ("planned", "finished", []),
     ]
 
 
