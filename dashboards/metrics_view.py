@@ -69,10 +69,8 @@ def _account(metric: Report) -> Iterator[tuple[str, object]]:
     if ends and ends != [str(with_unit(value, unit))]:
         yield "Counts as", " to ".join(ends) + ", and the worse end is scored" * (len(ends) > 1)
     if shown is not None:
-        yield (
-            "Covers",
-            f"{shown:.0%} of the sites or rounds, and earns that share" if shown else "too little to earn anything",
-        )
+        part = f"{figure(shown, 'share')} of the sites or rounds, and earns that share"
+        yield "Covers", part if shown else "too little to earn anything"
     yield "Source", source_of(metric)
     if "scale" in metric:
         yield "Scale", metric["scale"]

@@ -155,7 +155,10 @@ def _amounts(report: Report) -> Iterator[RenderableType]:
     if report.get("dropouts"):
         wasted = f"{kwh(report['wasted']['energy_kwh'])} and {grams(report['wasted']['emissions_g'])}"
         waste = f"; of the training reported, {wasted} went to waste" if report["wasted"]["energy_kwh"] else ""
-        notes.append(plain(counted(report["dropouts"], "dropout") + waste))
+        sites = report.get("dropouts_by_site", ())
+        named = [f"{site['name'] or site['node']} ({site['dropouts']:,})" for site in sites[:_SITES_SHOWN]]
+        where = f" at {', '.join(named)}{' and others' * (len(sites) > len(named))}" if named else ""
+        notes.append(plain(counted(report["dropouts"], "dropout") + where + waste))
     yield Group(grid, *notes)
 
 

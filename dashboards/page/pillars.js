@@ -37,7 +37,7 @@ function valueOf(metric) {
   if (metric.value === null) return metric.score !== null && metric.source && "none";
   const value = withUnit(metric.value, metric.unit);
   const ends = [...new Set(metric.counts_as?.map((end) => withUnit(end, metric.unit)))];
-  const partial = `. It covers ${percent(metric.shown)} of the sites or rounds, and so earns that share of its score`;
+  const partial = `. It covers ${withUnit(metric.shown, "share")} of the sites or rounds, and so earns that share of its score`;
   return [
     value,
     ends.length > 1 && `. With what is missing it lies from ${ends.join(" to ")}, and the worse end is scored`,

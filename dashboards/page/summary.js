@@ -12,7 +12,7 @@ function isUnmeasured(report, phase) {
 const isEarned = (report) => report.missing_evidence === "unearned";
 
 function headingView(report, listed) {
-  const planned = listed?.planned_rounds ? ` of ${whole(listed.planned_rounds)}` : "";
+  const planned = listed?.planned_rounds && listed.planned_rounds >= report.last_round ? ` of ${whole(listed.planned_rounds)}` : "";
   const facts = [
     report.variant
       ? `A rescoring of ${report.variant.of} up to round ${whole(report.last_round)}, saved ${when(report.variant.saved_at)}`

@@ -121,9 +121,10 @@ def test_a_number_is_written_without_an_exponent(value, written):
     assert number(value) == written
 
 
-def test_the_terminal_gives_the_emissions_of_the_sites_that_it_leaves_out():
-    store(Troubled([f"site-{number}" for number in range(20)]).rounds(1).run.batches)
-    assert "8 lighter sites 800 g" in printed("report", "mnist")
+def test_the_terminal_names_dropouts_and_gives_the_emissions_of_the_sites_that_it_leaves_out():
+    store(Troubled("abcdefghijklmnopqrst").rounds(1).rounds(2, b=None).run.batches)
+    report = printed("report", "mnist")
+    assert ("2 dropouts at b (2)" in report, "8 lighter sites 2.2 kg" in report) == (True, True)
 
 
 def test_an_alert_gives_a_large_budget_in_tonnes():

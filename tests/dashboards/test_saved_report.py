@@ -25,6 +25,10 @@ CUT_OFF = """(width) => [...document.querySelectorAll("main *:not(.unseen, .bar)
     const isLarger = one.scrollWidth > one.clientWidth + 1 || one.scrollHeight > one.clientHeight + 1;
     return one.getBoundingClientRect().right > width + 0.5 || (hides && isLarger);
 }).map((one) => one.outerHTML.slice(0, 100))"""
+HEIGHT_WITH_CHART = """async (width) => {
+    await charts.scores.setSize({ width, height: charts.scores.height });
+    return document.body.scrollHeight;
+}"""
 # The first solid colour in the strip of a canvas where its axis is labelled.
 AXIS_INK = """(canvas) => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, 40, canvas.height);
@@ -208,6 +212,8 @@ def test_it_prints_whole_on_a4_in_dark_ink(tab, scheme):
     page.wait_for_function("(width) => charts.emissions.width === width", arg=PRINTED_WIDTH)
     assert page.evaluate(CUT_OFF, PRINTED_WIDTH) == []
     assert max(page.locator("canvas").first.evaluate(AXIS_INK)) < 100
+    # The browser counts the pages while the charts still have the screen's width, and prints no more than it counted.
+    assert page.evaluate(HEIGHT_WITH_CHART, 300) == page.evaluate(HEIGHT_WITH_CHART, PRINTED_WIDTH)
 
 
 def test_the_listed_sites_and_the_remainder_add_up_to_the_total(tab):

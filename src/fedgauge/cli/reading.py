@@ -93,7 +93,7 @@ def report(
     if (profile or overrides) and "variant" not in document:
         # Only the names of files are kept, since their folders may tell who made the report, and where.
         files = {"--profile": profile, "--factsheet": factsheet}
-        snapshot["options"] = [f"{option} {Path(file).name}" for option, file in files.items() if file]
+        snapshot["options"] = [f"{option} {Path(path).name}" for option, path in files.items() if path]
         snapshot["options"] += [f"--set {one}" for one in assignments or ()]
         with open_board(load_settings()) as board:
             plain = board.report(federation)
