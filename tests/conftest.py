@@ -12,7 +12,7 @@ from fedgauge.settings import load_settings
 from support.environment import ROOT
 from support.local_stack import require_stores, stack_on_own_ports
 
-pytest.register_assert_rewrite("support.rescoring", "support.thesis")
+pytest.register_assert_rewrite("support.pages", "support.rescoring", "support.thesis")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -32,11 +32,12 @@ function pointLabel(round) {
 function chart(host, lines, { range, format, size }) {
   const axis = { stroke: colour("soft"), grid: { stroke: colour("line"), width: 1 }, ticks: { show: false } };
   const steps = Array.from({ length: 24 }, (_, i) => [1, 2, 5][i % 3] * 10 ** Math.floor(i / 3));
+  const markers = { stroke: (_, series) => `var(--${lines[series - 1][1]})`, dash: (_, series) => (lines[series - 1][2] ? "dashed" : "solid") };
   const options = {
     width: host.clientWidth,
     height: CHART_HEIGHT,
     padding: [20, 20, 0, 0],
-    legend: { markers: { dash: (_, series) => (lines[series - 1]?.[2] ? "dashed" : "solid") } },
+    legend: { markers },
     cursor: { drag: { x: Boolean(drawn.onZoom), setScale: false, dist: 4 }, bind: { dblclick: () => () => drawn.onZoom?.() } },
     scales: { x: { time: false, range: roundRange }, y: { range } },
     axes: [

@@ -18,7 +18,7 @@ function showSaved({ report, trend, made_at, made_by, options = [], without_opti
   fill("advice", adviceView(report));
   fill("method", methodView(report));
   fill("sites", sitesView(report));
-  drawCharts({ trend, closedRound: report.last_round - report.round_open, unmeasured: report.unmeasured ?? [], incidents: report.incidents ?? [] });
+  drawCharts({ trend, closedRound: closedRound(report), unmeasured: report.unmeasured ?? [], incidents: report.incidents ?? [] });
 }
 
 addEventListener("beforeprint", () => {

@@ -11,10 +11,9 @@ from support.batches import Run, energy, event, grid, hardware, lines
 from support.environment import http, lasting_port, run, service
 from support.large import troubled_run
 from support.pages import assert_accessible, assert_fits_and_is_accessible
+from support.reports import NAME, SITE
 from support.troubled import Troubled
 
-NAME = """<img src=x onerror="alert(1)"> it's a/b"""
-SITE = """</script><b>"St. Anna's"</b>"""
 READ, WRITE = "a token for reading", "a token for writing"
 
 

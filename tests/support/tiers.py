@@ -19,6 +19,8 @@ LONGEST_FIRST = [
     "infra/test_cluster.py",
     "infra/test_health.py",
     "dashboards/test_grafana_panels.py",
+    "dashboards/test_page_at_size.py",
+    "dashboards/test_page.py",
     "frameworks/test_flare.py",
     "security/test_secured_servers.py",
     "faults/test_outages.py",
