@@ -98,12 +98,12 @@ class InfluxSeries:
         by_block = width >= _WIDEST_READ_IN_FULL
         columns = ", ".join(f'{merge}("{name}")' if by_block else f'"{name}"' for name, merge in fields.items())
         tags = {"federation": federation, "profile": profile}
-        blocks = [n for n in self._blocks("score", tags) if int(block(rounds[0])) <= n <= int(block(rounds[-1]))]
-        within = f'"block" =~ /^({"|".join(map(str, blocks))})$/ AND "round" >= {rounds[0]} AND "round" <= {rounds[-1]}'
-        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {within} AND {_ANY_TIME} GROUP BY "block"'
+        query = f'SELECT {columns} FROM "score" WHERE {_matching(tags)} AND {{}} AND {_ANY_TIME} GROUP BY "block"'
+        parts = _within(rounds, self._blocks("score", tags))
+        found = (row for condition in parts for row in self._influx.query(query.format(condition), **tags))
         points = {
             round: TrendPoint(int(round), count if by_block else 1, *(None if v == WITHDRAWN else v for v in values))  # type: ignore[arg-type]
-            for _, round, count, *values in self._influx.query(query, **tags)
+            for _, round, count, *values in found
             if round and count and None not in values[-len(grams) :]
         }
         return [points[round] for round in sorted(points)]
@@ -186,6 +186,14 @@ def _stage(row: AggregateRow) -> int:
     if isinstance(row, PartRow) and row.dimension == "site":
         return 1
     return 2 if isinstance(row, FederationRow) else 0
+
+
+def _within(rounds: range, blocks: Sequence[int]) -> Iterator[str]:
+    """Conditions that together choose some rounds. One on a field is slow, so only the blocks at the ends get it."""
+    first, last = rounds[0] // ROUNDS_PER_BLOCK, rounds[-1] // ROUNDS_PER_BLOCK
+    yield f'"block" =~ /^({first}|{last})$/ AND "round" >= {rounds[0]} AND "round" <= {rounds[-1]}'
+    if between := [str(number) for number in blocks if first < number < last]:
+        yield f'"block" =~ /^({"|".join(between)})$/'
 
 
 def _matching(tags: dict[str, str]) -> str:
