@@ -41,12 +41,17 @@ function changesView(report) {
 
 // `alerts` is null in a saved report, where nothing is watching.
 function alertsView(report, alerts) {
-  const summary = (alert) => alert.summary.slice(alert.federation.length + 2);
+  // Programs read the summary too, so there a notion has the name of its key.
+  const summary = (alert) => alert.summary.slice(alert.federation.length + 2).replace(/(?<=, mostly in )\w+/, words);
+  const title = (alert) => {
+    const [incident, name] = [report.incidents.find((one) => one.id === alert.incident), el("b.poor", words(alert.name))];
+    return incident ? incidentLink(incident, name) : name;
+  };
   const of = (state) => (alerts ?? []).filter((alert) => alert.state === state);
   const resolved = of("resolved").slice(0, RESOLVED_SHOWN).map((a) => `${words(a.name)} resolved ${when(a.since)}`);
   return [
     of("firing").map((alert) =>
-      el("p.alert.firing", el("b.poor", words(alert.name)), summary(alert), " ", soft(`since ${when(alert.since)}`)),
+      el("p.alert.firing", title(alert), summary(alert), " ", soft(`since ${when(alert.since)}`)),
     ),
     alerts && !of("firing").length && el("p.alert.calm", el("b.good", "No alerts"), soft(resolved.join(" · "))),
     changesView(report),

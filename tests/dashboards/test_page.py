@@ -52,7 +52,7 @@ def test_the_page_shows_a_federation_live(tab, tmp_path):
 
         http(f"{up.url}/v1/batches", trained(federation, range(21, 32), 709))
         page.get_by_text("In round 31 of 100").wait_for()
-        page.locator(".alert.firing", has_text="sustainability dropped").wait_for()
+        page.locator(".alert.firing", has_text="mostly in energy source").wait_for()
         assert page.evaluate("[document.activeElement.tagName, document.activeElement.parentElement.open]") == [
             "SUMMARY",
             True,
@@ -126,7 +126,7 @@ def test_an_incident_is_accepted_on_the_page_with_the_write_token(tab, tmp_path)
         http(f"{up.url}/v1/batches", lines(troubled_run("..")), WRITE)
         page.goto(up.url)
         page.get_by_role("link", name="..").press("Enter")
-        page.locator("#incidents a").press("Enter")
+        page.locator("#alerts a", has_text="energy rose").press("Enter")
         page.get_by_role("button", name="Accept as the new normal").press("Enter")
         page.keyboard.press("Enter")  # on Cancel
         assert not any("accept" in url for url in tab.requests)
@@ -186,6 +186,16 @@ def test_an_open_page_shows_the_budget_of_a_restarted_service(tab, tmp_path):
                 http(f"{up.url}/v1/batches", lines(Run().round(1)))
                 tab.page.goto(f"{up.url}/#mnist")
             tab.page.locator("#tiles", has_text=f"of {budget} g").wait_for()
+
+
+def test_a_federation_of_which_nothing_was_counted_has_a_page(tab, tmp_path):
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        assert http(f"{up.url}/v1/batches", lines([Run().add("a", energy(1, "lots"))]))[0] == 422
+        tab.page.goto(up.url)
+        tab.page.get_by_role("link", name="mnist").click()
+        tab.page.locator("#sites", has_text="0 sites").wait_for()
+        tab.page.get_by_text("live", exact=True).wait_for()
+        assert "1 batch" in tab.page.inner_text("#alerts")
 
 
 def test_an_unknown_name_is_waited_for_and_an_unknown_variant_is_not(tab, tmp_path):
