@@ -18,7 +18,8 @@ from fedgauge.model.events import Invalid, parse_batch
 from support.environment import TORCH_HOW, module, python
 from support.logged import events, logged
 
-pytestmark = pytest.mark.filterwarnings("error")
+# A ResourceWarning comes whenever the garbage collector runs, and may be about an object of any earlier test.
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
 
 
 class Site:

@@ -12,7 +12,8 @@ from fedgauge.collectors.updates.flags import UpdateHistory
 from fedgauge.collectors.updates.sketches import SentModel
 from support.environment import TORCH_HOW, module
 
-pytestmark = pytest.mark.filterwarnings("error")
+# A ResourceWarning comes whenever the garbage collector runs, and may be about an object of any earlier test.
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
 
 RANDOM = np.random.default_rng(6)
 BEFORE, AFTER = ([RANDOM.normal(size=(3, 5)), RANDOM.normal(size=3)] for _ in range(2))

@@ -21,7 +21,8 @@ from support.memory import Memory
 digits = runpy.run_path(str(ROOT / "benchmarks/digit_federations.py"))
 Federation, persistent = digits["Federation"], digits["persistent"]
 
-pytestmark = pytest.mark.filterwarnings("error")
+# A ResourceWarning comes whenever the garbage collector runs, and may be about an object of any earlier test.
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
 
 SIZES = pytest.mark.parametrize("size", [300, 300_000])
 
