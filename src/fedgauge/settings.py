@@ -50,6 +50,11 @@ class Settings(AlertSettings):
     meter: Literal["auto", "rapl", "codecarbon", "cpu_time"] = "auto"
     watts: Annotated[float, Field(gt=0, le=1e7)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] = 1.0
+    machine: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    machine_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    idle_watts: Annotated[float, Field(ge=0, le=1e7)] | None = None
+    embodied_kg: Annotated[float, Field(ge=0, le=1e8)] | None = None
+    lifespan_years: Annotated[float, Field(ge=0.1, le=100)] | None = None
     grid_series: Path | None = None
     grid_column: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     grid_service: Literal["electricitymaps", "gb"] | None = None

@@ -91,12 +91,28 @@ class Processor(_WireObject):
     mark_source: ShortText | None = None
 
 
+class Machine(_WireObject):
+    """The machine that a site works on, for its idle and embodied carbon.
+
+    Sites with the same `id` share it. `idle_watts` is its draw while nobody works on it, with any PUE. `share` is the
+    part of it that they have reserved, GPUs aside. `embodied_kg` is what making it emitted, GPUs included.
+    """
+
+    id: Hash | None = None
+    idle_watts: Annotated[float, Field(ge=0, le=1e8, strict=True)] | None = None
+    idle_source: ShortText = "declared"
+    share: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0
+    embodied_kg: Annotated[float, Field(ge=0, le=1e8, strict=True)] | None = None
+    lifespan_years: Annotated[float, Field(ge=0.1, le=100, strict=True)] | None = None
+
+
 class Hardware(_Event):
     """The processors behind this batch's energy. `source` is `detected` or `declared`."""
 
     type: Literal["hardware"]
     processors: Annotated[list[Processor], Field(max_length=32)]
     source: ShortText = "declared"
+    machine: Machine | None = None
 
 
 class Grid(_Event):
