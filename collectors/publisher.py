@@ -18,6 +18,7 @@ from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import doubt, warn_once
 from fedgauge.collectors.site_grid import SiteGrid, site_grid
+from fedgauge.collectors.site_machine import machine_fields
 from fedgauge.collectors.spans import Slice
 from fedgauge.collectors.uninterrupted import uninterrupted
 from fedgauge.errors import FedgaugeError, SettingsError
@@ -34,7 +35,7 @@ from fedgauge.model.values import (
     Role,
     is_name,
 )
-from fedgauge.settings import Settings, load_settings
+from fedgauge.settings import ReadToken, Settings, load_settings
 from fedgauge.text import printable
 
 if TYPE_CHECKING:
@@ -95,7 +96,9 @@ class Publisher:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may end up in a published checkpoint, so tokens and passwords stay behind."""
         withheld: dict[str, Any] = {
-            name: {} if isinstance(value, dict) else None for name, value in self.settings if _is_secret(value)
+            name: type(value)() if isinstance(value, dict | list) else None
+            for name, value in self.settings
+            if _is_secret(value)
         }
         settings = self.settings.model_copy(update=withheld)
         return vars(self) | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
@@ -139,7 +142,7 @@ class Publisher:
             _warn_if_invalid(payload, body[-1])
 
     @uninterrupted
-    def energy(self, round: Any, phase: str, piece: Slice, once: Fields) -> None:
+    def energy(self, round: Any, phase: str, piece: Slice, once: Fields, *, own_meter: bool = False) -> None:
         """Publish a slice with its hardware and grid. `once` holds the fields that only a span's first slice has."""
         for text in piece.doubts:
             doubt(text)
@@ -158,7 +161,10 @@ class Publisher:
         events[0] |= {"seconds": piece.seconds} | (once if piece.first else {})
         if piece.failed:
             events[0]["failed"] = True
-        self.publish(round, self._hardware_event(piece.draws), self._grid_event(piece.seconds), *events)
+        machine = machine_fields(self.settings, self.pseudonyms, piece.idle, own_meter=own_meter)
+        self.publish(
+            round, self._hardware_event(piece.draws) | {"machine": machine}, self._grid_event(piece.seconds), *events
+        )
 
     @uninterrupted
     def transfer(self, round: Any, size: float | None) -> None:
@@ -267,4 +273,6 @@ def _warn_if_invalid(payload: bytes, event: Fields) -> None:
 
 
 def _is_secret(value: object) -> bool:
-    return any(map(_is_secret, value.values())) if isinstance(value, dict) else isinstance(value, SecretStr)
+    if isinstance(value, dict | list):
+        return any(map(_is_secret, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, SecretStr | ReadToken)

@@ -14,7 +14,6 @@ from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.health import Check, Fault, Watchdog, WatchedLog, disk_check
 from fedgauge.infra.http.access import Access
 from fedgauge.infra.pipeline import Pipeline, Worker
-from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import Settings
 
 DEFAULT_PORT = 8750
@@ -79,7 +78,7 @@ def with_server(
     watchdog = Watchdog([disk_check(settings.data_dir), *pipeline.checks(), log.check, _workers_check(watched)])
     app = create_app(
         log,
-        Scoreboard(pipeline.series, pipeline.scorer),
+        pipeline,
         monitor,
         access,
         troubles=watchdog.causes,

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from fedgauge.errors import SettingsError
+from fedgauge.infra.http.scopes import Scope
 from fedgauge.settings import Settings
 
 ANY_FEDERATION = "*"
@@ -24,11 +25,14 @@ class Access:
     def __init__(self, settings: Settings, host: str, certificate: Path | None = None, key: Path | None = None) -> None:
         self.is_local = _is_loopback(host)
         self.tls = _tls_options(certificate, key)
-        self._read, self._write = settings.read_token, settings.write_tokens
+        self.has_limited_tokens = bool(settings.read_tokens)
+        self._read = [(one.token, Scope(one.federation, one.site)) for one in settings.read_tokens]
+        self._read += [(settings.read_token, Scope())] if settings.read_token else []
+        self._write = settings.write_tokens
         if not self.is_local and not (self._read and self._write):
             raise SettingsError(
-                f"Listening on {host} needs tokens of at least 16 characters: set FEDGAUGE_READ_TOKEN, and "
-                'FEDGAUGE_WRITE_TOKENS=\'{"<federation>": "<token>"}\'.'
+                f"Listening on {host} needs tokens of at least 16 characters: set FEDGAUGE_READ_TOKEN or "
+                'FEDGAUGE_READ_TOKENS, and FEDGAUGE_WRITE_TOKENS=\'{"<federation>": "<token>"}\'.'
             )
 
     def is_rebound(self, host_header: str, *, writing: bool) -> bool:
@@ -36,14 +40,21 @@ class Access:
 
         A web page can point its own name at loopback, and the browser then lets it read the replies.
         """
-        if bool(self._write) if writing else self._read is not None:
+        if self._write if writing else self._read:
             return False
         name = re.sub(r":\d*$", "", host_header).lower().removesuffix(".")
         return not (_is_loopback(name.strip("[]")) or name.endswith(".localhost"))
 
-    def may_read(self, authorization: str) -> bool:
-        """Whether this Authorization header allows reading."""
-        return self._read is None or _presents(authorization, self._read)
+    @property
+    def anyone_may_write(self) -> bool:
+        """Whether no write token is set."""
+        return not self._write
+
+    def readable(self, authorization: str) -> Scope | None:
+        """What this Authorization header may read, or None if nothing."""
+        if not self._read:
+            return Scope()
+        return next((scope for token, scope in self._read if _presents(authorization, token)), None)
 
     def writable(self, authorization: str) -> set[str]:
         """The federations that this Authorization header may write to."""

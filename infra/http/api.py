@@ -2,9 +2,9 @@
 
 import codecs
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
@@ -14,13 +14,17 @@ from fedgauge.infra import operating
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
 from fedgauge.infra.http.bodies import read_body
-from fedgauge.infra.http.reading import Federation, overview_route, reading_routes
+from fedgauge.infra.http.readers import Reader
+from fedgauge.infra.http.reading import Federation, memory_routes, reading_routes
+from fedgauge.infra.http.scopes import Reach, Scope, open_to, reach_needed
+from fedgauge.infra.pipeline import Pipeline
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
-from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.transports.transport import Record, Transport
 
 MAX_BODY_LINES = 100_000
 _REASONS_LISTED = 100
+# FastAPI's own documentation pages load their scripts from another host.
+_NO_DOCUMENTATION: dict[str, Any] = {"docs_url": None, "redoc_url": None, "openapi_url": None}
 _NO_TELEMETRY: dict[str, Any] = {
     "telemetry": {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 }
@@ -28,7 +32,7 @@ _NO_TELEMETRY: dict[str, Any] = {
 
 def create_app(
     log: Transport,
-    scoreboard: Scoreboard,
+    pipeline: Pipeline,
     monitor: Monitor,
     access: Access,
     troubles: Callable[[], dict[str, str]],
@@ -39,8 +43,13 @@ def create_app(
     `troubles` gives each failing part with its cause, without waiting. `before_reading` runs before each route that
     reads data, so that it can wait for batches that were just posted.
     """
-    # FastAPI's own documentation pages load their scripts from another host.
-    app = FastAPI(title="fedgauge", docs_url=None, redoc_url=None, openapi_url=None, **_NO_TELEMETRY)
+
+    async def admit(request: Request) -> None:  # async, for the sake of /healthz
+        if needed := reach_needed(request.scope["endpoint"]):
+            request.state.reader = Reader(_readable_by(access, request, needed), pipeline, monitor)
+
+    # Every route passes `admit`, also one that is added later.
+    app = FastAPI(title="fedgauge", dependencies=[Depends(admit)], **_NO_DOCUMENTATION, **_NO_TELEMETRY)
 
     @app.exception_handler(FedgaugeError)
     def explain(request: Request, error: FedgaugeError) -> JSONResponse:
@@ -48,11 +57,13 @@ def create_app(
         return JSONResponse({"detail": str(error)}, status)
 
     @app.get("/")
+    @open_to(Reach.NOTHING)
     def live_page() -> HTMLResponse:
         # It holds no data, and asks for a token itself.
         return HTMLResponse(page(None), headers={"X-Frame-Options": "DENY"})
 
     @app.get("/healthz")
+    @open_to(Reach.NOTHING)
     async def health() -> JSONResponse:  # async, so that it needs none of the threads that a hung server holds
         if causes := troubles():
             return JSONResponse({"status": "waiting", "waiting": list(causes), "causes": causes}, 503)
@@ -65,6 +76,7 @@ def create_app(
         return writable
 
     @app.post("/v1/batches")
+    @open_to(Reach.NOTHING)
     async def ingest(request: Request) -> JSONResponse:
         # Without tokens, any web page that the user has open could post to loopback.
         if "origin" in request.headers:
@@ -73,28 +85,39 @@ def create_app(
         return await run_in_threadpool(_store, log, await read_body(request), writable)
 
     @app.post("/v1/federations/{federation:path}/incidents/{incident}/accept")
+    @open_to(Reach.NOTHING)
     def accept(request: Request, federation: Federation, incident: str) -> JSONResponse:
         if _is_from_another_site(request):
             raise HTTPException(403, "Of all web pages, only the service's own may accept an incident.")
         if writable_by(request).isdisjoint((federation, ANY_FEDERATION)):
             raise HTTPException(403, f"The token is not for {federation!r}.")
+        # Its answers tell of a federation. With no write token to hold it back, a limited token must not get others'.
+        is_limited = access.has_limited_tokens and access.anyone_may_write
+        scope = _readable_by(access, request, Reach.FEDERATION) if is_limited else Scope()
         before_reading()
         try:
-            return JSONResponse(operating.accept(log, scoreboard, federation, incident))
+            return JSONResponse(
+                operating.accept(log, Reader(scope, pipeline, monitor).scoreboard, federation, incident)
+            )
         except UnknownFederationError:  # which names the others, and this token may not read
             raise HTTPException(404, f"There is no federation named {federation!r}.") from None
-
-    def reader(request: Request, authorization: Annotated[str, Header()] = "") -> None:
-        _check_host(access, request, writing=False)
-        if not access.may_read(authorization):
-            raise _unauthorised("read")
 
     def wait_for_batches() -> None:
         before_reading()
 
-    app.include_router(overview_route(monitor, troubles), dependencies=[Depends(reader)])
-    app.include_router(reading_routes(scoreboard, monitor), dependencies=[Depends(reader), Depends(wait_for_batches)])
+    app.include_router(memory_routes(troubles))
+    app.include_router(reading_routes(), dependencies=[Depends(wait_for_batches)])
     return app
+
+
+def _readable_by(access: Access, request: Request, needed: Reach) -> Scope:
+    _check_host(access, request, writing=False)
+    scope = access.readable(request.headers.get("authorization", ""))
+    if scope is None:
+        raise _unauthorised("read")
+    if scope.reach < needed:
+        raise HTTPException(403, scope.refusal)
+    return scope
 
 
 def _is_from_another_site(request: Request) -> bool:

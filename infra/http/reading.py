@@ -1,6 +1,5 @@
 """The HTTP routes that read. None of them writes."""
 
-import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Annotated, Literal
@@ -9,13 +8,13 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import JSONResponse
 
 from fedgauge.dashboards import prometheus
-from fedgauge.infra.alerting.monitor import Monitor
+from fedgauge.infra.http.readers import Admitted
+from fedgauge.infra.http.scopes import Reach, open_to
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.listing import Listing
 from fedgauge.scoring.overview import overview
-from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.scoring.site_table import sites_csv
 
 ROUNDS_PER_PAGE = 10_000
@@ -40,66 +39,81 @@ Listed = Annotated[Listing, Depends(_listing)]
 Round = Annotated[int, Query(ge=1, le=MAX_ROUND)]
 
 
-def overview_route(monitor: Monitor, troubles: Callable[[], dict[str, str]]) -> APIRouter:
-    """The route that the page polls. It answers from memory, and so can say that a store is slow or away."""
+def memory_routes(troubles: Callable[[], dict[str, str]]) -> APIRouter:
+    """The routes that the page asks first. They answer from memory, and so can say that a store is slow or away."""
     routes = APIRouter()
 
+    @routes.get("/v1/scope")
+    @open_to(Reach.SITE)
+    async def scope(reader: Admitted) -> JSONResponse:
+        return JSONResponse(asdict(reader.scope))
+
     @routes.get("/v1/overview")
-    def all_federations(listing: Listed, federation: Annotated[list[str] | None, Query()] = None) -> JSONResponse:
-        latest, freshness = monitor.latest(), monitor.freshness
+    @open_to(Reach.FEDERATION)
+    def all_federations(
+        reader: Admitted, listing: Listed, federation: Annotated[list[str] | None, Query()] = None
+    ) -> JSONResponse:
+        latest = reader.latest()
         chosen = [one for one in latest.federations if federation is None or one.totals.federation in federation]
-        service = {
-            "started_at": freshness.started_at,
-            "age_seconds": max(time.time() - latest.at, monitor.age_seconds()),
-            "has_caught_up": freshness.current_at is not None,
-            "waiting_batches": freshness.waiting_batches,
-            "causes": troubles(),
-        }
+        # The causes are those of /healthz, which anyone may read.
+        service = reader.freshness(latest.at) | {"causes": troubles()}
         return JSONResponse(overview(chosen, latest.alerts, listing) | {"service": service})
 
     return routes
 
 
-def reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
+def reading_routes() -> APIRouter:
     """The routes that read the stores."""
     routes = APIRouter()
 
     @routes.get("/v1/federations")
-    def federations() -> JSONResponse:
-        return JSONResponse(scoreboard.federations())
+    @open_to(Reach.FEDERATION)
+    def federations(reader: Admitted) -> JSONResponse:
+        return JSONResponse(reader.scoreboard.federations())
 
     @routes.get("/v1/federations/{federation:path}/report")
+    @open_to(Reach.FEDERATION)
     def report(
+        reader: Admitted,
         federation: Federation,
         assignments: Annotated[list[str] | None, Query(alias="set")] = None,
         between: Annotated[str | None, Query(pattern=r"^[0-9]{1,9},[0-9]{1,9}$")] = None,
     ) -> JSONResponse:
         first, _, last = (between or "").partition(",")
         rounds = (int(first), int(last)) if between else None
-        return JSONResponse(scoreboard.report(federation, parse_assignments(assignments or []), rounds))
+        return JSONResponse(reader.scoreboard.report(federation, parse_assignments(assignments or []), rounds))
 
     @routes.get("/v1/federations/{federation:path}/incidents")
-    def incidents(federation: Federation) -> JSONResponse:
-        return JSONResponse(scoreboard.incidents(federation))
+    @open_to(Reach.FEDERATION)
+    def incidents(reader: Admitted, federation: Federation) -> JSONResponse:
+        return JSONResponse(reader.scoreboard.incidents(federation))
 
     @routes.get("/v1/federations/{federation:path}/rounds")
+    @open_to(Reach.FEDERATION)
     def rounds(
+        reader: Admitted,
         federation: Federation,
         first: Round = 1,
         limit: Annotated[int, Query(ge=1, le=ROUNDS_PER_PAGE)] = ROUNDS_PER_PAGE,
     ) -> JSONResponse:
-        page = scoreboard.rounds(federation, first, limit + 1)
+        page = reader.scoreboard.rounds(federation, first, limit + 1)
         more = {"Link": f'<?first={page[limit]["round"]}&limit={limit}>; rel="next"'} if len(page) > limit else {}
         return JSONResponse(page[:limit], headers=more)
 
     @routes.get("/v1/federations/{federation:path}/trend")
+    @open_to(Reach.FEDERATION)
     def trend(
-        federation: Federation, first: Round = 1, last: Annotated[int | None, Query(ge=1, le=MAX_ROUND)] = None
+        reader: Admitted,
+        federation: Federation,
+        first: Round = 1,
+        last: Annotated[int | None, Query(ge=1, le=MAX_ROUND)] = None,
     ) -> JSONResponse:
-        return JSONResponse(scoreboard.trend(federation, first, last))
+        return JSONResponse(reader.scoreboard.trend(federation, first, last))
 
     @routes.get("/v1/federations/{federation:path}/sites")
+    @open_to(Reach.FEDERATION)
     def sites(
+        reader: Admitted,
         federation: Federation,
         listing: Listed,
         region: str | None = None,
@@ -108,7 +122,7 @@ def reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
         form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
     ) -> Response:
         listing = replace(listing, offset=0, limit=None) if form == "csv" else listing
-        page = scoreboard.sites(federation, listing, region=region, incident=incident, dropped_out=dropped_out)
+        page = reader.scoreboard.sites(federation, listing, region=region, incident=incident, dropped_out=dropped_out)
         if form == "json":
             return JSONResponse(page)
         # Without the byte order mark, Excel reads names in the machine's own code page.
@@ -116,22 +130,26 @@ def reading_routes(scoreboard: Scoreboard, monitor: Monitor) -> APIRouter:
         return Response(sites_csv(page["sites"]).encode("utf-8-sig"), headers=saved, media_type="text/csv")
 
     @routes.get("/v1/federations/{federation:path}/forecast")
-    def forecast(federation: Federation) -> JSONResponse:
-        scoreboard.totals(federation)
-        ahead = next((one.forecast for one in monitor.health() if one.totals.federation == federation), None)
+    @open_to(Reach.FEDERATION)
+    def forecast(reader: Admitted, federation: Federation) -> JSONResponse:
+        reader.scoreboard.totals(federation)
+        ahead = next((one.forecast for one in reader.health() if one.totals.federation == federation), None)
         return JSONResponse(asdict(ahead or Forecast(0.0, None, None)))
 
     @routes.get("/v1/alerts")
-    def alerts() -> JSONResponse:
-        return JSONResponse(monitor.alerts())
+    @open_to(Reach.FEDERATION)
+    def alerts(reader: Admitted) -> JSONResponse:
+        return JSONResponse(reader.alerts())
 
     @routes.get("/v1/rejected")
-    def rejected(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
-        return JSONResponse(scoreboard.rejected(limit))
+    @open_to(Reach.FEDERATION)
+    def rejected(reader: Admitted, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> JSONResponse:
+        return JSONResponse(reader.scoreboard.rejected(limit))
 
     @routes.get("/metrics")
-    def metrics() -> Response:
-        text = prometheus.exposition(monitor.health(), monitor.consumer_lag, monitor.age_seconds())
+    @open_to(Reach.FEDERATION)
+    def metrics(reader: Admitted) -> Response:
+        text = prometheus.exposition(reader.health(), reader.consumer_lag(), reader.age_seconds())
         return Response(text, media_type=prometheus.CONTENT_TYPE)
 
     return routes

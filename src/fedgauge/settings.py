@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 
 from platformdirs import user_data_path
-from pydantic import ConfigDict, Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
 from fedgauge.addresses import http_url
 from fedgauge.alert_settings import AlertSettings
 from fedgauge.errors import InputError, SettingsError, suggestion
 from fedgauge.model.units import KWH_PER_BYTE
-from fedgauge.model.values import MAX_G_PER_KWH
+from fedgauge.model.values import MAX_G_PER_KWH, NAME_RULE, is_name
 from fedgauge.text import brief, printable, read_toml
 
 SETTINGS_FILE = Path("fedgauge.toml")
@@ -26,6 +26,26 @@ _SECRET_NAME = re.compile("key|token|password|webhook")
 Secret = Annotated[SecretStr, Field(min_length=16)]
 _InfluxUser = Annotated[str, Field(pattern=r"^[^:]+$")]
 Topic = Literal["events", "changes", "scores", "rejected"]
+
+
+class ReadToken(BaseModel):
+    """A token that reads one federation, or with `site`, only that site's statement in it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+    token: Secret
+    federation: str
+    site: str | None = None
+
+    @field_validator("federation", "site", mode="before")
+    @classmethod
+    def _a_name(cls, name: object) -> object:
+        # Also for a site that is given as null: a script that failed to look one up must not widen its token.
+        if not is_name(name):
+            raise ValueError(f"write a name in quotes, of {NAME_RULE}")
+        if name == "*":
+            raise ValueError("`*` is no wildcard here. read_token reads everything, and without `site` a federation")
+        return name
 
 
 class Settings(AlertSettings):
@@ -72,6 +92,7 @@ class Settings(AlertSettings):
     log_retention_days: Annotated[float, Field(gt=0, le=1e5)] | None = None
     read_token: Secret | None = None
     write_tokens: dict[str, Secret] = Field(default_factory=dict)
+    read_tokens: list[ReadToken] = Field(default_factory=list)
 
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")] = "fedgauge"
     kafka_user: str | None = None
@@ -144,6 +165,19 @@ class Settings(AlertSettings):
                 raise ValueError("one of them is also the read token. Give reading a token of its own")
         return tokens
 
+    @field_validator("read_tokens")
+    @classmethod
+    def _each_for_one_use(cls, limited: list[ReadToken], others: ValidationInfo) -> list[ReadToken]:
+        uses = dict.fromkeys(others.data.get("write_tokens", {}).values(), "a write token")
+        uses[others.data.get("read_token")] = "the read token"
+        scopes: dict[SecretStr, ReadToken] = {}
+        for number, one in enumerate(limited, 1):
+            cls._fits_a_header(one.token)
+            if one.token in uses or scopes.setdefault(one.token, one) != one:
+                use = uses.get(one.token, "that of an entry for something else")
+                raise ValueError(f"the token of entry {number} is also {use}. Give it a token of its own")
+        return limited
+
     @field_validator("kafka_password", "influx_password", "grafana_influx_password")
     @classmethod
     def _with_its_user(cls, password: SecretStr | None, others: ValidationInfo) -> SecretStr | None:
@@ -164,7 +198,7 @@ class Settings(AlertSettings):
     def quoted(self, said: object) -> str:
         """Another server's words, as one line without our secrets: its error may repeat what it was sent."""
         text = str(said).strip()
-        values = [*self.__dict__.values(), *self.write_tokens.values()]
+        values = [*self.__dict__.values(), *self.write_tokens.values(), *(one.token for one in self.read_tokens)]
         secrets = [value.get_secret_value() for value in values if isinstance(value, SecretStr) and value]
         if self.influx_password:
             secrets.append(b64encode(f"{self.influx_user}:{self.influx_password.get_secret_value()}".encode()).decode())
@@ -202,6 +236,21 @@ def _variables() -> dict[str, Any]:
     return found
 
 
+def _entry_of_tokens(origin: str, error: ValidationError) -> str:
+    """The place in `read_tokens` of the first problem. Raises SettingsError if that entry has the wrong keys."""
+    problems = error.errors()
+    entry, key = problems[0]["loc"][:2], problems[0]["loc"][2:]
+    origin = f"{origin}, entry {int(entry[1]) + 1}"
+    # An unknown key is not shown, since it may be a token that was put in the wrong place.
+    unknown = [str(one["loc"][2]) for one in problems if one["loc"][:2] == entry and one["type"] == "extra_forbidden"]
+    if unknown or not key or problems[0]["type"] == "missing":
+        hint = suggestion(unknown[0], ReadToken.model_fields) if unknown else ""
+        raise SettingsError(
+            f"{origin}: give `token`, `federation`, optionally `site`, and no other key.{hint}"
+        ) from None
+    return f"{origin}, {key[0]}"
+
+
 def load_settings(**arguments: Any) -> Settings:
     """Merge the three sources. An argument of None is not given. Raises SettingsError."""
     given = {name: value for name, value in arguments.items() if value is not None}
@@ -229,6 +278,8 @@ def load_settings(**arguments: Any) -> Settings:
             origin = name
         elif name in in_environment:
             origin = f"FEDGAUGE_{name.upper()}"
+        if name == "read_tokens" and len(problem["loc"]) > 1:
+            origin = _entry_of_tokens(origin, error)
         if problem["type"] == "extra_forbidden":
             raise SettingsError(f"{origin} is not a setting.{suggestion(name, Settings.model_fields)}") from None
         secret = _SECRET_NAME.search(name) or re.search("[@?]", str(problem["input"]))

@@ -17,7 +17,6 @@ from fedgauge.infra.http.api import create_app
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.scoring.listing import Listing
 from fedgauge.scoring.overview import overview
-from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
 from fedgauge.transports.transport import Record
 from support.batches import Run, event, lines, payload
@@ -33,8 +32,7 @@ def served():
     with closing(open_pipeline(settings)) as pipeline:
         pipeline.prepare()
         monitor, run = Monitor(pipeline, settings), Run()
-        board = Scoreboard(pipeline.series, pipeline.scorer)
-        app = create_app(pipeline.log, board, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
+        app = create_app(pipeline.log, pipeline, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
         with TestClient(app, base_url="http://localhost") as client:
 
             def post(*batches):

@@ -1,0 +1,72 @@
+"""The service's data as one request may see it. The reading routes have no other way to it."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from fedgauge.infra.alerting.monitor import Evaluation, Monitor
+from fedgauge.infra.http.one_federation import only
+from fedgauge.infra.http.scopes import Reach, Scope
+from fedgauge.infra.pipeline import Pipeline
+from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.scoreboard import Scoreboard
+
+
+class Reader:
+    """The scoreboard and the monitor, without what lies outside `scope`."""
+
+    def __init__(self, scope: Scope, pipeline: Pipeline, monitor: Monitor) -> None:
+        self.scope, self._monitor = scope, monitor
+        self.series = pipeline.series if scope.federation is None else only(scope.federation, pipeline.series)
+        self.scoreboard = Scoreboard(self.series, pipeline.scorer)
+
+    def health(self) -> list[Health]:
+        """Each federation's present state."""
+        return self._own_health(self._monitor.health())
+
+    def alerts(self) -> list[dict[str, Any]]:
+        """The alerts as of this moment."""
+        return self._own_alerts(self._monitor.alerts())
+
+    def latest(self) -> Evaluation:
+        """The monitor's last evaluation, for which no store is asked."""
+        at, federations, alerts = self._monitor.latest()
+        return Evaluation(at, self._own_health(federations), self._own_alerts(alerts))
+
+    def age_seconds(self) -> float:
+        """The time since everything that had arrived was last counted and scored."""
+        return self._monitor.age_seconds()
+
+    def consumer_lag(self) -> int | None:
+        """The records that the processor has yet to count, or None if that is unknown or counts others' too."""
+        return self._of_all_federations(self._monitor.consumer_lag)
+
+    def freshness(self, evaluated_at: float) -> dict[str, Any]:
+        """How old the figures of an evaluation are, as the overview gives it."""
+        freshness = self._monitor.freshness
+        return {
+            "started_at": freshness.started_at,
+            "age_seconds": max(time.time() - evaluated_at, self.age_seconds()),
+            "has_caught_up": freshness.current_at is not None,
+            "waiting_batches": self._of_all_federations(freshness.waiting_batches),
+        }
+
+    def _own_health(self, federations: Iterable[Health]) -> list[Health]:
+        return [one for one in federations if self.scope.covers(one.totals.federation)]
+
+    def _own_alerts(self, alerts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [alert for alert in alerts if self.scope.covers(alert["federation"])]
+
+    def _of_all_federations(self, count: int | None) -> int | None:
+        return count if self.scope.reach is Reach.EVERYTHING else None
+
+
+async def _admitted(request: Request) -> Reader:
+    reader: Reader = request.state.reader
+    return reader
+
+
+# A route's parameter of this type is the reader that the application admitted.
+Admitted = Annotated[Reader, Depends(_admitted)]
