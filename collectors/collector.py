@@ -42,6 +42,12 @@ class Collector:
             the whole machine has used so far.
         watts: The whole machine's draw while it works, instead of a meter.
         pue: The data centre's power usage effectiveness, which multiplies compute energy.
+        idle_watts: The machine's draw while nobody works on it, before `pue`. Without it, it is measured between
+            spans where a meter allows. It and the next four count only towards idle and embodied carbon.
+        machine: A name for the machine, which sites that share it have in common. It is sent only as a keyed hash.
+        machine_share: The part of the machine that is reserved for the run, GPUs aside: above 0, and up to 1.
+        embodied_kg: The kilograms of CO2e that making the machine emitted, GPUs included.
+        lifespan_years: The years of use over which that is spread.
         cpu: A processor to score instead of the detected one. Energy is still the real machine's.
         url: "http(s)://..." or "kafka://host:port". Without one, events go to the data folder.
         data_dir: The data folder, which also holds the spool.
@@ -62,6 +68,11 @@ class Collector:
         meter: Literal["auto", "rapl", "codecarbon", "cpu_time"] | Callable[[], float] | None = None,
         watts: float | None = None,
         pue: float | None = None,
+        idle_watts: float | None = None,
+        machine: str | None = None,
+        machine_share: float | None = None,
+        embodied_kg: float | None = None,
+        lifespan_years: float | None = None,
         cpu: str | None = None,
         url: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
@@ -80,6 +91,11 @@ class Collector:
             meter=None if callable(meter) else meter,
             watts=watts,
             pue=pue,
+            idle_watts=idle_watts,
+            machine=machine,
+            machine_share=machine_share,
+            embodied_kg=embodied_kg,
+            lifespan_years=lifespan_years,
             cpu=cpu,
             url=url,
             data_dir=data_dir,

@@ -12,7 +12,7 @@ from fedgauge.settings import Settings
 
 
 class Pseudonyms:
-    """A federation's keyed hashes of node names and class labels.
+    """A federation's keyed hashes of node names, machines and class labels.
 
     They are equal on machines that share the key, and unrelated between federations.
     """
@@ -24,6 +24,10 @@ class Pseudonyms:
     def node(self, name: object) -> str:
         """The hash of a node's name."""
         return self._hash(f"node:{name}")
+
+    def machine(self, name: str) -> str:
+        """The hash of what identifies a machine."""
+        return self._hash(f"machine:{name}")
 
     def label(self, name: str) -> str:
         """The hash of a class label."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.delivery.spool_files import SpoolFiles
 from fedgauge.collectors.meters.choice import process_ledger
+from fedgauge.collectors.meters.idle import IdlePower
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.notices import contained, listening, warn_once
 from fedgauge.collectors.publisher import Publisher
@@ -88,7 +89,7 @@ class Recorder:
         span = Span(
             self,
             self.publisher.settings.slice_seconds,
-            lambda piece: self.publisher.energy(plain_round, phase, piece, once),
+            lambda piece: self.publisher.energy(plain_round, phase, piece, once, own_meter=bool(self._own_meter)),
             partial(self.contained, phase, plain_round),
         )
         # Wherever an interrupt comes, even within the first `_end`, the second is reached.
@@ -107,6 +108,11 @@ class Recorder:
         for span in open_spans():
             if span.owner is self:
                 span.cut()
+
+    @uninterrupted
+    def idle_power(self) -> IdlePower | None:
+        """The machine's idle power, if this process has measured it."""
+        return self._ledger().idle_power()
 
     def see_round(self, round: int, *, is_work: bool = False) -> float | None:
         """Remember the highest round so far, and return this one as a plain number.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from fedgauge.collectors.meters.idle import IdlePower
 from fedgauge.collectors.meters.ledger import Account, Ledger
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.ticker import process_ticker
@@ -17,7 +18,7 @@ from fedgauge.collectors.uninterrupted import uninterrupted
 class Slice:
     """The energy that a span has used since it last reported, and the meters' doubts about it.
 
-    `failed` is true if its block raised.
+    `failed` is true if its block raised. `idle` is the machine's idle power, as measured so far.
     """
 
     draws: list[Draw]
@@ -25,6 +26,7 @@ class Slice:
     first: bool
     failed: bool
     doubts: Collection[str] = ()
+    idle: IdlePower | None = None
 
 
 class Span:
@@ -86,7 +88,8 @@ class Span:
             taken = ledger.take(account, close=last)
             start, self._since = self._since, time.monotonic()
             first, self._first = self._first, False
-            self._report(Slice(list(taken.draws.values()), self._since - start, first, failed, taken.doubts))
+            draws = list(taken.draws.values())
+            self._report(Slice(draws, self._since - start, first, failed, taken.doubts, ledger.idle_power()))
 
 
 def open_spans() -> list[Span]:

@@ -2,7 +2,7 @@
 
 import atexit
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -98,7 +98,11 @@ class FrameworkSite:
     def _estimate(self, note: Note, method: str, cpu_seconds: float, once: Fields) -> None:
         cpu = host_cpu(self.publisher.settings.data_dir)
         draw = Draw(Device("cpu", cpu.name, method, "estimated"), cpu_seconds * cpu.watts_per_thread / JOULES_PER_KWH)
-        self.publisher.energy(note.round, note.phase, Slice([draw], cpu_seconds, first=True, failed=False), once)
+        idle = None
+        with suppress(Exception):  # meters that did not start have been reported by the span
+            idle = recorder_of(self.collector).idle_power()
+        piece = Slice([draw], cpu_seconds, first=True, failed=False, idle=idle)
+        self.publisher.energy(note.round, note.phase, piece, once)
 
 
 class Sites:

@@ -4,15 +4,17 @@ import os
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter
+from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter, host_busy_seconds, linux_busy_seconds
+from fedgauge.collectors.meters.gaps import Gaps
 from fedgauge.collectors.meters.host import HostCpu, host_cpu
+from fedgauge.collectors.meters.idle import IdleWatch
 from fedgauge.collectors.meters.ledger import Ledger
-from fedgauge.collectors.meters.meter import Device, Draw, Meter
+from fedgauge.collectors.meters.meter import Device, Draw, HasCounters, Meter
 from fedgauge.collectors.meters.rapl import RaplMeter
 from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import doubt, warn_once
@@ -20,6 +22,7 @@ from fedgauge.errors import SettingsError
 from fedgauge.settings import Settings
 
 if TYPE_CHECKING:
+    from fedgauge.collectors.meters.nvml import NvmlMeter
     from fedgauge.collectors.meters.tracker import Tracker
 
 OwnMeter = Callable[[], float]
@@ -73,7 +76,8 @@ def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = 
             machine = MachineMeter(device, own or constant_draw(settings.watts or 0), time_share, _nvidia(root, []))
         except Exception as error:
             raise SettingsError(f"meter: the function must return the joules used so far, but: {error}") from error
-        return MeterChoice(Ledger([FallbackMeter(machine, estimate)], time_share), advice)
+        idle = _idle_watch([machine] if own else [], settings.data_dir, root)
+        return MeterChoice(Ledger([FallbackMeter(machine, estimate)], time_share, idle=idle), advice)
 
     sensor = _cpu_sensor(settings.meter, cpu, root, advice)
     meters: list[Meter] = [FallbackMeter(sensor, estimate) if sensor else estimate]
@@ -83,9 +87,19 @@ def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = 
     for problem in missing:
         warn_once("gpu", problem)
     meters += filter(None, (nvidia, amd))
+    # CodeCarbon's sensors are left out: some are sampled every few seconds, which would put work into the gaps.
+    counting: list[HasCounters] = [sensor] if isinstance(sensor, RaplMeter) else []
+    idle = _idle_watch([*counting, nvidia] if nvidia else counting, settings.data_dir, root)
     return MeterChoice(
-        Ledger(meters, time_share if amd else None, [_NO_GPU_METER] if missing else []), advice + missing
+        Ledger(meters, time_share if amd else None, [_NO_GPU_METER] if missing else [], idle), advice + missing
     )
+
+
+def _idle_watch(meters: list[HasCounters], data_dir: Path, root: Path) -> IdleWatch | None:
+    if not meters:
+        return None
+    stat = root / "proc/stat"
+    return IdleWatch(meters, Gaps(data_dir), partial(linux_busy_seconds, stat) if stat.exists() else host_busy_seconds)
 
 
 def _cpu_sensor(choice: str, cpu: HostCpu, root: Path, advice: list[str]) -> Meter | None:
@@ -114,7 +128,7 @@ def _cpu_sensor(choice: str, cpu: HostCpu, root: Path, advice: list[str]) -> Met
         return None
 
 
-def _nvidia(root: Path, missing: list[str]) -> Meter | None:
+def _nvidia(root: Path, missing: list[str]) -> "NvmlMeter | None":
     has_driver = (root / "dev/nvidiactl").exists()
     if not (has_driver or sys.platform == "win32" or (root / "dev/dxg").exists()):
         return None

@@ -1,6 +1,8 @@
 """CPU time: the meter that works everywhere, and the key by which a host's sensor is shared out."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from fedgauge.collectors.meters.host import HostCpu
 from fedgauge.collectors.meters.meter import Device, Draw
@@ -19,6 +21,21 @@ class CpuClock:
         """The CPU seconds since the previous call."""
         before, self._last = self._last, self._seconds()
         return max(0.0, self._last - before)
+
+
+def linux_busy_seconds(stat: Path) -> float:
+    """The CPU time of the whole host, from Linux's /proc/stat."""
+    with stat.open() as file:
+        user, nice, system, _idle, _iowait, irq, softirq = map(int, file.readline().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
+def host_busy_seconds() -> float:
+    """The CPU time of the whole host, on any system."""
+    import psutil
+
+    times = psutil.cpu_times()
+    return float(times.user + times.system + getattr(times, "nice", 0.0))
 
 
 def host_share(own: CpuClock, host: CpuClock) -> float:

@@ -13,16 +13,20 @@ from fedgauge.files import private_folder
 from fedgauge.hardware_refs import codecarbon_data
 from fedgauge.text import digest
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
 class HostCpu:
-    """The host's CPU: its name, one busy thread's draw, and whether CodeCarbon can read a sensor for it."""
+    """The host's CPU: its name, one busy thread's draw, and whether CodeCarbon can read a sensor for it.
+
+    `share` is the part of it that this machine has, which is below 1 only for a virtual guest.
+    """
 
     name: str
     watts_per_thread: float
     codecarbon_sensor: bool = False
+    share: float = 1.0
 
 
 def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> float:
@@ -39,6 +43,14 @@ def watts_per_thread(name: str, threads_per_socket: float, *, virtual: bool) -> 
     return tdp / threads_per_socket
 
 
+def guest_share(name: str, threads: int) -> float:
+    """The part of a processor that a virtual guest with this many threads has, or 1 if its size is unknown."""
+    from fedgauge.hardware_refs.specs import cpu_cores
+
+    cores = cpu_cores(name)
+    return min(1.0, threads / (2 * cores)) if cores else 1.0
+
+
 @cache
 def host_cpu(data_dir: Path) -> HostCpu:
     """Detect the host's CPU, or read it from the data folder's cache. A cache that fails only costs time."""
@@ -50,8 +62,9 @@ def host_cpu(data_dir: Path) -> HostCpu:
         return HostCpu(**json.loads(path.read_bytes()))
 
     name, threads = _detect(description)
-    watts = watts_per_thread(name, threads, virtual="hypervisor" in description)
-    cpu = HostCpu(name[:200], watts, codecarbon_data.has_cpu_sensor())
+    virtual = "hypervisor" in description
+    share = guest_share(name, os.cpu_count() or 1) if virtual else 1.0
+    cpu = HostCpu(name[:200], watts_per_thread(name, threads, virtual=virtual), codecarbon_data.has_cpu_sensor(), share)
     with suppress(OSError):
         private_folder(path.parent)
         path.write_text(json.dumps(asdict(cpu)))

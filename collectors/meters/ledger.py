@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fedgauge.collectors.meters.idle import IdlePower, IdleWatch
 from fedgauge.collectors.meters.meter import Device, Draw, Meter
 from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import doubt, listening
@@ -22,12 +23,18 @@ class Ledger:
     """One process's meters, whose readings it splits evenly among the open spans' accounts.
 
     `time_share` is told whether any span is open, for the meters that share by it. `doubts` hold for every reading.
+    `idle` is told too, and measures the gaps.
     """
 
     def __init__(
-        self, meters: Sequence[Meter], time_share: TimeShare | None = None, doubts: Sequence[str] = ()
+        self,
+        meters: Sequence[Meter],
+        time_share: TimeShare | None = None,
+        doubts: Sequence[str] = (),
+        idle: IdleWatch | None = None,
     ) -> None:
         self.meters, self._time_share, self._doubts = meters, time_share, doubts
+        self._idle = idle
         self._accounts: list[Account] = []
         self._read_at = [0.0] * len(meters)
         self._lock = threading.RLock()
@@ -40,6 +47,8 @@ class Ledger:
             account = Account(doubts=set(self._doubts))
             if self._time_share and not self._accounts:
                 self._time_share.set_working(True)
+            if self._idle and not self._accounts:
+                self._idle.start_work()
             self._accounts.append(account)
             return account
 
@@ -55,6 +64,8 @@ class Ledger:
             for index, meter in enumerate(self.meters):
                 if time.monotonic() - self._read_at[index] >= meter.poll_seconds - self.poll_seconds / 2:
                     self._read(index)
+            if self._idle and self._accounts:
+                self._idle.keep_working()
 
     def take(self, account: Account, *, close: bool) -> Account:
         """What the account has used since the last take."""
@@ -62,12 +73,21 @@ class Ledger:
             try:
                 self.poll()
             finally:
+                if self._idle:
+                    self._idle.keep_working(account.draws)
                 if close:
                     self._accounts.remove(account)
+                    if self._idle and not self._accounts:
+                        self._idle.stop_work()
                     if self._time_share and not self._accounts:
                         self._time_share.set_working(False)
             taken, account.draws, account.doubts = Account(account.draws, account.doubts), {}, set()
             return taken
+
+    def idle_power(self) -> IdlePower | None:
+        """The machine's idle power, if it has been measured."""
+        with self._lock:
+            return self._idle.power() if self._idle else None
 
     def _read(self, index: int) -> None:
         self._read_at[index] = time.monotonic()

@@ -1,11 +1,12 @@
 """The user's own figure for the whole machine: a wattage, or a meter such as a smart plug or a PDU."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from fedgauge.collectors.meters.meter import Device, Draw, Meter
+from fedgauge.collectors.meters.meter import Device, Draw, EnergyCounter, Meter
 from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import logged_only
 from fedgauge.model.units import JOULES_PER_KWH
@@ -28,16 +29,20 @@ class MachineMeter:
         self._device, self._joules, self._time_share, self._gpus = device, joules, time_share, gpus
         self._last = self._total()
         self.poll_seconds = 10.0
+        self.counters: list[EnergyCounter] = []
 
     @property
     def devices(self) -> list[Device]:
         return [self._device, *map(self._relabelled, self._gpus.devices if self._gpus else [])]
 
     def read(self) -> list[Draw]:
+        self.counters = []
         share = self._time_share.lap()
         before, self._last = self._last, self._total()
         if self._last < before:
             raise ValueError(f"its total fell from {before:g} to {self._last:g} joules")
+        # The function may count from its own start, so no other process can compare its total with ours.
+        self.counters = [EnergyCounter(f"{os.getpid()}/{id(self)}", self._device, self._last)]
         with logged_only():  # what a GPU's own meter misses is in the total
             gpus = self._gpus.read() if self._gpus else []
         used = [Draw(self._relabelled(gpu.device), 0.0, gpu.worked) for gpu in gpus]

@@ -1,5 +1,6 @@
 """What every meter gives."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,6 +25,28 @@ class Draw:
     device: Device
     kwh: float
     worked: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class EnergyCounter:
+    """A running total of a device's energy, whoever used it. Totals of one `name` can be compared across processes.
+
+    It starts again from 0 at `range_joules`, and follows the draw too slowly for gaps under `shortest_gap_seconds`.
+    """
+
+    name: str
+    device: Device
+    joules: float
+    range_joules: float = math.inf
+    shortest_gap_seconds: float = 0.05
+
+
+class HasCounters(Protocol):
+    """A meter whose counters go on between spans, and so can show idle power."""
+
+    @property
+    def counters(self) -> list[EnergyCounter]:
+        """The counters as the latest read found them, without any that it failed to read."""
 
 
 class Meter(Protocol):

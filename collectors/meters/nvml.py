@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.collectors.meters.meter import Device, Draw, EnergyCounter
 from fedgauge.collectors.meters.processes import has_open, tree_pids
 from fedgauge.collectors.notices import doubt
 from fedgauge.model.units import JOULES_PER_KWH
 
 # The inode that Linux reserves for the host's own PID namespace.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
+# The energy counter is updated in steps, and clocks take time to fall, so a shorter gap would show work.
+_SHORTEST_GAP_SECONDS = 1.0
 _MIG_SHARE = "a MIG slice has no meter of its own, so its GPU's energy is split among the processes that can be seen."
 _MIG_MISSING = "the MIG slice could not be metered, so its energy is missing. Set `watts`."
 
@@ -78,12 +80,14 @@ class NvmlMeter:
         self._uuids = [_text(nvml.nvmlDeviceGetUUID(handle)) for handle in handles]
         self._gpus = [self._open(index, handle) for index, handle in enumerate(handles)]
         self._last_read = clock()
+        self.counters: list[EnergyCounter] = []
 
     @property
     def devices(self) -> list[Device]:
         return [self._gpus[index].device for index in self._visible()]
 
     def read(self) -> list[Draw]:
+        self.counters = []
         before, self._last_read = self._last_read, self._clock()
         pids = self._pids()
         visible = self._visible()
@@ -129,6 +133,9 @@ class NvmlMeter:
         counted = gpu.device.method == "nvml"
         reading = self._ask("TotalEnergyConsumption" if counted else "PowerUsage", gpu.handle)
         before, gpu.last = gpu.last, gpu.last if reading is None else reading / 1000
+        if counted and reading is not None:
+            uuid = self._uuids[gpu.device.index]
+            self.counters.append(EnergyCounter(uuid, gpu.device, gpu.last, shortest_gap_seconds=_SHORTEST_GAP_SECONDS))
         # The counter starts again when the driver is reloaded.
         return max(0.0, gpu.last - before) if counted else (before + gpu.last) / 2 * seconds
 

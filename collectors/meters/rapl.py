@@ -1,12 +1,11 @@
 """CPU and memory energy from the RAPL counters that Linux shows under /sys/class/powercap."""
 
-import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedgauge.collectors.meters.cpu_time import CpuClock, host_share
-from fedgauge.collectors.meters.meter import Device, Draw
+from fedgauge.collectors.meters.cpu_time import CpuClock, host_share, linux_busy_seconds
+from fedgauge.collectors.meters.meter import Device, Draw, EnergyCounter
 from fedgauge.model.units import JOULES_PER_KWH
 
 # Two reads of one counter, microseconds apart, differ by far less than this.
@@ -43,11 +42,18 @@ class RaplMeter:
     def __init__(self, cpu_name: str, clock: CpuClock, root: Path = Path("/")) -> None:
         self.devices = [Device("cpu", cpu_name, "rapl", "measured")]
         self._counters = _counters(root / "sys/class/powercap")
+        self.counters: list[EnergyCounter] = []
         self._own = clock
-        self._host = CpuClock(lambda: _busy_seconds(root / "proc/stat"))
+        self._host = CpuClock(lambda: linux_busy_seconds(root / "proc/stat"))
 
     def read(self) -> list[Draw]:
+        self.counters = []
         joules = sum(counter.lap_joules() for counter in self._counters)
+        self.counters = [
+            EnergyCounter(one.path.parent.name, self.devices[0], one.last / 1e6, one.range_microjoules / 1e6)
+            for one in self._counters
+            if one.last  # some processors list a memory counter that never moves from zero
+        ]
         return [Draw(self.devices[0], joules * host_share(self._own, self._host) / JOULES_PER_KWH)]
 
 
@@ -70,9 +76,3 @@ def _counters(powercap: Path) -> list[_Counter]:
     if not any(name.startswith("package") and counter.last for name, counter in found):
         raise FileNotFoundError(f"no working package counter under {powercap}")
     return [counter for _, counter in found]
-
-
-def _busy_seconds(stat: Path) -> float:
-    with stat.open() as file:
-        user, nice, system, _idle, _iowait, irq, softirq = map(int, file.readline().split()[1:8])
-    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")

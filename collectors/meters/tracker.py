@@ -5,11 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import psutil
 from codecarbon import OfflineEmissionsTracker
 from codecarbon.output_methods.base_output import BaseOutput
 
-from fedgauge.collectors.meters.cpu_time import CpuClock, host_share
+from fedgauge.collectors.meters.cpu_time import CpuClock, host_busy_seconds, host_share
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.meters.processes import has_open, tree_pids
 from fedgauge.collectors.meters.time_share import TimeShare
@@ -67,11 +66,6 @@ class Tracker:
         return self._totals.latest
 
 
-def _host_busy_seconds() -> float:
-    times = psutil.cpu_times()
-    return float(times.user + times.system + getattr(times, "nice", 0.0))
-
-
 class TrackerCpuMeter:
     """A meter of the CPU, through CodeCarbon.
 
@@ -81,7 +75,7 @@ class TrackerCpuMeter:
     poll_seconds = 30.0
 
     def __init__(
-        self, cpu_name: str, tracker: Tracker, own: CpuClock, host_seconds: Callable[[], float] = _host_busy_seconds
+        self, cpu_name: str, tracker: Tracker, own: CpuClock, host_seconds: Callable[[], float] = host_busy_seconds
     ) -> None:
         self.devices = [Device("cpu", cpu_name, "codecarbon", "measured" if tracker.has_cpu_sensor else "estimated")]
         self._tracker, self._own, self._host = tracker, own, CpuClock(host_seconds)

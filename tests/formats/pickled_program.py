@@ -19,7 +19,7 @@ import fedgauge
 
 SERIES = "time,value\n2000-01-01T00:00Z,321\n2080-01-01T00:00Z,321\n"
 # These differ from run to run, or from machine to machine.
-VARYING = {"at", "seconds", "stream"}
+VARYING = {"at", "seconds", "stream", "machine"}
 
 
 class Plug:

@@ -28,12 +28,29 @@ def doctor(as_json: AsJson = False) -> None:
     metering = choose_meters(settings)
     devices = [device for meter in metering.ledger.meters for device in meter.devices]
     findings = {
-        "meter": {"devices": [*map(asdict, devices)], "pue": settings.pue, "improve": metering.advice},
+        "meter": {
+            "devices": [*map(asdict, devices)],
+            "pue": settings.pue,
+            "idle": _idle(settings, devices),
+            "improve": metering.advice,
+        },
         "hardware": _hardware(settings, devices),
         "grid": _grid(settings),
         "destination": _destination(settings),
     }
     show(findings, _view, as_json)
+
+
+def _idle(settings: Settings, devices: list[Device]) -> str:
+    """How idle power will be obtained, if every device is used."""
+    if settings.idle_watts is not None:
+        return f"declared, {settings.idle_watts:g} W"
+    gpus = {device.method for device in devices if device.kind == "gpu"}
+    if gpus <= {"nvml"} and any(device.method == "rapl" for device in devices):
+        return "measured in the quiet gaps between spans, and estimated until there is one"
+    if gpus == {"nvml"}:
+        return "the GPUs' is measured between spans, and the CPU's is left out. FEDGAUGE_IDLE_WATTS declares the whole"
+    return "estimated from the working power. If you know it, set FEDGAUGE_IDLE_WATTS"
 
 
 def _hardware(settings: Settings, devices: list[Device]) -> Diagnosis:
@@ -120,7 +137,8 @@ def _check_kafka(settings: Settings) -> str | None:
 def _view(findings: dict[str, Diagnosis]) -> str:
     meter, destination = findings["meter"], findings["destination"]
     facts = {
-        "meter": [f"{d['name']}: {d['method']} ({d['source']})" for d in meter["devices"]] + [f"PUE {meter['pue']:g}"],
+        "meter": [f"{d['name']}: {d['method']} ({d['source']})" for d in meter["devices"]]
+        + [f"PUE {meter['pue']:g}", f"Idle power: {meter['idle']}"],
         "hardware": [
             efficiency_text(p["name"], Efficiency(p["match"], p["mark_per_watt"], p["source"]))
             for p in findings["hardware"]["processors"]
