@@ -24,6 +24,7 @@ from fedgauge.dashboards.explanation_view import explanation
 from fedgauge.dashboards.incidents_view import incidents_view
 from fedgauge.dashboards.metrics_view import in_a_cell, metrics_view, source_of, with_unit
 from fedgauge.model.phases import PHASES
+from fedgauge.scoring.footprint.factors import PARTS
 from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
@@ -38,7 +39,8 @@ def report_view(report: Report, *, explain: bool = False) -> RenderableType:
     """
     hint = Text("With --explain, `report` and `score` give each metric's meaning, unit and scale.", "dim")
     scores = [_scores(report), metrics_view(report)] if explain else [Group(_scores(report), hint)]
-    sections = [_heading(report), *scores, *_amounts(report), *_sites(report), *explanation(report)]
+    sections = [_heading(report), *scores, *_amounts(report), *_footprint(report)]
+    sections += [*_sites(report), *explanation(report)]
     if report.get("incidents"):
         sections.append(Group(Text("Incidents", "bold"), incidents_view(report["incidents"], _INCIDENTS_SHOWN)))
     return spaced([*sections, *_variants(report), *warnings_view(report["warnings"])])
@@ -159,7 +161,20 @@ def _amounts(report: Report) -> Iterator[RenderableType]:
         named = [f"{site['name'] or site['node']} ({site['dropouts']:,})" for site in sites[:_SITES_SHOWN]]
         where = f" at {', '.join(named)}{' and others' * (len(sites) > len(named))}" if named else ""
         notes.append(plain(counted(report["dropouts"], "dropout") + where + waste))
+    if dominant := report.get("dominant_assumption"):
+        notes.append(plain(dominant["summary"], "yellow"))
     yield Group(grid, *notes)
+
+
+def _footprint(report: Report) -> Iterator[RenderableType]:
+    if not (footprint := report.get("footprint")) or footprint["total_g"] is None:
+        return
+    grid = table("Footprint", "Low>", "CO2e>", "High>")
+    for part in (*PARTS, "total"):
+        found = footprint[f"{part}_g"]
+        cells = [grams(found[scenario]) for scenario in ("low", "value", "high")] if found else ["", NOT_MEASURED, ""]
+        grid.add_row(part, *cells, style="bold" if part == "total" else "")
+    yield Group(grid, Text("Low and high are scenarios. `fedgauge statement` gives every factor.", "dim"))
 
 
 def _sites(report: Report) -> Iterator[RenderableType]:

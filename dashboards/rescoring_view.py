@@ -21,7 +21,12 @@ def rescoring_view(report: Report) -> RenderableType:
     profiles = dict.fromkeys(f"{side['profile']} ({side['profile_version']})" for side in (before, report))
     facts = f"  rounds {rounds['first_round']:,} to {rounds['last_round']:,}, profile {' → '.join(profiles)}"
     sections = [Text.assemble(plain(report["federation"], "bold"), facts), _figures(report)]
-    return spaced([*sections, *_metrics(report), *_causes(report), *warnings_view(report["warnings"])])
+    return spaced([*sections, *_metrics(report), *_causes(report), *warnings_view(_warnings(report))])
+
+
+def _warnings(report: Report) -> list[str]:
+    dominant = report["dominant_assumption"]
+    return [*([dominant["summary"]] if dominant else []), *report["warnings"]]
 
 
 def _fine(value: float | None) -> str:
@@ -120,13 +125,15 @@ def comparison_view(comparison: Report) -> RenderableType:
     add("coverage", lambda entry: f"{entry['coverage']:.0%}")
     add("energy", lambda entry: total(kwh, entry["energy_kwh"]["total"], entry["energy_kwh"]["total"]))
     add("CO2e", lambda entry: total(grams, entry["emissions_g"]["total"], entry["energy_kwh"]["total"]), "bold")
+    for part in ("computing", "communication"):
+        grid.add_row(f"  {part}", *(NOT_MEASURED if e[f"{part}_g"] is None else grams(e[f"{part}_g"]) for e in entries))
     add("  per round", lambda entry: total(grams, entry["emissions_g_per_round"], entry["energy_kwh"]["total"]))
     if any(entry["unmeasured"] for entry in entries):
         add(f"  {NOT_MEASURED}", lambda entry: "\n".join(entry["unmeasured"]))
     if accuracy is not None:
         add(f"  to accuracy {accuracy:.4g}", _to_accuracy)
     add("best accuracy", lambda entry: _fine(entry["best_accuracy"]))
-    warnings = [f"{entry['federation']}: {warning}" for entry in entries for warning in entry["warnings"]]
+    warnings = [f"{entry['federation']}: {warning}" for entry in entries for warning in _warnings(entry)]
     if len({entry["profile_version"] for entry in entries}) > 1:
         warnings.insert(0, "The scores come from different profiles.")
     return spaced([grid, *warnings_view(warnings)])

@@ -1,7 +1,7 @@
 """Reading an intensity series from CSV: a grid operator's or a service's export, or plain times and values."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +43,20 @@ def read_series(
     for doubt in doubts:
         warn(f"{path.name}: {doubt}")
     return IntensitySeries(periods.values(), column_zone or row_zone)
+
+
+def read_named_series(
+    files: Iterable[tuple[str | None, Path]], columns: Mapping[str | None, str], warn: Warn
+) -> list[tuple[str, Path, IntensitySeries]]:
+    """Read the files of --grid-series, each with the name of what it is for: its own, its zone's, or else `all`.
+
+    `columns` names the intensity in the file of each name, and under None, in all the others.
+    """
+    files = list(files)
+    for name in columns.keys() - {name for name, _ in files} - ({None} if files else set()):
+        raise InputError(f"--grid-column goes with --grid-series {f'{name}=' if name else ''}FILE.")
+    read = [(name, path, read_series(path, name, warn, columns.get(name, columns.get(None)))) for name, path in files]
+    return [(name or series.zone or "all", path, series) for name, path, series in read]
 
 
 def _sheet(path: Path) -> Sheet:

@@ -96,6 +96,7 @@ def rescore(
     grid_series: Mapping[str, File] | File | None = None,
     grid_column: Mapping[str, str] | str | None = None,
     kwh_per_byte: float | None = None,
+    network_model: str | None = None,
     hardware: Mapping[str, str | float] | None = None,
     hardware_table: Iterable[File] | File = (),
     scale_energy: bool = False,
@@ -113,6 +114,7 @@ def rescore(
         load_profile(settings.profile if profile is None else str(profile)),
         parse_assignments(f"{path}={value}" for path, value in (values or {}).items()),
         kwh_per_byte,
+        network_model,
     )
     what_if.move(_texts(move))
     files: dict[str | None, File] = _by_name(grid_series)

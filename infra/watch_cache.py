@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from fedgauge.files import atomic_write, private_folder
-from fedgauge.model import progress, readings
-from fedgauge.scoring import incidents
+from fedgauge.model import machines, progress, quantities, readings
+from fedgauge.scoring import footprint, incidents
 from fedgauge.scoring.incidents.watch import Watch
 from fedgauge.text import digest
 
 _log = logging.getLogger("fedgauge")
+# The packages whose classes make up a watch.
+_PACKAGES = {package.__name__: Path(package.__path__[0]) for package in (incidents, footprint)}
 
 
 class WatchFiles:
@@ -53,7 +55,7 @@ class _Unpickler(pickle.Unpickler):
     """Builds nothing but the detectors' own values, since a data folder may have come from somebody else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == progress.__name__ or module.rpartition(".")[0] == incidents.__name__:
+        if module == progress.__name__ or module.rpartition(".")[0] in _PACKAGES:
             found = vars(import_module(module)).get(name)
             if getattr(found, "__module__", None) == module:
                 return found
@@ -63,5 +65,6 @@ class _Unpickler(pickle.Unpickler):
 @cache
 def _of_this_code() -> Any:
     """A hash that has been given the source of everything that a watch depends on."""
-    sources = [*sorted(Path(incidents.__file__).parent.glob("*.py")), Path(progress.__file__), Path(readings.__file__)]
+    sources = [path for folder in _PACKAGES.values() for path in sorted(folder.glob("*.py"))]
+    sources += map(Path, (machines.__file__, progress.__file__, quantities.__file__, readings.__file__))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources))

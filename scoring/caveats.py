@@ -1,13 +1,15 @@
 """What a reader must know before quoting a report's figures."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from fedgauge.errors import suggestion
 from fedgauge.model.fields import QUANTITIES
 from fedgauge.model.progress import STRAYS_NAMED, Progress
 from fedgauge.model.quantities import UNUSABLE, SiteMean
 from fedgauge.model.rows import CAVEATS_LISTED, SENDERS_LISTED, FederationRow, PartRow, StoredCaveat
-from fedgauge.model.sums import source_shares, unmeasured
+from fedgauge.model.sums import Sums, source_shares, unmeasured
 from fedgauge.model.units import WORLD_G_PER_KWH
 from fedgauge.model.values import MAX_CAVEAT_CHARS, Share
 from fedgauge.scoring.contradictions import contradictions
@@ -20,23 +22,7 @@ from fedgauge.text import brief, counted, printable
 def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile) -> Iterator[str]:
     """The warnings about a federation's data: what is missing, estimated or assumed."""
     sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
-    locate = "Set `location` on each collector."
-    if totals.is_imported:
-        locate = "`fedgauge rescore --move` prices it at another place."
-    if totals.missing_batches:
-        yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
-    if totals.rejected_batches:
-        yield f"{counted(totals.rejected_batches, 'batch', 'batches')} rejected; `fedgauge rejected` says why."
-    if totals.ignored_events:
-        yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
-    if share := source_shares(sums, "priced_kwh").get("fallback"):
-        scored = "scored as if on the dirtiest" if is_strict else "left out of the score"
-        yield (
-            f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
-            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and {scored}. {locate}"
-        )
-    if share := source_shares(sums, "priced_kwh").get("inferred"):
-        yield f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. {locate}"
+    yield from _of_delivery_and_grids(totals, sums, is_strict)
     for side in ("client", "server"):
         if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
             yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."
@@ -60,6 +46,48 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow],
     yield from _unusable_results(snapshot)
     yield from _strays(snapshot.progress, snapshot.row.round, is_strict)
     yield from _sent_with_the_run(totals.caveats)
+
+
+def site_caveats(totals: FederationRow, site: PartRow, others: Iterable[str], profile: Profile) -> Iterator[str]:
+    """The warnings that bear on one site's figures. None has one of the `others`, which are other sites' names."""
+    yield from _of_delivery_and_grids(totals, site.sums, profile.evidence == "observed")
+    own = {site.site.name, site.site.node} if site.site else set()
+    foreign, kept = set(others) - own, []
+    for caveat in totals.caveats:
+        if any(name in caveat.text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", caveat.text) for name in foreign):
+            continue
+        if not caveat.sites or not own.isdisjoint(caveat.sites):
+            kept.append(replace(caveat, sites=caveat.sites and ("this site",)))
+        elif caveat.sites[SENDERS_LISTED:]:  # only its first few senders are stored
+            kept.append(replace(caveat, sites=("several sites, perhaps this one too",)))
+    yield from _sent_with_the_run(kept)
+    if left_out := len(totals.caveats) - len(kept):
+        yield f"The whole run's statement has {counted(left_out, 'further caveat')}, from or about other sites."
+
+
+def without_senders(warning: str) -> str:
+    """A warning without the names of the sites that sent it."""
+    return re.sub(r"^At .*, (first in round \d+: )", r"At one site or more, \1", warning)
+
+
+def _of_delivery_and_grids(totals: FederationRow, sums: Sums, is_strict: bool) -> Iterator[str]:
+    locate = "Set `location` on each collector."
+    if totals.is_imported:
+        locate = "`fedgauge rescore --move` prices it at another place."
+    if totals.missing_batches:
+        yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
+    if totals.rejected_batches:
+        yield f"{counted(totals.rejected_batches, 'batch', 'batches')} rejected; `fedgauge rejected` says why."
+    if totals.ignored_events:
+        yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
+    if share := source_shares(sums, "priced_kwh").get("fallback"):
+        scored = "scored as if on the dirtiest" if is_strict else "left out of the score"
+        yield (
+            f"{_percent(share)} of the energy has no known grid. It is priced at a fallback (the world average "
+            f"is {WORLD_G_PER_KWH:.0f} g/kWh), and {scored}. {locate}"
+        )
+    if share := source_shares(sums, "priced_kwh").get("inferred"):
+        yield f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. {locate}"
 
 
 def _unusable_results(run: Snapshot) -> Iterator[str]:

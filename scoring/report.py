@@ -16,6 +16,7 @@ from fedgauge.scoring.evidence import factsheet, observed, reasons
 from fedgauge.scoring.explain import improvements, missing, replacements
 from fedgauge.scoring.factsheet import FactSheet, overridden, unqualified
 from fedgauge.scoring.federatedtrust import factsheet_document
+from fedgauge.scoring.footprint.dominance import dominant_in_report
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.profile_wording import method, scale
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
@@ -81,6 +82,7 @@ def federation_report(
         "bytes": {way: round(whole.get(f"{way}_bytes", 0)) for way in DIRECTIONS},
         "energy_sources": source_shares(whole, "compute_kwh"),
         "intensity_sources": source_shares(whole, "priced_kwh"),
+        "dominant_assumption": dominant_in_report(by_phase(whole, "g"), source_shares(whole, "priced_kwh")),
         "clients": observed_clients(whole),
         "dropouts": round(whole.get("dropouts", 0)),
         "wasted": _wasted(whole),

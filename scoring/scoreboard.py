@@ -1,6 +1,6 @@
 """The questions that the JSON routes and the commands ask of a series store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
@@ -8,10 +8,15 @@ from pydantic_core import to_jsonable_python
 
 from fedgauge.amounts import iso_time
 from fedgauge.errors import InputError, UnknownFederationError, suggestion
+from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.baselines import FIGURES
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.footprint import network
+from fedgauge.scoring.footprint.document import footprint, footprint_terms
+from fedgauge.scoring.footprint.sites import find_site
+from fedgauge.scoring.footprint.statement import Request, Statement, StoredRun, statement
 from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.wording import incident_document, shown_names
 from fedgauge.scoring.listing import Listing
@@ -21,7 +26,7 @@ from fedgauge.scoring.overview import headline
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.scorer import Scorer, present_score
 from fedgauge.scoring.site_table import dropouts_by_site, named_dropouts, site_page, site_rows
-from fedgauge.scoring.timeline import Snapshot
+from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 from fedgauge.scoring.trend import rounds_per_point, trend_document, trend_point
 from fedgauge.scoring.variants import not_a_federation, scores_name, summary
 from fedgauge.text import brief
@@ -59,7 +64,10 @@ class Scoreboard:
         sites, regions = series.parts(federation, "site"), series.parts(federation, "region")
         report = federation_report(totals, snapshot, sites, regions, self._profile, overrides)
         report["warnings"][:0] = lost_rows(series, totals, sites, regions)
-        report["incidents"] = _documents(self._scorer.watcher.record(totals, series).incidents, sites)
+        record = self._scorer.watcher.record(totals, series)
+        timesheet = record.history.completed(series, federation).timesheet
+        report["footprint"] = footprint(sites, timesheet, footprint_terms(sites, timesheet))
+        report["incidents"] = _documents(record.incidents, sites)
         report["dropouts_by_site"] = named_dropouts(sites, self._dropouts(snapshot, sites))
         report["variants"] = [summary(row) for row in series.variants(federation)]
         if between is not None:
@@ -67,6 +75,27 @@ class Scoreboard:
                 series, federation, between, self._profile, self._scorer.window_rounds, overrides
             )
         return report
+
+    def statement(
+        self,
+        federation: str,
+        *,
+        site: str | None = None,
+        network_model: str | None = None,
+        accuracy: float | None = None,
+        pseudonym: Callable[[str], str] | None = None,
+        grid_series: Mapping[str, IntensitySeries] | None = None,
+    ) -> Statement:
+        """A federation's carbon statement, or one site's copy. `pseudonym` hashes a site's own name as it would."""
+        series, totals = self._series, self.totals(federation)
+        network_chosen = None if network_model is None else network.network_model(network_model)
+        snapshot = self._scorer.latest(federation, series) or BEFORE_ANY_ROUND
+        sites, regions = series.parts(federation, "site"), series.parts(federation, "region")
+        own = None if site is None else find_site(site, sites, pseudonym)
+        history = self._scorer.watcher.record(totals, series).history.completed(series, federation)
+        lost = lost_rows(series, totals, sites, regions)
+        run = StoredRun(totals, snapshot, sites, regions, history, lost, self._profile)
+        return statement(run, Request(own, network_chosen, accuracy, grid_series or {}))
 
     def incidents(self, federation: str) -> list[dict[str, Any]]:
         """A federation's incidents, the ended ones too, in the order of their first rounds."""

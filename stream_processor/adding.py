@@ -95,6 +95,8 @@ def _add_charges(federation: OpenFederation, work_by_round: dict[int, SiteRound]
             if hardware is not None and hardware.round != number:
                 work.add_hardware(hardware, hardware.at.timestamp(), federation.ratings.used(hardware))
             work.add_energy(event, price, kwh, grams)
+            if work.machine and hardware and hardware.machine and hardware.machine.id:
+                work.machine.add_span(event)
             phase, size = event.phase, 0
         else:
             work.add_transfer(event, price, kwh, grams)
@@ -111,6 +113,8 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
     match event:
         case RoundStart():
             round.active = True
+            if batch.role == "server":
+                round.started_at = max(order[0], round.started_at or 0.0)
             for node in event.selected:
                 site = federation.site("client", node, round)
                 work = federation.work(site, round)
@@ -120,6 +124,8 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
                     record_selection(federation.state, site.state, round)
         case RoundEnd():
             round.active = round.ended = True
+            if batch.role == "server":
+                round.ended_at = max(order[0], round.ended_at or 0.0)
             round.dropouts_listed |= event.complete
             for node in event.failed:
                 federation.work(federation.site("client", node, round), round).flags |= FAILED

@@ -114,6 +114,9 @@ class RoundState:
     finished_or_later: bool = False
     arrivals: int = 0
     predictions: dict[str, int] | None = field(default_factory=dict)
+    # The server's latest start and end of it: a restarted server begins a round again.
+    started_at: float | None = None
+    ended_at: float | None = None
 
     def see_time(self, at: float, is_work: bool) -> None:
         """Widen the round's first and last times.
@@ -181,6 +184,7 @@ class RoundState:
             self.finished_or_later,
             self.arrivals,
             None if self.predictions is None else dict(sorted(self.predictions.items())),
+            None if self.started_at is None or self.ended_at is None else max(0.0, self.ended_at - self.started_at),
         )
 
 

@@ -111,7 +111,7 @@ class Costs(Detector):
 
     def _observe(self, reading: Reading, round: Round) -> tuple[float, ...]:
         """Take one site's round. Returns its part of the `Rest`."""
-        key, _, flags, kwh, evaluation_kwh, link_kwh, size, grams, _, _, _, _ = reading
+        key, _, flags, kwh, evaluation_kwh, link_kwh, size, grams = reading[:8]
         actual = grams / (kwh + evaluation_kwh + link_kwh or 1)
         # What a dirtier grid adds is the grid's to account for, so the other changes are at the earlier price.
         price, steady, minor_g = self._grids.observe(reading, round) or (actual, actual, 0.0)

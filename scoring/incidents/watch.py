@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from fedgauge.model.progress import Progress
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import Acceptance, RoundRow
+from fedgauge.scoring.footprint.history import History
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.costs import Costs
 from fedgauge.scoring.incidents.dropouts import Dropouts
@@ -47,6 +48,7 @@ class Watch(Detector):
     def __init__(self, budget_g: float | None = None) -> None:
         self.round, self.progress = 0, Progress()
         self.checksum = b""  # of all that it has been shown, which its reader keeps up
+        self.history = History()  # which its reader keeps up too, so that the sites' rounds are read only once
         self.ledger, self.costs = Ledger(), Costs()
         self.last_seen: dict[str, int] = {}
         self._others: tuple[Detector, ...] = (

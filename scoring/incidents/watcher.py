@@ -11,6 +11,7 @@ from fedgauge.model.progress import Progress
 from fedgauge.model.rows import Acceptance, FederationRow, RoundRow
 from fedgauge.model.series import Series
 from fedgauge.pieces import in_pieces
+from fedgauge.scoring.footprint.history import History
 from fedgauge.scoring.incidents.incident import Incident
 from fedgauge.scoring.incidents.measures import GRID_DIRTIER
 from fedgauge.scoring.incidents.watch import Watch
@@ -24,7 +25,7 @@ _SITES_IN_COPIES = 200_000
 
 
 class Record(NamedTuple):
-    """A run's incidents, up to its last closed `round`.
+    """A run's incidents, and the history behind its footprint, up to its last closed `round`.
 
     `grids_only_swing` says that its mean grid goes up and down with the hour or the selection, and has not changed.
     """
@@ -32,12 +33,17 @@ class Record(NamedTuple):
     incidents: list[Incident]
     round: int
     grids_only_swing: bool
+    history: History
 
 
 class _Step(NamedTuple):
-    """A closed round and the acceptances after it, with the run's progress and the watch's checksum once it is seen."""
+    """A closed round and the acceptances after it, with the run's progress and the watch's checksum once it is seen.
+
+    `passed` has the rounds just below it that were strays until the run came to it.
+    """
 
     row: RoundRow
+    passed: list[RoundRow]
     accepted: list[Acceptance]
     progress: Progress
     checksum: bytes
@@ -123,7 +129,8 @@ class _Run:
         self._read(series, watch)
         if self._record is None or self._record.round != watch.round:
             is_dirtier = any(change.measure.kind is GRID_DIRTIER for change in watch.ledger.standing())
-            self._record = Record(watch.ledger.incidents(), watch.round, watch.costs.grids_swing and not is_dirtier)
+            only_swing = watch.costs.grids_swing and not is_dirtier
+            self._record = Record(watch.ledger.incidents(), watch.round, only_swing, watch.history.copy())
         self._watch = watch
         return self._record
 
@@ -145,21 +152,25 @@ class _Run:
     def _steps(self, series: Series, watch: Watch) -> Iterator[_Step]:
         """What a watch has yet to be shown."""
         round, checksum = watch.round, watch.checksum
-        for row, progress in _closed(series.rounds(self._federation, round + 1), watch.progress):
+        for row, passed, progress in _closed(series.rounds(self._federation, round + 1), watch.progress):
             accepted = [one for one in self._accepted if round < one.round <= row.round]
-            marks = (checksum, row.round, row.stamp_ns, row.arrivals, row.last_at, accepted)
+            marks = (checksum, row.round, row.stamp_ns, row.arrivals, row.last_at, accepted, passed)
             round, checksum = row.round, blake2b(repr(marks).encode(), digest_size=16).digest()
-            yield _Step(row, accepted, progress, checksum)
+            yield _Step(row, passed, accepted, progress, checksum)
 
     def _read(self, series: Series, watch: Watch) -> None:
         for piece in in_pieces(self._steps(series, watch), _Step.work, _SITES_PER_READ):
-            stored = series.readings(self._federation, piece[0].row.round, piece[-1].row.round)
+            stored = series.readings(
+                self._federation, (piece[0].passed or [piece[0].row])[0].round, piece[-1].row.round
+            )
             readings = {number: list(group) for number, group in groupby(stored, attrgetter("round"))}
             ahead = sum(map(_Step.work, piece))
             for step in piece:
                 # A copy that is far from the end would soon be dropped.
                 if self._uncopied_work >= max(_LEAST_WORK_PER_COPY, len(watch.last_seen) / 8, ahead):
                     self._keep(watch)
+                for row in (*step.passed, step.row):
+                    watch.history.add(row, readings.get(row.round, ()))
                 watch.look_at(step.row, readings.get(step.row.round, ()), step.accepted)
                 watch.progress, watch.checksum, work = step.progress, step.checksum, step.work()
                 self._uncopied_work += work
@@ -176,14 +187,17 @@ class _Run:
         self._copies = [copies[0], *copies[1:][-most:]]
 
 
-def _closed(rows: Iterator[RoundRow], progress: Progress) -> Iterator[tuple[RoundRow, Progress]]:
-    """The rounds that are over, without strays, each with the run's progress after it."""
+def _closed(rows: Iterator[RoundRow], progress: Progress) -> Iterator[tuple[RoundRow, list[RoundRow], Progress]]:
+    """The rounds that are over, without strays, each with the strays just below it and the run's progress after it."""
     latest = None
+    passed: list[RoundRow] = []
     for row in rows:
         progress = progress.after(row)
-        if not progress.strays:
-            if latest:
-                yield latest
-            latest = row, progress
+        if progress.strays:
+            passed.append(row)
+            continue
+        if latest:
+            yield latest
+        latest, passed = (row, passed, progress), []
     if latest and (latest[0].ended or progress.finished):
         yield latest

@@ -8,12 +8,14 @@ import numpy as np
 
 from fedgauge.amounts import GRAMS, scaled
 from fedgauge.model.fields import FIELDS
+from fedgauge.model.phases import COMPUTE_PHASES, DIRECTIONS
 from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import VariantRow
 from fedgauge.model.series import Series
 from fedgauge.model.sums import by_phase
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.evidence import finding
+from fedgauge.scoring.footprint.dominance import dominant_in_report
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import run_columns
@@ -89,9 +91,19 @@ def _entry(name: str, reports: Mapping[str, Report]) -> Report:
         "missing_evidence": report.get("missing_evidence"),  # which a variant of an earlier release lacks
         "pillars": {name: pillar["score"] for name, pillar in report["pillars"].items()},
         "emissions_g_per_round": report["emissions_g"]["total"] / report["rounds"] if report["rounds"] else None,
+        "computing_g": _grams(report, COMPUTE_PHASES),
+        "communication_g": _grams(report, DIRECTIONS),
+        # Found anew, since a variant of an earlier release lacks it.
+        "dominant_assumption": dominant_in_report(report["emissions_g"], report["intensity_sources"]),
         "unmeasured": report.get("unmeasured", []),
         "warnings": [*report["warnings"], *_unlike(report, reports)],
     }
+
+
+def _grams(report: Report, phases: Sequence[str]) -> float | None:
+    """The emissions of some phases together; None if none of them was measured."""
+    measured = [phase for phase in phases if phase not in report.get("unmeasured", ())]
+    return sum(report["emissions_g"][phase] for phase in measured) if measured else None
 
 
 def _unlike(report: Report, reports: Mapping[str, Report]) -> Iterator[str]:

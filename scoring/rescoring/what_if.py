@@ -8,7 +8,7 @@ from pathlib import Path
 from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.grid import grid_figure
 from fedgauge.hardware_refs.intensity import IntensitySeries
-from fedgauge.hardware_refs.intensity_files import read_series
+from fedgauge.hardware_refs.intensity_files import read_named_series
 from fedgauge.hardware_refs.passmark import read_table
 from fedgauge.hardware_refs.processors import Catalogue, Efficiency
 from fedgauge.hardware_refs.stored_table import stored_rows
@@ -16,6 +16,7 @@ from fedgauge.model.rows import PartRow, UsedProcessor
 from fedgauge.model.units import KWH_PER_BYTE
 from fedgauge.model.values import MAX_G_PER_KWH
 from fedgauge.scoring.factsheet import FactSheet
+from fedgauge.scoring.footprint import network
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.rescoring.changes import Change, Exchange, Move, PerByte, Reprice, Rerate, Swap, exchange
 from fedgauge.scoring.rescoring.targets import Targets
@@ -35,6 +36,7 @@ class WhatIf:
     profile: Profile
     values: FactSheet = field(default_factory=dict)
     kwh_per_byte: float | None = None
+    network_model: str | None = None
     notes: list[str] = field(default_factory=list)
     _moves: list[tuple[str, str, str | None, float]] = field(default_factory=list)
     _series: list[tuple[str, str, IntensitySeries]] = field(default_factory=list)
@@ -42,6 +44,10 @@ class WhatIf:
     _swap: tuple[str, dict[str, Exchange], bool] | None = None
 
     def __post_init__(self) -> None:
+        if self.network_model is not None:
+            if self.kwh_per_byte is not None:
+                raise InputError("--network-model and --kwh-per-byte both set the energy per byte. Give one of them.")
+            self.network_model, self.kwh_per_byte, _ = network.network_model(self.network_model)
         if self.kwh_per_byte is not None and not 0 <= self.kwh_per_byte <= _MAX_KWH_PER_BYTE:
             allowed = f"from 0 to {_MAX_KWH_PER_BYTE:g}, such as {KWH_PER_BYTE:g}"
             raise InputError(f"--kwh-per-byte is {allowed} (got {self.kwh_per_byte:g}).")
@@ -66,16 +72,8 @@ class WhatIf:
     def price_by(
         self, files: Iterable[tuple[str | None, Path]], columns: Mapping[str | None, str] | None = None
     ) -> None:
-        """Add grid series. A file without a name beside it is for the zone that it names, or else for all sites.
-
-        `columns` names the intensity in the file of each name, and under None, in all the others.
-        """
-        files, columns = list(files), columns or {}
-        for name in columns.keys() - {name for name, _ in files} - ({None} if files else set()):
-            raise InputError(f"--grid-column goes with --grid-series {f'{name}=' if name else ''}FILE.")
-        for name, path in files:
-            series = read_series(path, name, self.notes.append, columns.get(name, columns.get(None)))
-            name = name or series.zone or "all"
+        """Add grid series, as `read_named_series` takes them."""
+        for name, path, series in read_named_series(files, columns or {}, self.notes.append):
             self._series.append((f"--grid-series {name}={path.name}", name, series))
 
     def rate(self, tables: Sequence[Path], swaps: Pairs, settings: Settings, *, scale_energy: bool) -> None:
@@ -106,7 +104,8 @@ class WhatIf:
             ),
         ]
         if self.kwh_per_byte is not None:
-            changes.append(PerByte(f"--kwh-per-byte {self.kwh_per_byte:g}", self.kwh_per_byte))
+            named = self.network_model and f"--network-model {self.network_model}"
+            changes.append(PerByte(named or f"--kwh-per-byte {self.kwh_per_byte:g}", self.kwh_per_byte))
         if self._table:
             changes.append(Rerate(*self._table))
         if self._swap:

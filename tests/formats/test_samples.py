@@ -33,7 +33,7 @@ def sample(request, tmp_path):
 def as_first_released(row):
     """A round without the optional parts that later releases added."""
     facts = {name: value for name, value in row.facts.items() if name != "accuracy.usable"}
-    return replace(row, facts=facts, server_at=None, finished_at=None)
+    return replace(row, facts=facts, server_at=None, finished_at=None, seconds=None)
 
 
 def assert_opens_and_goes_on(sample, deployment):

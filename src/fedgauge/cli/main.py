@@ -13,6 +13,7 @@ from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
 from fedgauge.cli.incidents import incidents
 from fedgauge.cli.rebuilding import rebuild
+from fedgauge.cli.statement import statement
 from fedgauge.errors import FedgaugeError, FormatError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,6 +26,7 @@ app.command("list")(reading.list_federations)
 app.command()(reading.watch)
 app.command()(reading.report)
 app.command()(incidents)
+app.command()(statement)
 app.command()(reading.score)
 app.command()(rescoring.rescore)
 app.command()(rescoring.compare)

@@ -9,8 +9,10 @@ import typer
 
 from fedgauge.cli.console import say, show
 from fedgauge.dashboards.report_view import report_view
-from fedgauge.scoring.factsheet import FactSheet, parse_assignments, read_factsheet
+from fedgauge.errors import InputError
+from fedgauge.scoring.factsheet import FactSheet, parse_assignments, parse_value, read_factsheet
 from fedgauge.scoring.federatedtrust import results_document
+from fedgauge.scoring.footprint.network import NETWORK_MODELS
 from fedgauge.scoring.report import Report
 
 
@@ -41,6 +43,35 @@ FormatOption = Annotated[
     ReportFormat,
     typer.Option("--format", help="factsheet and federatedtrust are FederatedTrust's FactSheet and results."),
 ]
+GridColumns = Annotated[
+    list[str] | None, typer.Option(metavar="[FOR=]NAME", help="The column of a series that holds the intensity.")
+]
+NetworkModelOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"A named energy per byte: {', '.join(one.name for one in NETWORK_MODELS)}."),
+]
+
+
+def accuracy_from(text: str | None) -> float | None:
+    """The share that --accuracy gives."""
+    try:
+        return None if text is None else float(parse_value("performance/test_acc_avg", text))
+    except InputError:
+        raise InputError(f"--accuracy is a share from 0 to 1, such as 0.9 or 90% (got {text!r}).") from None
+
+
+def series_files(given: list[str] | None) -> list[tuple[str | None, Path]]:
+    """The files of --grid-series, each with the name before its =, if it has one."""
+    parts = ((text, *text.partition("=")) for text in given or [])
+    return [
+        (name.strip(), Path(file).expanduser()) if equals and not Path(text).exists() else (None, Path(text))
+        for text, name, equals, file in parts
+    ]
+
+
+def series_columns(given: list[str] | None) -> dict[str | None, str]:
+    """The columns of --grid-column, by the name before the =, or under None."""
+    return {name.strip() or None: column for name, _, column in (text.rpartition("=") for text in given or [])}
 
 
 def overrides_from(factsheet: Path | None, assignments: list[str] | None) -> FactSheet:

@@ -13,13 +13,22 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from fedgauge.cli.console import AsJson, err, out, say, show
-from fedgauge.cli.options import Assignments, FactSheetOption, ProfileOption, overrides_from
+from fedgauge.cli.options import (
+    Assignments,
+    FactSheetOption,
+    GridColumns,
+    NetworkModelOption,
+    ProfileOption,
+    accuracy_from,
+    overrides_from,
+    series_columns,
+    series_files,
+)
 from fedgauge.dashboards.cells import plain
 from fedgauge.dashboards.report_view import spaced
 from fedgauge.dashboards.rescoring_view import comparison_view, rescoring_view
 from fedgauge.errors import InputError
 from fedgauge.model.values import MAX_ROUND
-from fedgauge.scoring.factsheet import parse_value
 from fedgauge.scoring.profile_files import load_profile
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
@@ -51,10 +60,9 @@ def rescore(
     grid_series: Annotated[
         list[str] | None, typer.Option(metavar="[FOR=]FILE", help="Price by a CSV series. FOR is as --move's FROM.")
     ] = None,
-    grid_column: Annotated[
-        list[str] | None, typer.Option(metavar="[FOR=]NAME", help="The column of a series that holds the intensity.")
-    ] = None,
+    grid_column: GridColumns = None,
     kwh_per_byte: Annotated[float | None, typer.Option(help="Another energy for each byte sent.")] = None,
+    network_model: NetworkModelOption = None,
     hardware: Annotated[
         list[str] | None, typer.Option(metavar="FROM=TO", help="A model, cpu or gpu; to a model or to marks per watt.")
     ] = None,
@@ -79,9 +87,10 @@ def rescore(
     if everything == (federation is not None):
         raise InputError("Name one federation, or give --all. `fedgauge list` shows the stored ones.")
     settings = load_settings()
-    what_if = WhatIf(load_profile(profile or settings.profile), overrides_from(factsheet, assignments), kwh_per_byte)
+    values = overrides_from(factsheet, assignments)
+    what_if = WhatIf(load_profile(profile or settings.profile), values, kwh_per_byte, network_model)
     what_if.move(_pairs("--move", move, "ZA=CH"))
-    what_if.price_by(map(_series_file, grid_series or []), dict(map(_series_column, grid_column or [])))
+    what_if.price_by(series_files(grid_series), series_columns(grid_column))
     swaps = _pairs("--hardware", hardware, "cpu=i7-1250U")
     what_if.rate(hardware_table or [], swaps, settings, scale_energy=scale_energy)
     with _progress() as progress:
@@ -113,10 +122,7 @@ def compare(
     from fedgauge.infra.rescoring import open_series
     from fedgauge.scoring.rescoring.comparison import comparison
 
-    try:
-        goal = None if accuracy is None else parse_value("performance/test_acc_avg", accuracy)
-    except InputError:
-        raise InputError(f"--accuracy is a share from 0 to 1, such as 0.9 or 90% (got {accuracy!r}).") from None
+    goal = accuracy_from(accuracy)
     with open_series(load_settings(profile=profile)) as pipeline:
         board = Scoreboard(pipeline.series, pipeline.scorer)
         show(comparison(board, pipeline.series, names, goal), comparison_view, as_json)
@@ -131,16 +137,6 @@ def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str
             raise InputError(f"{option} needs FROM=TO, such as {example} (got {text!r}).")
         pairs.append((old, new))
     return pairs
-
-
-def _series_file(text: str) -> tuple[str | None, Path]:
-    name, equals, file = text.partition("=")
-    return (name.strip(), Path(file).expanduser()) if equals and not Path(text).exists() else (None, Path(text))
-
-
-def _series_column(text: str) -> tuple[str | None, str]:
-    name, _, column = text.rpartition("=")
-    return name.strip() or None, column
 
 
 def _range(text: str | None) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The few figures of a site's round that are watched for incidents.
+"""The few figures of a site's round that incidents and the footprint are found from.
 
 Every stored site-round is read this way once, so it takes them straight from the packed row, at half the cost of
 unpacking a `SiteRound`.
@@ -10,15 +10,17 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from fedgauge.model.exact import SCALE
+from fedgauge.model.layouts import Rated
+from fedgauge.model.machines import MachineUse
 from fedgauge.model.phases import DIRECTIONS, PHASE_KEYS
 from fedgauge.model.remarks import Remarks
 from fedgauge.model.rows import site_key
 from fedgauge.model.site_round import SiteRound
 
-# Where each stored amount goes among a reading's five: work_kwh, evaluation_kwh, traffic_kwh, sent_bytes and grams.
+# Where each stored amount goes among a reading's six, from `work_kwh` to `seconds`.
 _SLOTS = {keys.kwh: 1 if phase == "evaluation" else 0 for phase, keys in PHASE_KEYS.items()}
 _SLOTS |= {PHASE_KEYS[way].kwh: 2 for way in DIRECTIONS} | {PHASE_KEYS[way].bytes: 3 for way in DIRECTIONS}
-_SLOTS |= {keys.g: 4 for keys in PHASE_KEYS.values()}
+_SLOTS |= {keys.g: 4 for keys in PHASE_KEYS.values()} | {"compute_seconds": 5}
 
 
 class Reading(NamedTuple):
@@ -32,10 +34,13 @@ class Reading(NamedTuple):
     traffic_kwh: float
     sent_bytes: float
     grams: float
+    seconds: float  # of its computing
     g_per_kwh: float | None  # None without evidence
     grid_sources: list[str]
     region: str | None
     remarks: Remarks | None
+    processors: list[Rated] | None  # None if it reported no hardware
+    machine: MachineUse | None
 
     @property
     def kwh(self) -> float:
@@ -46,8 +51,8 @@ class Reading(NamedTuple):
     def unpack(cls, doc: bytes | str) -> "Reading":
         """Read the `doc` of a site's packed row."""
         stored = from_json(doc)
-        node, _, role, round, _, flags, packed, region, _, intensity, _, _, place = stored[:13]
-        digits, amounts = packed[1].split(), [0.0] * 5
+        node, _, role, round, _, flags, packed, region, _, intensity, _, processors, place, hardware = stored[:14]
+        digits, amounts = packed[1].split(), [0.0] * 6
         for position, slot in _positions(packed[0]):
             amounts[slot] += float.fromhex(digits[position]) / SCALE
         g_per_kwh, highest, sources = intensity or (None, None, [])
@@ -55,7 +60,9 @@ class Reading(NamedTuple):
             g_per_kwh = SiteRound.unpack(doc).consumption.mean_intensity()
         remarks = Remarks(*stored[17:]) if len(stored) > 17 else None
         region = place[1] if place else region
-        return cls._make((site_key(role, node), round, flags, *amounts, g_per_kwh, sources, region, remarks))
+        machine = MachineUse.unpack(hardware[2]) if hardware and len(hardware) > 2 else None
+        key, used = site_key(role, node), processors if hardware else None
+        return cls._make((key, round, flags, *amounts, g_per_kwh, sources, region, remarks, used, machine))
 
 
 @lru_cache(maxsize=1024)

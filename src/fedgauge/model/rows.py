@@ -82,6 +82,7 @@ class RoundRow:
     `classes` is the round's change in samples per class, and None where that would be too many classes.
     `predictions` is likewise its change in the pool of the sites' counts over their predictions.
     `server_at` is when the server last worked in it, and `finished_at` when it was last marked as the end.
+    `seconds` is how long it lasted by the server's clock, if the server both started and ended it.
     """
 
     federation: str
@@ -99,6 +100,7 @@ class RoundRow:
     finished_or_later: bool = False  # by a server that did not follow the rounds
     arrivals: int = field(default=0, compare=False)  # rises with every batch that has an event for it
     predictions: dict[str, int] | None = field(default_factory=dict)
+    seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -12,6 +12,7 @@ from fedgauge.model.consumption import Consumption, GridUse
 from fedgauge.model.events import Energy, Grid, Hardware, Transfer
 from fedgauge.model.exact import ONE, SCALE, ExactSums, rounded
 from fedgauge.model.layouts import FAILED, TRAINED, Layout, Rated, layout_of
+from fedgauge.model.machines import MachineUse
 from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
 from fedgauge.model.pricing import Price, price_of
 from fedgauge.model.remarks import Remarks
@@ -35,7 +36,7 @@ class SiteRound:
 
     __slots__ = (
         *("node", "number", "role", "round", "stamp_ns", "flags", "consumption", "processors"),
-        *("place", "hardware", "samples", "local_steps", "update_bytes", "remarks"),
+        *("place", "hardware", "machine", "samples", "local_steps", "update_bytes", "remarks"),
     )
 
     def __init__(self, role: Role, node: str, number: int, round: int, stamp_ns: int) -> None:
@@ -46,6 +47,7 @@ class SiteRound:
         # The latest (time, region, place source), and the latest (time, hardware source).
         self.place: tuple[float, str, str] | None = None
         self.hardware: tuple[float, str] | None = None
+        self.machine: MachineUse | None = None  # None unless it has said more than `processors` does
         self.samples: int | None = None
         self.local_steps: int | None = None
         self.update_bytes: int | None = None
@@ -74,6 +76,13 @@ class SiteRound:
         mark = (at, hardware.source)
         if self.hardware is None or mark > self.hardware:
             self.hardware = mark
+        gpus = 0
+        for processor in hardware.processors:
+            if processor.kind == "gpu" and processor.used:
+                gpus += processor.count
+        if gpus > 1 or hardware.machine is not None:
+            self.machine = self.machine or MachineUse()
+            self.machine.add_hardware(hardware, at, gpus)
         used = self.processors + used
         self.processors = used if len(used) < 2 else tuple(sorted(set(used))[:_MAX_PROCESSORS])
 
@@ -168,7 +177,9 @@ class SiteRound:
     def packed_row(self, federation: str, key: str) -> PackedRow:
         """The row that stores keep. Its `doc` is one line of JSON, which is the processor's state too."""
         head = (self.node, self.number, self.role, self.round, self.stamp_ns, self.flags)
-        tail = (self.processors, self.place, self.hardware, self.samples, self.local_steps, self.update_bytes)
+        # The machine goes inside the hardware's entry, where a release that does not know of it passes it over.
+        hardware = (*self.hardware, self.machine.pack()) if self.hardware and self.machine else self.hardware
+        tail = (self.processors, self.place, hardware, self.samples, self.local_steps, self.update_bytes)
         remarks = () if self.remarks is None else self.remarks.pack()
         doc = to_json(head + self.consumption.pack() + tail + remarks)
         kwh, grams = self.consumption.totals()
@@ -182,7 +193,9 @@ class SiteRound:
         processors, place, hardware, samples, steps, size, *remarks = stored[11:]
         work = cls(role, node, number, round, stamp_ns)
         work.flags, work.processors = flags, tuple(map(tuple, processors))
-        work.place, work.hardware = place and tuple(place), hardware and tuple(hardware)
+        work.place, work.hardware = place and tuple(place), hardware and (hardware[0], hardware[1])
+        if hardware and len(hardware) > 2:
+            work.machine = MachineUse.unpack(hardware[2])
         work.samples, work.local_steps, work.update_bytes = samples, steps, size
         work.consumption = Consumption.unpack(stored[6:11], work.region)
         if remarks:
