@@ -12,7 +12,7 @@ from fedgauge.text import MAX_FILE_CHARS, printable
 
 # Markup; an underscore that is not inside a word; what starts a list; and what GitHub makes a link or an emoji of.
 _MARKDOWN = re.compile(
-    r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=[/a-z+-]|\d+:)|(?<=\bwww)\.", re.IGNORECASE
+    r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=[/a-z+-])|(?<!\d):(?=\d+:)|(?<=\bwww)\.", re.IGNORECASE
 )
 _NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 

@@ -20,7 +20,7 @@ def model_card(statement: Statement) -> str:
     """The front matter's `co2_eq_emissions`, and a section for the card's text."""
     parts = ", ".join(part for part in PARTS if statement[f"{part}_g"])
     words = {
-        "source": f"{statement['made_by']}; the sum of {parts} emissions of one training run",
+        "source": f"{statement['made_by']}; the emissions of one training run ({parts})",
         "training_type": "federated learning" + ", one site's share" * bool(statement["site"]),
         "geographical_location": _location(statement["regions"]),
         "hardware_used": _hardware(statement),

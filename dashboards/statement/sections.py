@@ -6,7 +6,7 @@ from fedgauge.amounts import GRAMS, number, scaled
 from fedgauge.dashboards.statement.blocks import Block, Bullets, Heading, Paragraph, Table
 from fedgauge.scoring.footprint.factors import PARTS
 from fedgauge.scoring.footprint.statement import Statement
-from fedgauge.scoring.footprint.waiting import STRAGGLER_FACTOR
+from fedgauge.scoring.footprint.stragglers import STRAGGLER_FACTOR
 from fedgauge.text import counted
 
 _SCENARIOS = ("low", "value", "high")
@@ -62,7 +62,7 @@ def _stragglers(statement: Statement) -> Iterator[Block]:
     if statement["idle_g"] is None:
         return
     listed, count = statement["stragglers"], statement["straggler_count"]
-    rule = f"A straggler worked over {STRAGGLER_FACTOR} times as long in a round as the median machine."
+    rule = f"A straggler took over {STRAGGLER_FACTOR} times as long in a round as the median site."
     yield Heading("Stragglers")
     if not listed:
         yield Paragraph(f"{rule} {'This site was never one.' if statement['site'] else 'There was none.'}")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from fedgauge.amounts import iso_time
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries
-from fedgauge.model.phases import DIRECTIONS
+from fedgauge.model.phases import DIRECTIONS, PHASES
 from fedgauge.model.rows import FederationRow, PartRow
-from fedgauge.model.sums import Sums, by_phase, source_shares, unmeasured
+from fedgauge.model.sums import Sums, added, by_phase, source_shares, unmeasured
 from fedgauge.scoring.caveats import caveats, site_caveats
 from fedgauge.scoring.footprint import wording
 from fedgauge.scoring.footprint.cleanest_hours import cleanest_hours
@@ -25,13 +25,14 @@ from fedgauge.scoring.footprint.outcomes import check_accuracy, per_unit, progre
 from fedgauge.scoring.footprint.sites import has_reported, shown_name
 from fedgauge.scoring.footprint.timesheet import Timesheet
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.timeline import Snapshot
+from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 from fedgauge.text import brief
 
 Statement = dict[str, Any]
 
 STATEMENT_VERSION = 1
 _STRAGGLERS_LISTED = 10
+_NOT_THE_WORK_OF = {"client": ("aggregation", "downlink"), "server": ("training", "uplink"), "peer": ("downlink",)}
 
 
 class StoredRun(NamedTuple):
@@ -57,13 +58,18 @@ class Request(NamedTuple):
 
 def statement(run: StoredRun, request: Request) -> Statement:
     """The statement of a run, or of one of its sites. Raises InputError."""
-    _check(run, request)
     snapshot, timesheet, own = run.snapshot, run.history.timesheet, request.site
     sites = [own] if own else [site for site in run.sites if has_reported(site)]
-    sums = own.sums if own else snapshot.cumulative
-    rounds = sums.get("client_rounds", 0) + sums.get("server_rounds", 0) if own else sums.get("rounds", 0)
+    # Not the rounds' sums, which in a live run may be a moment behind those of the sites.
+    sums = added(site.sums for site in sites)
+    _check(run, request, sums)
+    rounds = (
+        sums.get("client_rounds", 0) + sums.get("server_rounds", 0) if own else snapshot.cumulative.get("rounds", 0)
+    )
     terms = footprint_terms(sites, timesheet, request.network)
     parts, counted_g = footprint(sites, timesheet, terms), by_phase(sums, "g")["total"]
+    foreign = _NOT_THE_WORK_OF[own.site.role] if own and own.site else ()
+    lacking = [phase for phase in unmeasured(sums) if phase not in foreign]
     document = {
         "v": STATEMENT_VERSION,
         "made_by": _made_by(),
@@ -87,20 +93,23 @@ def statement(run: StoredRun, request: Request) -> Statement:
         "outcomes": per_unit(counted_g, rounds, sums.get("samples.sum", 0)),
         "learning": None if own else progress(run.history.learning, request.accuracy),
         "cleanest_hours": None if own else cleanest_hours(run.history.hours, run.regions, request.grid_series),
+        "unmeasured": lacking,
+        "is_complete": not (run.lost or run.totals.missing_batches or run.totals.rejected_batches),
         "boundary": wording.boundary(is_one_site=bool(own)),
-        "not_measured": list(wording.not_measured(parts["reasons"], unmeasured(sums), sites, timesheet)),
+        "not_measured": list(wording.not_measured(parts["reasons"], lacking, sites, timesheet)),
         "caveats": [*run.lost, *wording.unfinished(snapshot), *_caveats(run, own)],
     }
     return document | {"methods": wording.methods(document, terms)}
 
 
-def _check(run: StoredRun, request: Request) -> None:
+def _check(run: StoredRun, request: Request, sums: Sums) -> None:
     if request.accuracy is not None:
         check_accuracy(request.accuracy)
     if request.site and (request.accuracy is not None or request.grid_series):
         raise InputError("An accuracy and a grid series are about the whole run. Leave them out, or the site.")
-    sums = request.site.sums if request.site else run.snapshot.cumulative
-    if not by_phase(sums, "kwh")["total"] and not any(sums.get(f"{way}_bytes") for way in DIRECTIONS):
+    if len(unmeasured(sums)) == len(PHASES) or run.snapshot is BEFORE_ANY_ROUND:
+        if run.lost:
+            raise InputError(run.lost[0])
         whose = f"The site {brief(shown_name(request.site))} of " if request.site else ""
         raise InputError(
             f"{whose}{run.totals.federation!r} has reported no energy and no traffic, so there is nothing to state. "

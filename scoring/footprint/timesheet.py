@@ -8,7 +8,8 @@ from fedgauge.model.readings import Reading
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.units import JOULES_PER_KWH, WORLD_G_PER_KWH
 from fedgauge.scoring.footprint.assumptions import IDLE_SHARE
-from fedgauge.scoring.footprint.waiting import Shift, delays, shifts
+from fedgauge.scoring.footprint.stragglers import stragglers
+from fedgauge.scoring.footprint.waiting import Shift, shifts
 from fedgauge.scoring.incidents.changes import State
 
 SEVERAL_REGIONS = "several regions"
@@ -74,9 +75,7 @@ class Timesheet(State):
             if reading.grams and self.regions.setdefault(reading.key, reading.region) != reading.region:
                 self.regions[reading.key] = SEVERAL_REGIONS
         machines = shifts(row, readings)
-        for shift, seconds, grams in delays(machines, [self._book(shift) for shift in machines]):
-            # On a shared machine, the site that worked longest answers for it.
-            key = max(shift.sites, key=lambda site: (site.seconds, site.key)).key
+        for key, seconds, grams in stragglers(machines, [self._book(shift) for shift in machines]):
             before = self.delays.get(key, Delay())
             self.delays[key] = Delay(before.rounds + 1, before.seconds + seconds, before.grams + grams)
 

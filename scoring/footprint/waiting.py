@@ -1,18 +1,14 @@
-"""One round's waiting: how long each machine worked and stood idle, and whom it waited for.
+"""One round's waiting: how long each machine worked and stood idle.
 
 No two machines' clocks are ever compared, since they may be hours apart.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median_low
 
 from fedgauge.model.layouts import FAILED, TRAINED
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import RoundRow
-
-# A straggler works over this many times as long as the median machine that trains.
-STRAGGLER_FACTOR = 1.5
 
 
 @dataclass(slots=True)
@@ -35,10 +31,10 @@ def shifts(row: RoundRow, readings: Sequence[Reading]) -> list[Shift]:
         if reading.seconds and reading.machine and (name := reading.machine.stated.id):
             by_machine.setdefault(name, []).append(reading)
         elif reading.seconds:
-            trains = _trains(reading)
+            trains = sends_update(reading)
             found.append(Shift([reading], False, reading.seconds, trains, trains or _serves(reading)))
     for sites in by_machine.values():
-        trains = any(map(_trains, sites))
+        trains = any(map(sends_update, sites))
         found.append(Shift(sites, True, _worked(sites), trains, trains or any(map(_serves, sites))))
 
     staying = [shift for shift in found if shift.stays]
@@ -49,30 +45,8 @@ def shifts(row: RoundRow, readings: Sequence[Reading]) -> list[Shift]:
     return found
 
 
-def delays(machines: Sequence[Shift], g_per_second: Sequence[float]) -> list[tuple[Shift, float, float]]:
-    """A round's stragglers, each with the seconds by which it held the round up and the grams of that waiting.
-
-    `g_per_second` is what each machine emits while it waits. Each stretch of time is shared among the stragglers that
-    are still working in it.
-    """
-    training = [shift.worked for shift in machines if shift.trains]
-    if len(training) < 2 or max(training) <= (limit := STRAGGLER_FACTOR * median_low(training)):
-        return []
-    staying = sorted((shift.worked, index) for index, shift in enumerate(machines) if shift.stays)
-    # The round could not have ended before the others had.
-    since = max(worked for worked, index in staying if worked <= limit or not machines[index].trains)
-    late = [(worked, index) for worked, index in staying if worked > since]
-    waiting = sum(g_per_second[index] for worked, index in staying if worked <= since)
-    found, seconds, grams = [], 0.0, 0.0
-    for finished, (worked, index) in enumerate(late):
-        each = (worked - since) / (len(late) - finished)
-        seconds, grams = seconds + each, grams + each * waiting
-        found.append((machines[index], seconds, grams))
-        since, waiting = worked, waiting + g_per_second[index]
-    return found
-
-
-def _trains(reading: Reading) -> bool:
+def sends_update(reading: Reading) -> bool:
+    """Whether a site trained in its round, and did not drop out."""
     return reading.flags & (TRAINED | FAILED) == TRAINED
 
 

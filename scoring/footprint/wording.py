@@ -39,7 +39,7 @@ def not_measured(
     yield from (f"{part.capitalize()} is not in the total. {reason}" for part, reason in reasons.items())
     for part, own in (("computing", COMPUTE_PHASES), ("communication", DIRECTIONS)):
         if part not in reasons and (lacking := [phase for phase in own if phase in phases]):
-            yield f"No {' and no '.join(lacking)} was reported, so {part} has none."
+            yield f"{part.capitalize()} leaves out {' and '.join(lacking)}, of which nothing was reported."
     if "communication" not in reasons:
         yield "The network's energy is modelled from the bytes, and never measured."
     times = [time for site in sites if (time := timesheet.times.get(site.key))]
@@ -89,6 +89,10 @@ def methods(statement: Mapping[str, Any], terms: Sequence[Term]) -> str:
         "uncertain factor at its low or its high value together, and have no statistical meaning."
     )
     sentences += [one["summary"] for one in statement["dominant_assumptions"]]
+    if lacking := statement["unmeasured"]:
+        sentences.append(f"Nothing was reported of {' or '.join(lacking)}.")
+    if not statement["is_complete"]:
+        sentences.append("Some of the run's reports were lost or rejected, so the figures may be too low.")
     return " ".join([*sentences, "Time between rounds, data preparation, tuning and inference are not included."])
 
 
@@ -115,12 +119,12 @@ def _communication(statement: Mapping[str, Any], terms: Sequence[Term], emitted:
     )
 
 
-def _idle(_: Mapping[str, Any], terms: Sequence[Term], emitted: str) -> str:
+def _idle(statement: Mapping[str, Any], terms: Sequence[Term], emitted: str) -> str:
     if not terms:
-        return "No machine was found to wait within a round."
+        return f"{'Its machine never' if statement['site'] else 'No machine'} stood idle within a round."
     estimate = f"estimated as {IDLE_SHARE.value:.0%} of working power"
     how = {estimate if term.assumption else "as the sites reported it" for term in terms}
-    return f"Machines that waited within a round emitted {emitted}, with idle power {' or else '.join(sorted(how))}."
+    return f"Machines that waited within a round emitted {emitted}, with idle power {', or else '.join(sorted(how))}."
 
 
 def _embodied(_: Mapping[str, Any], terms: Sequence[Term], emitted: str) -> str:

@@ -123,3 +123,13 @@ def test_stragglers_share_the_time_in_which_both_still_work():
     assert found["stragglers_idle_g"] == found["idle_g"]["value"] == close(200)
     assert blamed(statement_of(run, site="SLOW")).keys() == {"SLOW"}
     assert statement_of(run, site="A")["stragglers"] == []
+
+
+def test_a_straggler_on_a_shared_machine_is_named_though_that_machine_never_stands_idle():
+    run = Run()
+    for node, seconds in (("a", 1), ("b", 1), ("slow", 4)):
+        run.add(node, *work(1, seconds * HOUR, machine=machine("shared")))
+    found = statement_of(run)
+    assert (hours(found), blamed(found)) == (close((0, 4)), {"slow": (1, 3 * HOUR, 0)})
+    run.add("server", *work(1, 1, machine=machine("server"), phase="aggregation"))
+    assert blamed(statement_of(run)) == {"slow": close((1, 3 * HOUR, 3 * 50 * G_PER_WATT_HOUR))}

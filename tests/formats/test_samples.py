@@ -18,6 +18,7 @@ from support.deployment import deployed, settings_from, stores
 from support.environment import ROOT, http, module, python, run, run_json, service
 from support.memory import V1, Memory
 from support.rescoring import assert_same_scores, leaves
+from support.statements import statement_of, totals
 
 ARCHIVES = sorted((ROOT / "tests/formats").glob("*.zip"))
 
@@ -69,6 +70,13 @@ def test_the_data_folder(sample, tmp_path):
         assert_opens_and_goes_on(sample, deployment)
         firing = {alert["name"]: alert["since"] for alert in http(f"{deployment.url}/v1/alerts")[1]}
     assert firing[sample.alert["name"]] == sample.alert["since"]
+
+
+def test_a_stored_run_has_a_statement_with_all_four_parts(sample):
+    stored, anew = run_json("statement", "mnist"), statement_of(sample.sent)
+    assert stored["embodied_g"]["value"] > 0
+    assert stored["reasons"] == {}
+    assert totals(stored) == totals(anew)
 
 
 def test_the_log_alone(sample, data_dir):
