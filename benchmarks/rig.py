@@ -87,6 +87,12 @@ class Deployment:
         self._running.append(process)
         return process
 
+    def run(self, *command: object) -> int:
+        """Run a command to its end, and return its exit status."""
+        status = self.start(*command).wait()
+        self._running.pop()
+        return status
+
     def serve(self, command: str) -> psutil.Popen:
         """Start `up` or `serve`, which then listens at `url`."""
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -15,7 +15,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-BENCHMARKS = ("collector", "processor", "latency", "scaling", "rescoring", "views", "updates", "incidents", "pairs")
+BENCHMARKS = (
+    *("collector", "processor", "latency", "scaling", "rescoring", "statement"),
+    *("views", "updates", "incidents", "pairs"),
+)
 _VERDICTS = {True: "[green]met", False: "[red]missed", None: ""}
 
 
