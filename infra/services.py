@@ -79,6 +79,7 @@ def with_server(
     app = create_app(
         log,
         pipeline,
+        settings,
         monitor,
         access,
         troubles=watchdog.causes,

@@ -17,8 +17,10 @@ from fedgauge.infra.http.bodies import read_body
 from fedgauge.infra.http.readers import Reader
 from fedgauge.infra.http.reading import Federation, memory_routes, reading_routes
 from fedgauge.infra.http.scopes import Reach, Scope, open_to, reach_needed
+from fedgauge.infra.http.statement_route import statement_route
 from fedgauge.infra.pipeline import Pipeline
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
+from fedgauge.settings import Settings
 from fedgauge.transports.transport import Record, Transport
 
 MAX_BODY_LINES = 100_000
@@ -33,6 +35,7 @@ _NO_TELEMETRY: dict[str, Any] = {
 def create_app(
     log: Transport,
     pipeline: Pipeline,
+    settings: Settings,
     monitor: Monitor,
     access: Access,
     troubles: Callable[[], dict[str, str]],
@@ -106,7 +109,8 @@ def create_app(
         before_reading()
 
     app.include_router(memory_routes(troubles))
-    app.include_router(reading_routes(), dependencies=[Depends(wait_for_batches)])
+    for routes in (reading_routes(), statement_route(settings)):
+        app.include_router(routes, dependencies=[Depends(wait_for_batches)])
     return app
 
 

@@ -37,9 +37,9 @@ class _OneFederation:
         """Every other reading method takes the federation first. One that does not, or that writes, is refused."""
         method = getattr(self._series, name)
 
-        def checked(federation: str, *arguments: Any, **named: Any) -> Any:
+        def checked(federation: object, *arguments: Any, **named: Any) -> Any:
             if federation != self._federation:
-                raise UnknownFederationError(federation, ())
+                raise UnknownFederationError(str(federation), ())
             return method(federation, *arguments, **named)
 
         return checked

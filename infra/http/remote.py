@@ -4,17 +4,20 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from fedgauge.errors import InputError, UnknownFederationError
+from fedgauge.infra.http.node_hashes import node_hasher
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.report import Report
 from fedgauge.settings import Settings
 from fedgauge.transports.http import Service
+
+_NO_SUCH_ROUTE = {"detail": "Not Found"}
 
 
 class RemoteScoreboard:
     """A scoreboard with the methods of the local one, which asks the service at `url` for each answer."""
 
     def __init__(self, settings: Settings) -> None:
-        self._service = Service(settings)
+        self._service, self._settings = Service(settings), settings
 
     def federations(self) -> list[dict[str, Any]]:
         """Every federation's headline figures."""
@@ -27,6 +30,33 @@ class RemoteScoreboard:
         assignments = [("set", f"{path}={evidence.value}") for path, evidence in (overrides or {}).items()]
         assignments += [("between", f"{between[0]},{between[1]}")] if between else []
         return dict(self._get(f"/report?{urlencode(assignments)}", federation))
+
+    def statement(
+        self,
+        federation: str,
+        *,
+        site: str | None = None,
+        network_model: str | None = None,
+        accuracy: float | None = None,
+    ) -> dict[str, Any]:
+        """The carbon statement of a federation or of one site. With a site's token it is always that site's."""
+
+        def ask(site: str | None) -> tuple[int, Any]:
+            options = {"site": site, "network_model": network_model, "accuracy": accuracy}
+            query = urlencode({name: value for name, value in options.items() if value is not None})
+            return self._service.request(f"/v1/federations/{_escaped(federation)}/statement?{query}")
+
+        # A node's own name is tried as its hash first: the service may lack the key, and then need not learn the name.
+        hashed = hasher(site) if site and (hasher := node_hasher(federation, self._settings)) else None
+        status, document = ask(hashed or site)
+        if hashed and status in (400, 403):
+            status, document = ask(site)
+        if (status, document) == (404, _NO_SUCH_ROUTE):
+            raise InputError(
+                f"{self._service.url} has no route for statements. Upgrade fedgauge there, "
+                "or run this command on that machine, without FEDGAUGE_URL."
+            )
+        return dict(self._reply(status, document))
 
     def incidents(self, federation: str) -> list[dict[str, Any]]:
         """A federation's incidents, the ended ones too."""

@@ -20,7 +20,7 @@ TOKENS = {"read_token": READ, "write_tokens": {"mnist": MNIST, "cifar": CIFAR, "
 READING = [
     *("/v1/federations", "/v1/alerts", "/v1/rejected", "/metrics"),
     *(f"/v1/federations/mnist/{part}" for part in ("report", "rounds", "trend", "forecast", "incidents", "sites")),
-    "/v1/overview",
+    *("/v1/overview", "/v1/scope", "/v1/federations/mnist/statement"),
 ]
 
 
