@@ -25,14 +25,14 @@ part("chosen").addEventListener("click", ({ target }) => {
   part("accept").showModal();
 });
 
-// The write token is asked for when it is needed, and is not kept.
+// The write token is asked for when it is needed, and is not kept. A service without write tokens takes the read token.
 part("accept").addEventListener("submit", async (event) => {
   if (event.submitter.value !== "accept") return;
   event.preventDefault();
   const field = event.target.elements.token;
   const route = `incidents/${encodeURIComponent(accepting.incident)}/accept`;
   try {
-    await request(...about(accepting.federation, route), { method: "POST", token: field.value });
+    await request(...about(accepting.federation, route), { method: "POST", token: field.value || undefined });
     part("accept").close();
   } catch (error) {
     const needsToken = error.status === 401;

@@ -3,7 +3,7 @@
 const POLL_MS = 1500;
 
 function showOnly(section, title) {
-  for (const id of ["notice", "overview", "federation"]) part(id).hidden = id !== section;
+  for (const id of ["notice", "overview", "federation", "own"]) part(id).hidden = id !== section;
   document.title = `${title} · fedgauge`;
 }
 
@@ -22,10 +22,20 @@ function askForToken() {
   });
   const wrong = sessionStorage.getItem("token") && el("p.poor", "That token was not accepted.");
   sessionStorage.removeItem("token");
-  notice("This service needs its read token", wrong, form);
+  notice("This service needs a read token", wrong, form);
   fill("connection");
   fill("trouble");
   part("notice").querySelector("input").select();
+}
+
+// What the token may read. It is asked again after any failure, since the service may have been given other tokens.
+let scope = null;
+
+async function load(view) {
+  scope ??= await get("scope", {});
+  part("to-overview").hidden = Boolean(scope.site);
+  if (scope.site) return loadOwnStatement(scope);
+  return view.federation ? loadFederation(view) : loadOverview(view);
 }
 
 let turn = 0;
@@ -40,17 +50,17 @@ async function refresh() {
   clearTimeout(timer);
   if (document.hidden && heard) return;
   try {
-    const { service, show } = await (view.federation ? loadFederation(view) : loadOverview(view));
+    const { service, show, at: fetchedAt = at } = await load(view);
     if (ours !== turn) return;
     show();
     if (shownName !== null && shownName !== view.federation) {
       part("main").focus();
       scrollTo(0, 0);
     }
-    [heard, failure, shownName, isLocked] = [{ service, at }, null, view.federation, false];
+    [heard, failure, shownName, isLocked] = [{ service, at: fetchedAt }, null, view.federation, false];
   } catch (error) {
     if (ours !== turn) return;
-    [failure, isLocked] = [error.message, error.status === 401];
+    [failure, isLocked, scope, ownStatement] = [error.message, error.status === 401, null, null];
   }
   if (isLocked) askForToken();
   else {

@@ -99,13 +99,17 @@ function methodView(report) {
   const size = report.bytes.uplink + report.bytes.downlink;
   const perGigabyte = size > 0 && kwh((1e9 * (report.energy_kwh.uplink + report.energy_kwh.downlink)) / size);
   const unmeasured = report.unmeasured?.length > 0 && ` Nobody measured ${report.unmeasured.join(", ")}, so the totals leave that out.`;
+  const leftOut = report.footprint
+    ? "Energy outside the run's rounds, such as that of preparing data. Idle and embodied carbon are in the footprint alone, and in no score or other total."
+    : "The making of the hardware, and energy outside the work that was reported.";
   return [
     el("h2", "Method"),
     terms([
       ["Emissions", "Each site's energy is multiplied by the carbon intensity of its grid, in grams of CO₂-equivalent (CO₂e) per kWh."],
       ["Computing", "Sites report the energy of their training, aggregation and evaluation. The shares that were measured, declared and estimated are under “Energy and emissions”."],
       ["Traffic", perGigabyte && `Its energy is modelled, at ${perGigabyte} per GB, and priced at the sender's grid. Uplink is what the clients sent, and downlink what the server sent.`],
-      ["Left out", ["The making of the hardware, and energy outside the work that was reported.", unmeasured]],
+      ["Footprint", report.footprint && "“Carbon footprint” adds the energy of waiting within a round, and a share of the making of the hardware. Its low and high figures are scenarios, from other assumptions. The run's carbon statement lists every factor with its source."],
+      ["Left out", [leftOut, unmeasured]],
       ["Scores", `By the profile ${report.profile}, version ${report.profile_version}, which builds on the FederatedTrust model (Zumtaugwald 2023). “Pillars” gives its rules, and each metric's value, source, scale and weight. Scales and weights are judgements, so compare only runs on one task and one profile.`],
       ["Limits", "Sites report on themselves, and nothing here proves that they told the truth."],
     ]),

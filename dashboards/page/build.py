@@ -11,8 +11,8 @@ from typing import Any
 _HERE = Path(__file__).parent
 # The files of each kind are joined in the order given.
 _SHARED = ("uplot.LICENSE.txt", "uplot.css", "page.css", "pillars.css", "uplot.js", "cells.js", "charts.js")
-_VIEWS = ("summary.js", "pillars.js", "incidents.js", "sites.js", "variants.js")
-_CONTROLS = ("live.css", "address.js", "service.js", "listing.js", "accepting.js")
+_VIEWS = ("summary.js", "footprint.js", "pillars.js", "incidents.js", "sites.js", "variants.js")
+_CONTROLS = ("live.css", "address.js", "service.js", "listing.js", "accepting.js", "statements.js")
 _LIVE = ("head.html", "page.html", *_SHARED, *_VIEWS, *_CONTROLS, "overview.js", "federation.js", "app.js")
 _SAVED = ("head.html", "saved.html", *_SHARED, *_VIEWS, "saved.css", "audit.js", "saved.js")
 

@@ -65,14 +65,18 @@ function showFederation({ report, trend, rounds, options, listed = null, inciden
   const opened = new Set([...document.querySelectorAll("details[open]")].map((node) => node.dataset.pillar));
   const run = original?.report ?? report;
   showOnly("federation", report.federation);
-  fill("heading", headingView(report, listed));
+  // Neither a variant nor a run without energy has a statement.
+  const hasStatement = listed && !isUnmeasured(report, "total");
+  fill("heading", headingView(report, listed), hasStatement && statementLinks(report.federation));
   fill("alerts", alertsView(report, listed?.alerts ?? null));
   fill("tiles", tilesView(report, listed?.forecast ?? null));
+  fill("assumption", assumptionView(report));
   fill("chosen", incident && chosenIncidentView(incident));
   fill("incidents", incidentsView(report, options.incidents ? Infinity : INCIDENTS_SHOWN, incidentLink));
   fill("variants", variantsView(run, report.federation));
   fill("pillars", pillarsView(report, (name) => opened.has(name)));
   fill("phases", phasesView(report));
+  fill("footprint", footprintView(report));
   fill("advice", adviceView(report));
   part("site-controls").hidden = !sites;
   fill("sites", sites ? sitesPageView(report, sites, chosen) : sitesView(report));

@@ -7,10 +7,12 @@ function showSaved({ report, trend, made_at, made_by, options = [], without_opti
   fill("heading", headingView(report, null));
   fill("alerts", alertsView(report, null));
   fill("tiles", tilesView(report, null));
+  fill("assumption", assumptionView(report));
   fill("changes", report.variant ? whatIfView(report) : optionsView(report, options, without_options));
   fill("run", runView(report));
   fill("scores", scoresView(report));
   fill("phases", phasesView(report));
+  fill("footprint", footprintView(report));
   fill("incidents", incidentsView(report, Infinity) || noIncidentsView(report));
   fill("moved", movedView(report));
   fill("variants", variantsView(report, null));

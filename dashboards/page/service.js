@@ -34,6 +34,7 @@ function duration(seconds) {
 // `heard` is the service's state that came with the figures on show, and when that was asked for.
 function whyNotLive(heard, failure) {
   if (!heard) return failure ?? "Waiting for the service.";
+  if (!heard.service) return failure;
   const { causes, waiting_batches: waiting, age_seconds, has_caught_up } = heard.service;
   const silence = (Date.now() - heard.at) / 1000;
   const age = age_seconds + silence;
@@ -46,6 +47,8 @@ function whyNotLive(heard, failure) {
 
 function showLiveness(heard, failure) {
   const trouble = whyNotLive(heard, failure);
-  fill("connection", trouble ? el("b.poor", "Not live") : stateMark("running", "live"));
+  // A site's token is not told the service's state, so its statement has only the time at which it was fetched.
+  const state = heard && (heard.service ? stateMark("running", "live") : `Fetched ${when(`${new Date(heard.at).toISOString().slice(0, 19)}Z`)}`);
+  fill("connection", trouble ? el("b.poor", "Not live") : state);
   fill("trouble", trouble);
 }

@@ -16,10 +16,11 @@ const SITE_COLUMNS = [
 const siteName = (site) => site.name ?? site.node;
 const amountCells = (emitted, used) => (used ? [grams(emitted), kwh(used)] : [soft(NOT_MEASURED), null]);
 
-function siteRow(site) {
+// `linked` may turn the name of a site into a link.
+function siteRow(site, linked = (name) => name) {
   const labelled = (value, source) => (value ? [value, " ", soft(source && words(source))] : NONE);
   return [
-    site.name ?? [el("code", site.node), site.role !== site.node && [" ", soft(site.role)]],
+    [linked(site.name ?? el("code", site.node)), !site.name && site.role !== site.node && [" ", soft(site.role)]],
     ...amountCells(site.emissions_g.total, site.energy_kwh.total),
     whole(site.rounds),
     site.dropouts ? whole(site.dropouts) : NONE,
@@ -77,7 +78,7 @@ function sitesView(report) {
   return [
     el("h2", remainder.sites ? `The ${whole(sites.length)} heaviest of ${counted(report.site_count, "site")}` : "Sites"),
     dropoutsView(report, Infinity),
-    withSums(table(SITE_COLUMNS.map(([heading]) => heading), sites.map(siteRow)), remainder, total),
+    withSums(table(SITE_COLUMNS.map(([heading]) => heading), sites.map((site) => siteRow(site))), remainder, total),
     regionsView(regions, total.emissions_g, (region) => region),
   ];
 }
@@ -91,11 +92,13 @@ function sitesChosen(options, incident) {
 function sitesPageView(report, page, chosen) {
   const only = (changes, key, text) => linkWith({ region: "", dropped_out: "", incident: "", search: "", offset: 0, ...changes }, key, text);
   const filters = [chosen.incident && `of ${chosen.incident}`, chosen.region && `in ${chosen.region}`, chosen.dropped_out && "that dropped out"].filter(Boolean);
+  const rows = page.sites.map((site) => siteRow(site, (name) => (site.energy_kwh.total ? siteStatementLink(report.federation, site, name) : name)));
   return [
     dropoutsView(report, DROPOUTS_NAMED, only({ dropped_out: "yes", sort: "-dropouts" }, "dropped out", "List these sites")),
     filters.length > 0 && el("p.alert", `Only the sites ${filters.join(" and ")}, with their figures over the whole run. `, only({}, "all", "Show all sites")),
-    withSums(sortedTable(SITE_COLUMNS, page.sites.map(siteRow), chosen), page.remainder, page.total),
+    withSums(sortedTable(SITE_COLUMNS, rows, chosen), page.remainder, page.total),
     pagerView(chosen, page.sites.length, page.matching, "site"),
+    page.total.energy_kwh > 0 && el("p.soft", "A site's name opens its own carbon statement, which names no other site."),
     regionsView(page.regions, page.total.emissions_g, (region) => only({ region }, `in ${region}`, region)),
   ];
 }
