@@ -172,7 +172,7 @@ def _footprint(report: Report) -> Iterator[RenderableType]:
     grid = table("Footprint", "Low>", "CO2e>", "High>")
     for part in (*PARTS, "total"):
         found = footprint[f"{part}_g"]
-        cells = [grams(found[scenario]) for scenario in ("low", "value", "high")] if found else ["", NOT_MEASURED, ""]
+        cells = [grams(found[scenario]) for scenario in ("low", "value", "high")] if found else ["", "unknown", ""]
         grid.add_row(part, *cells, style="bold" if part == "total" else "")
     yield Group(grid, Text("Low and high are scenarios. `fedgauge statement` gives every factor.", "dim"))
 

@@ -22,7 +22,8 @@ from fedgauge.text import brief, counted, printable
 def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile) -> Iterator[str]:
     """The warnings about a federation's data: what is missing, estimated or assumed."""
     sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
-    yield from _of_delivery_and_grids(totals, sums, is_strict)
+    yield from _of_delivery(totals)
+    yield from _of_grids(totals, sums, is_strict)
     for side in ("client", "server"):
         if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
             yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."
@@ -50,7 +51,9 @@ def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow],
 
 def site_caveats(totals: FederationRow, site: PartRow, others: Iterable[str], profile: Profile) -> Iterator[str]:
     """The warnings that bear on one site's figures. None has one of the `others`, which are other sites' names."""
-    yield from _of_delivery_and_grids(totals, site.sums, profile.evidence == "observed")
+    if totals.missing_batches or totals.rejected_batches:
+        yield "Some of the run's batches are missing or were rejected. If any was this site's, its totals are too low."
+    yield from _of_grids(totals, site.sums, profile.evidence == "observed")
     own = {site.site.name, site.site.node} if site.site else set()
     foreign, kept = set(others) - own, []
     for caveat in totals.caveats:
@@ -70,16 +73,19 @@ def without_senders(warning: str) -> str:
     return re.sub(r"^At .*, (first in round \d+: )", r"At one site or more, \1", warning)
 
 
-def _of_delivery_and_grids(totals: FederationRow, sums: Sums, is_strict: bool) -> Iterator[str]:
-    locate = "Set `location` on each collector."
-    if totals.is_imported:
-        locate = "`fedgauge rescore --move` prices it at another place."
+def _of_delivery(totals: FederationRow) -> Iterator[str]:
     if totals.missing_batches:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
     if totals.rejected_batches:
         yield f"{counted(totals.rejected_batches, 'batch', 'batches')} rejected; `fedgauge rejected` says why."
     if totals.ignored_events:
         yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
+
+
+def _of_grids(totals: FederationRow, sums: Sums, is_strict: bool) -> Iterator[str]:
+    locate = "Set `location` on each collector."
+    if totals.is_imported:
+        locate = "`fedgauge rescore --move` prices it at another place."
     if share := source_shares(sums, "priced_kwh").get("fallback"):
         scored = "scored as if on the dirtiest" if is_strict else "left out of the score"
         yield (

@@ -35,7 +35,8 @@ def statement_route(settings: Settings) -> APIRouter:
         reach = reader.scope.reach
         # With the service's key, a federation's token could try names until one matched a site's hash.
         pseudonym = None if reach is Reach.FEDERATION else node_hasher(federation, settings)
-        site = _own_site(reader, federation, site or None, pseudonym) if reach is Reach.SITE else site or None
+        # An empty `site` is an unknown one. A script's unset variable must not hand a partner the whole statement.
+        site = _own_site(reader, federation, site or None, pseudonym) if reach is Reach.SITE else site
         chosen = format_named(form or "json")
         try:
             document = reader.scoreboard.statement(

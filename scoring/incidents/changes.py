@@ -88,6 +88,9 @@ class State:
         vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | State)})
         return twin
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
 
 class Detector(State):
     """Finds the changes in some measures, round by round."""

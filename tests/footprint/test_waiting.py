@@ -133,3 +133,10 @@ def test_a_straggler_on_a_shared_machine_is_named_though_that_machine_never_stan
     assert (hours(found), blamed(found)) == (close((0, 4)), {"slow": (1, 3 * HOUR, 0)})
     run.add("server", *work(1, 1, machine=machine("server"), phase="aggregation"))
     assert blamed(statement_of(run)) == {"slow": close((1, 3 * HOUR, 3 * 50 * G_PER_WATT_HOUR))}
+
+
+def test_a_later_span_without_an_idle_power_withdraws_none():
+    run = Run()
+    run.add("a", *work(1, HOUR, machine=machine("a")))
+    run.add("a", *work(1, HOUR, end=3 * HOUR, machine={"id": "a"}, phase="evaluation"))
+    assert hours(statement_of(served(run, 3 * HOUR))) == close((1, 3))

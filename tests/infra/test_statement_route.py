@@ -80,6 +80,8 @@ def test_a_site_finds_itself_by_its_own_name_though_the_service_has_no_key(up):
     assert remote.statement(NAME, site="Bergklinik")["site"]["name"] == "Bergklinik"
     with pytest.raises(InputError, match="No site named 'ward-8'"):
         remote.statement(NAME, site="ward-8")
+    with pytest.raises(InputError, match="No site named '' has reported"):
+        remote.statement(NAME, site="")
 
 
 def test_an_older_service_is_told_from_an_unknown_federation(up):

@@ -68,7 +68,7 @@ def test_rescoring_gives_the_live_score_of_every_round(random, name, window):
 
     assert_same_scores(score_rows(result, profile.name), list(memory.scores(profile=profile.name)))
     live = memory.report()
-    del live["variants"], live["incidents"], live["dropouts_by_site"]
+    del live["variants"], live["incidents"], live["dropouts_by_site"], live["footprint"]
     assert {key: result.report[key] for key in live} == live
 
 

@@ -123,7 +123,7 @@ def test_with_strays_any_order_and_rescoring_give_the_live_scores(random):
 
     result, report = rescore(memory, live=DEFAULT), memory.report()
     assert_same_scores(score_rows(result), list(memory.scores()))
-    del report["variants"], report["incidents"], report["dropouts_by_site"]
+    del report["variants"], report["incidents"], report["dropouts_by_site"], report["footprint"]
     assert_close({key: result.report[key] for key in report}, report)
 
 

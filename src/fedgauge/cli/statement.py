@@ -15,10 +15,10 @@ from fedgauge.cli.options import (
     series_files,
 )
 from fedgauge.cli.reading import open_board
-from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.dashboards.statement.formats import FORMATS, format_named
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity_files import read_named_series
+from fedgauge.infra.http.node_hashes import node_hasher
 from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
 
@@ -47,7 +47,7 @@ def statement(
                 site=site,
                 network_model=network_model,
                 accuracy=goal,
-                pseudonym=lambda node: Pseudonyms(federation, settings).node(node),
+                pseudonym=node_hasher(federation, settings),
                 grid_series={name: series for name, _, series in files},
             )
         elif files:

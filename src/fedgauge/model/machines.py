@@ -33,10 +33,13 @@ class MachineUse:
     def add_hardware(self, hardware: Hardware, at: float, gpus: int) -> None:
         """Note a hardware event, and how many GPUs it says were used."""
         self.gpus = max(self.gpus, gpus)
-        if (machine := hardware.machine) is not None and at >= self.stated_at:
+        if (machine := hardware.machine) is None:
+            return
+        # The latest statement stands, but one without an idle power withdraws none.
+        new, old = (machine.idle_watts is not None, at), (self.stated.idle_watts is not None, self.stated_at)
+        if new >= old:
             stated = StatedMachine(**vars(machine))
-            self.stated = stated if at > self.stated_at else max(stated, self.stated, key=repr)
-            self.stated_at = at
+            self.stated, self.stated_at = stated if new > old else max(stated, self.stated, key=repr), at
 
     def add_span(self, energy: Energy) -> None:
         """Note when some work was done."""

@@ -67,4 +67,6 @@ class Reading(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _positions(keys: str) -> list[tuple[int, int]]:
-    return [(position, _SLOTS[key]) for position, key in enumerate(keys.split()) if key in _SLOTS]
+    # By key, since the stored order is that of arrival, and the last digit of a sum would depend on it.
+    positions = {key: position for position, key in enumerate(keys.split())}
+    return [(positions[key], slot) for key, slot in _SLOTS.items() if key in positions]
