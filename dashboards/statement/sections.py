@@ -87,10 +87,9 @@ def _outcomes(statement: Statement) -> Iterator[Block]:
     if statement["learning"]:
         items += [*_learning(statement["learning"], outcomes["emissions_g"]), _cleanest(statement["cleanest_hours"])]
     yield Heading("What it bought")
-    yield Paragraph(
-        f"These divide the {_grams(outcomes['emissions_g'])} of computing and communication, as the run was counted "
-        "and as its report gives them."
-    )
+    model = outcomes["network_model"]
+    how = f"by the network model {model}" if model else "as the run was counted and as its report gives them"
+    yield Paragraph(f"These divide the {_grams(outcomes['emissions_g'])} of computing and communication, {how}.")
     yield Bullets(items)
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from fedgauge.errors import InputError, suggestion
 from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.model.rows import PartRow
-from fedgauge.model.sums import by_phase
 from fedgauge.scoring.footprint.hours import HOUR, Hours
+from fedgauge.scoring.footprint.network import Split
 from fedgauge.text import brief
 
 CLEAN_HOURS = 8
@@ -26,30 +26,31 @@ _Hourly = Callable[[int], float | None]
 
 
 def cleanest_hours(
-    hours: Hours, regions: Sequence[PartRow], given: Mapping[str, IntensitySeries]
+    hours: Hours, regions: Sequence[PartRow], given: Mapping[str, IntensitySeries], network_scale: float
 ) -> dict[str, Any] | None:
     """The what-if, for the regions that have a series: a `given` one, or else the one that they were priced by.
 
     It is None unless some whole day of the run is known. Raises InputError if a given series does not fit the run.
     """
-    kwh = {part.key: own for part in regions if (own := by_phase(part.sums, "kwh")["total"])}
+    kwh = {part.key: own for part in regions if (own := Split.of(part.sums, "kwh").total(network_scale))}
     files = _by_region(given, list(kwh))
     if not hours.kwh or not (files or hours.priced):
         return None
-    intensity, share = _mixed(hours, kwh, files)
+    intensity, share = _mixed(hours, kwh, files, network_scale)
+    hourly_kwh = {hour: own.total(network_scale) for hour, own in hours.kwh.items()}
     seconds = min(hours.last_at - hours.first_at, HOUR * len(hours.kwh))
     start, needed = math.floor(hours.first_at / HOUR), math.floor(seconds / HOUR / CLEAN_HOURS) + 1
     days = [[intensity(start + _DAY * day + hour) for hour in range(_DAY)] for day in range(needed)]
     whole = [[value for value in day if value is not None] for day in days if None not in day]
-    then = [(own, value) for hour, own in hours.kwh.items() if (value := intensity(hour)) is not None]
-    if not whole or (covered := sum(own for own, _ in then)) < sum(hours.kwh.values()) / 2:
+    then = [(own, value) for hour, own in hourly_kwh.items() if (value := intensity(hour)) is not None]
+    if not whole or (covered := sum(own for own, _ in then)) < sum(hourly_kwh.values()) / 2:
         if files:
             raise InputError("The grid series must cover half of the run or more, and a whole day from its start.")
         return None
 
     before = sum(own * value for own, value in then) / covered
     after, lasts = _in_clean_hours(whole, seconds)
-    moved_kwh = share * sum(hours.kwh.values())
+    moved_kwh = share * sum(hourly_kwh.values())
     return {
         "hours_per_day": CLEAN_HOURS,
         "share_of_energy": share,
@@ -76,7 +77,9 @@ def _by_region(given: Mapping[str, IntensitySeries], regions: Sequence[str]) -> 
     return {region: series for region, series in found.items() if series}
 
 
-def _mixed(hours: Hours, kwh: Mapping[str, float], files: Mapping[str, IntensitySeries]) -> tuple[_Hourly, float]:
+def _mixed(
+    hours: Hours, kwh: Mapping[str, float], files: Mapping[str, IntensitySeries], network_scale: float
+) -> tuple[_Hourly, float]:
     """The mean intensity of the regions with a series, and their share of the energy.
 
     Each region weighs the same in every hour, or an hour would seem clean for the sites that were selected in it.
@@ -84,9 +87,9 @@ def _mixed(hours: Hours, kwh: Mapping[str, float], files: Mapping[str, Intensity
     stored: dict[str, dict[int, float]] = {}
     weights = {region: kwh[region] for region in files}
     for (region, hour), (own, grams) in hours.priced.items():
-        if region not in files and own:
-            stored.setdefault(region, {})[hour] = grams / own
-            weights[region] = weights.get(region, 0.0) + own
+        if region not in files and own.total():
+            stored.setdefault(region, {})[hour] = grams / own.total()
+            weights[region] = weights.get(region, 0.0) + own.total(network_scale)
     usual = {region: fmean(by_hour.values()) for region, by_hour in stored.items()}
     total = sum(weights.values())
 

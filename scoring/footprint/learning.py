@@ -8,8 +8,8 @@ from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import RunState
-from fedgauge.model.sums import by_phase
 from fedgauge.scoring.evidence import finding
+from fedgauge.scoring.footprint.network import Split
 from fedgauge.scoring.incidents.changes import State
 
 ACCURACY_DECIMALS = 4
@@ -29,7 +29,7 @@ class Best(NamedTuple):
 
     round: int
     value: float
-    emissions_g: float
+    grams: Split
     rounds: int
 
 
@@ -37,7 +37,7 @@ class Learning(State):
     """The bests of a run, by the step of accuracy or loss that each was first to reach, which bounds their number."""
 
     def __init__(self) -> None:
-        self.emissions_g, self.rounds = 0.0, 0
+        self.grams, self.rounds = Split(), 0
         self.best_accuracy: float | None = None
         self.lowest_loss: float | None = None
         self._accuracies: dict[int, Best] = {}
@@ -47,7 +47,7 @@ class Learning(State):
 
     def add(self, row: RoundRow) -> None:
         """Take the next round."""
-        self.emissions_g += by_phase(row.sums, "g")["total"]
+        self.grams = self.grams.plus(Split.of(row.sums, "g"))
         self.rounds += "rounds" in row.sums
         sums = {key: self._sums.get(key, 0.0) + row.sums[key] for key in _SUMS if key in row.sums}
         facts = {name: row.facts[name] for name in _FACTS if name in row.facts}
@@ -60,12 +60,12 @@ class Learning(State):
         if isinstance(accuracy, Evidence) and (self.best_accuracy is None or accuracy.value > self.best_accuracy):
             self.best_accuracy = accuracy.value
             step = math.floor((accuracy.value + _ROUNDING) * 10**ACCURACY_DECIMALS)
-            self._accuracies.setdefault(step, Best(row.round, accuracy.value, self.emissions_g, self.rounds))
+            self._accuracies.setdefault(step, Best(row.round, accuracy.value, self.grams, self.rounds))
         if isinstance(loss, Evidence) and (self.lowest_loss is None or loss.value < self.lowest_loss):
             self.lowest_loss = loss.value
             size = math.log(max(abs(loss.value), _ROUNDING) / _ROUNDING) * _STEPS_PER_E_OF_LOSS
             step = math.floor(math.copysign(size, loss.value))
-            self._losses.setdefault(step, Best(row.round, loss.value, self.emissions_g, self.rounds))
+            self._losses.setdefault(step, Best(row.round, loss.value, self.grams, self.rounds))
 
     def reaching(self, accuracy: float) -> Best | None:
         """The first round with at least this accuracy, which has `ACCURACY_DECIMALS` decimals at most."""

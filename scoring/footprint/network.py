@@ -4,6 +4,8 @@ import math
 from typing import NamedTuple
 
 from fedgauge.errors import InputError, suggestion
+from fedgauge.model.phases import COMPUTE_PHASES, DIRECTIONS
+from fedgauge.model.sums import Sums
 from fedgauge.model.units import KWH_PER_BYTE
 from fedgauge.text import brief
 
@@ -44,3 +46,23 @@ def model_at(kwh_per_byte: float) -> NetworkModel:
     """The model that has this figure, or else one that stands for the service's own setting."""
     same = (model for model in NETWORK_MODELS if math.isclose(model.kwh_per_byte, kwh_per_byte, rel_tol=1e-9))
     return next(same, NetworkModel("own", kwh_per_byte, "the setting kwh_per_byte, as the run was counted"))
+
+
+class Split(NamedTuple):
+    """Grams or kWh, with communication kept apart so that another network model can be applied to it."""
+
+    computing: float = 0.0
+    communication: float = 0.0
+
+    @classmethod
+    def of(cls, sums: Sums, unit: str) -> "Split":
+        """The energy (`kwh`) or the emissions (`g`) in some sums."""
+        return cls(*(sum([sums.get(f"{one}_{unit}", 0.0) for one in part]) for part in (COMPUTE_PHASES, DIRECTIONS)))
+
+    def plus(self, other: "Split", share: float = 1.0) -> "Split":
+        """This with another added, or a share of it."""
+        return Split(self.computing + share * other.computing, self.communication + share * other.communication)
+
+    def total(self, network_scale: float = 1.0) -> float:
+        """Both together, if a byte takes `network_scale` times the energy that it was counted at."""
+        return self.computing + network_scale * self.communication

@@ -24,7 +24,7 @@ def per_unit(emissions_g: float, rounds: float, samples: float) -> dict[str, Any
     }
 
 
-def progress(learning: Learning, accuracy: float | None) -> dict[str, Any]:
+def progress(learning: Learning, accuracy: float | None, network_scale: float) -> dict[str, Any]:
     """The grams up to an accuracy, by default the best, and those after the model stopped improving."""
     best = learning.best_accuracy
     if accuracy is None and best is not None:
@@ -34,17 +34,17 @@ def progress(learning: Learning, accuracy: float | None) -> dict[str, Any]:
     return {
         "best_accuracy": best,
         "accuracy": accuracy,
-        "to_accuracy": reached and {"round": reached.round, "emissions_g": reached.emissions_g},
-        "after_plateau": plateau and _after(learning, *plateau),
+        "to_accuracy": reached and {"round": reached.round, "emissions_g": reached.grams.total(network_scale)},
+        "after_plateau": plateau and _after(learning, *plateau, network_scale),
     }
 
 
-def _after(learning: Learning, measure: str, plateau: Best) -> dict[str, Any]:
+def _after(learning: Learning, measure: str, plateau: Best, network_scale: float) -> dict[str, Any]:
     return {
         "measure": measure,
         "margin": ACCURACY_MARGIN if measure == "accuracy" else LOSS_MARGIN,
         "round": plateau.round,
         "value": plateau.value,
         "rounds": learning.rounds - plateau.rounds,
-        "emissions_g": learning.emissions_g - plateau.emissions_g,
+        "emissions_g": learning.grams.total(network_scale) - plateau.grams.total(network_scale),
     }

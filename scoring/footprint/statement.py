@@ -20,7 +20,7 @@ from fedgauge.scoring.footprint.document import footprint, footprint_terms
 from fedgauge.scoring.footprint.dominance import dominant_in_footprint, dominant_in_use
 from fedgauge.scoring.footprint.factors import PARTS, Term
 from fedgauge.scoring.footprint.history import History
-from fedgauge.scoring.footprint.network import NETWORK_MODELS, NetworkModel
+from fedgauge.scoring.footprint.network import NETWORK_MODELS, NetworkModel, Split
 from fedgauge.scoring.footprint.outcomes import check_accuracy, per_unit, progress
 from fedgauge.scoring.footprint.sites import has_reported, shown_name
 from fedgauge.scoring.footprint.timesheet import Timesheet
@@ -67,7 +67,7 @@ def statement(run: StoredRun, request: Request) -> Statement:
         sums.get("client_rounds", 0) + sums.get("server_rounds", 0) if own else snapshot.cumulative.get("rounds", 0)
     )
     terms = footprint_terms(sites, timesheet, request.network)
-    parts, counted_g = footprint(sites, timesheet, terms), by_phase(sums, "g")["total"]
+    parts = footprint(sites, timesheet, terms)
     foreign = _NOT_THE_WORK_OF[own.site.role] if own and own.site else ()
     lacking = [phase for phase in unmeasured(sums) if phase not in foreign]
     document = {
@@ -83,16 +83,14 @@ def statement(run: StoredRun, request: Request) -> Statement:
         **parts,
         "energy_kwh": by_phase(sums, "kwh"),
         "energy_sources": source_shares(sums, "compute_kwh"),
-        "bytes": round(sum(sums.get(f"{way}_bytes", 0) for way in DIRECTIONS)),
+        "bytes": _bytes(sums),
         "regions": sorted({site.site.region for site in sites if site.site and site.site.region}),
         "processors": _processors(sites),
         "dominant_assumptions": list(_dominant(terms, sums)),
         "network_model": request.network and request.network.name,
         "network_models": _network_models(terms),
         **_stragglers(run, own),
-        "outcomes": per_unit(counted_g, rounds, sums.get("samples.sum", 0)),
-        "learning": None if own else progress(run.history.learning, request.accuracy),
-        "cleanest_hours": None if own else cleanest_hours(run.history.hours, run.regions, request.grid_series),
+        **_bought(run, request, sums, rounds),
         "unmeasured": lacking,
         "is_complete": not (run.lost or run.totals.missing_batches or run.totals.rejected_batches),
         "boundary": wording.boundary(is_one_site=bool(own)),
@@ -145,6 +143,24 @@ def _network_models(terms: Sequence[Term]) -> list[dict[str, Any]]:
     traffic = [term.factors for term in terms if term.part == "communication"]
     weighted = math.fsum(size.value * grid.value for size, _, grid in traffic)
     return [one._asdict() | {"communication_g": weighted * one.kwh_per_byte} for one in NETWORK_MODELS if traffic]
+
+
+def _bought(run: StoredRun, request: Request, sums: Sums, rounds: float) -> dict[str, Any]:
+    """What the emissions bought, by the chosen network model. A run counted at 0 kWh per byte stays as counted."""
+    counted_kwh, model, scale = Split.of(sums, "kwh").communication, None, 1.0
+    if request.network and counted_kwh:
+        model, scale = request.network.name, request.network.kwh_per_byte * _bytes(sums) / counted_kwh
+    outcomes = per_unit(Split.of(sums, "g").total(scale), rounds, sums.get("samples.sum", 0))
+    history, is_whole = run.history, request.site is None
+    return {
+        "outcomes": outcomes | {"network_model": model},
+        "learning": progress(history.learning, request.accuracy, scale) if is_whole else None,
+        "cleanest_hours": cleanest_hours(history.hours, run.regions, request.grid_series, scale) if is_whole else None,
+    }
+
+
+def _bytes(sums: Sums) -> int:
+    return round(sum(sums.get(f"{way}_bytes", 0) for way in DIRECTIONS))
 
 
 def _stragglers(run: StoredRun, own: PartRow | None) -> dict[str, Any]:

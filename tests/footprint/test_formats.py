@@ -185,7 +185,8 @@ def test_the_command_takes_an_accuracy_a_network_model_and_a_grid_series():
     hours = (f"2026-03-{1 + hour // 24:02}T{hour % 24:02}:00Z,{100 if hour % 24 > 15 else 400}" for hour in range(48))
     Path("grid.csv").write_text("\n".join(["time,g_per_kwh", *hours]))
     text = run("statement", "mnist", "--accuracy", "70%", "--network-model", "swd4", "--grid-series", "grid.csv").stdout
-    assert "To reach 70% accuracy: 1.442 g, by round 2." in text
+    # In each round, 0.32189 g of computing, and 1.781 GB times g/kWh at 0.059 kWh/GB.
+    assert "To reach 70% accuracy: 853.9 mg, by round 2." in text
     assert "were counted at 0.059 kWh/GB" in text
     assert "(75%; 100 g/kWh in place of 400), and ended 5.98 h later" in text
 

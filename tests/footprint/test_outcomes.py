@@ -11,7 +11,7 @@ from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.intensity_files import read_series
 from fedgauge.scoring.rescoring.comparison import comparison
 from fedgauge.scoring.scoreboard import Scoreboard
-from support.batches import Run, energy, event, grid
+from support.batches import Run, energy, event, grid, transfer
 from support.environment import reference
 from support.memory import Memory
 from support.properties import for_all
@@ -33,6 +33,7 @@ def learning_run(**results):
 def test_grams_per_round_per_sample_and_up_to_an_accuracy():
     run = learning_run(accuracy=[0.5, 0.8, None, 0.898, 0.7, 0.9, 0.89, 0.9])
     found = statement_of(run)
+    assert found["outcomes"].pop("network_model") is None
     assert found["outcomes"] == close({"emissions_g": 80, "samples": 400, "per_round_g": 10, "per_sample_g": 0.2})
     assert (found["learning"]["accuracy"], found["learning"]["to_accuracy"]["round"]) == (0.9, 6)
     assert statement_of(run, accuracy=0.8)["learning"]["to_accuracy"] == close({"round": 2, "emissions_g": 20})
@@ -114,6 +115,36 @@ def test_only_the_regions_with_a_series_count_and_all_pause_together():
     hourly_run(24, region="PL", node="c", run=run)
     what_if = statement_of(run)["cleanest_hours"]
     assert (what_if["share_of_energy"], what_if["saving_g"]) == (close(2 / 3), pytest.approx(0, abs=1e-9))
+
+
+def test_what_a_run_bought_follows_the_network_model_as_if_it_had_been_counted_by_it():
+    run = hourly_run(30, sunny, "series")
+    hourly_run(30, lambda hour: 50 + hour, "series", "NZ", "b", run)
+    hourly_run(30, region="PL", node="c", run=run)
+    for number in range(1, 31):
+        at = {"at": datetime.fromtimestamp(MIDNIGHT + number * HOUR, UTC).isoformat()}
+        tested = event("evaluation", number, accuracy=min(number, 20) / 25)
+        run.add("a", grid(number, sunny(number - 1), "ES", source="series") | at, transfer(number, number * 10**9) | at)
+        run.add("a", tested | at)
+    chosen, default = statement_of(run, network_model="mobile"), statement_of(run)
+    counted = statement_of(Memory(kwh_per_byte=8.84e-10).feed(run.batches))
+    assert chosen["outcomes"]["network_model"] == "mobile"
+    assert chosen["outcomes"]["per_round_g"] == close(counted["outcomes"]["per_round_g"])
+    assert chosen["outcomes"]["emissions_g"] == close(
+        chosen["computing_g"]["value"] + chosen["communication_g"]["value"]
+    )
+    for figure in ("to_accuracy", "after_plateau"):
+        grams = [one["learning"][figure]["emissions_g"] for one in (default, chosen, counted)]
+        assert grams[0] < grams[1] == close(grams[2])
+    assert default["cleanest_hours"] != chosen["cleanest_hours"] == close(counted["cleanest_hours"])
+
+
+def test_a_run_that_was_counted_without_its_traffic_says_that_its_outcomes_are_as_counted():
+    run = learning_run(accuracy=[0.5])
+    run.add("a", grid(1, 100), transfer(1, 10**9))
+    found = statement_of(Memory(kwh_per_byte=0).feed(run.batches), network_model="mobile")
+    assert found["communication_g"]["value"] == close(88.4)
+    assert (found["outcomes"]["emissions_g"], found["outcomes"]["network_model"]) == (close(10), None)
 
 
 @pytest.mark.parametrize(
