@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fedgauge.errors import SettingsError
 from fedgauge.hardware_refs.places import find_place, listed_place, spellings
 from fedgauge.hardware_refs.time_zones import system_zone, zone_country
-from fedgauge.model.units import WORLD_G_PER_KWH, WORLD_REGION
+from fedgauge.model.units import UNNAMED_REGION, WORLD_G_PER_KWH, WORLD_REGION
 from fedgauge.model.values import NAME_RULE, is_name
 
 
@@ -38,7 +38,7 @@ def grid_figure(location: str | None, g_per_kwh: float | None = None) -> GridFig
     Raises SettingsError for a place without a figure, which must never pass as the world average.
     """
     if location is None:
-        return WORLD if g_per_kwh is None else GridFigure("unnamed", g_per_kwh, "declared", None)
+        return WORLD if g_per_kwh is None else GridFigure(UNNAMED_REGION, g_per_kwh, "declared", None)
     if g_per_kwh is not None:
         return GridFigure(_region_name(location), g_per_kwh, "declared", "declared")
 

@@ -19,20 +19,18 @@ from fedgauge.scoring.timeline import Snapshot
 from fedgauge.text import brief, counted, printable
 
 
-def caveats(totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile) -> Iterator[str]:
-    """The warnings about a federation's data: what is missing, estimated or assumed."""
+def caveats(
+    totals: FederationRow, snapshot: Snapshot, sites: Sequence[PartRow], profile: Profile, *, ratings: bool = True
+) -> Iterator[str]:
+    """The warnings about a federation's data: what is missing, estimated or assumed.
+
+    Those on the hardware's efficiency `ratings` bear on the score alone, and on no figure in grams.
+    """
     sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
     yield from _of_delivery(totals)
     yield from _of_grids(totals, sums, is_strict)
-    for side in ("client", "server"):
-        if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
-            yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."
-        if unrated := sums.get(f"{side}_unrated"):
-            rated = sums.get(f"{side}_cpu.n", 0.0) + sums.get(f"{side}_gpu.n", 0.0)
-            yield (
-                f"{_percent(unrated / (unrated + rated))} of the {side} hardware has no efficiency figure, "
-                f"and {'earns nothing' if is_strict else 'is left out of the score'}."
-            )
+    if ratings:
+        yield from _of_ratings(sums, is_strict)
     unheard = sum("selected" in site.sums and "client_rounds" not in site.sums for site in sites)
     if unheard and not snapshot.is_open:
         yield (
@@ -94,6 +92,18 @@ def _of_grids(totals: FederationRow, sums: Sums, is_strict: bool) -> Iterator[st
         )
     if share := source_shares(sums, "priced_kwh").get("inferred"):
         yield f"{_percent(share)} of the energy is priced in a country that was inferred, and not declared. {locate}"
+
+
+def _of_ratings(sums: Sums, is_strict: bool) -> Iterator[str]:
+    for side in ("client", "server"):
+        if share := source_shares(sums, f"{side}_cpu", f"{side}_gpu").get("estimated"):
+            yield f"{_percent(share)} of the rated {side} hardware has an estimated efficiency, not a benchmark's."
+        if unrated := sums.get(f"{side}_unrated"):
+            rated = sums.get(f"{side}_cpu.n", 0.0) + sums.get(f"{side}_gpu.n", 0.0)
+            yield (
+                f"{_percent(unrated / (unrated + rated))} of the {side} hardware has no efficiency figure, "
+                f"and {'earns nothing' if is_strict else 'is left out of the score'}."
+            )
 
 
 def _unusable_results(run: Snapshot) -> Iterator[str]:

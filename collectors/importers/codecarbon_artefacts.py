@@ -7,7 +7,7 @@ from dataclasses import replace
 from fedgauge.collectors.importers.codecarbon_rows import Row
 from fedgauge.collectors.importers.codecarbon_runs import Run, end_of, leeway, site_of, start_of
 from fedgauge.collectors.importers.doubts import Doubt
-from fedgauge.collectors.importers.parts import UNNAMED_REGION
+from fedgauge.model.units import UNNAMED_REGION
 
 QUEBEC_AS_WRITTEN = (
     "Runs in Quebec are counted as written, but CodeCarbon also writes Quebec when it fails to find the place. "

@@ -12,11 +12,12 @@ from typing import Literal
 
 from fedgauge.collectors.importers.damaged_tables import IMPOSSIBLE, Table, amounts, numbers
 from fedgauge.collectors.importers.doubts import Doubt, Warn
-from fedgauge.collectors.importers.parts import UNNAMED_REGION, Machine
+from fedgauge.collectors.importers.parts import Machine
 from fedgauge.errors import SettingsError
 from fedgauge.hardware_refs.places import listed_place
 from fedgauge.hardware_refs.tabular import Sheet, heading, signed_number
 from fedgauge.hardware_refs.timestamps import column_times, possible_times
+from fedgauge.model.units import UNNAMED_REGION
 from fedgauge.text import brief
 
 _REQUIRED = {"timestamp", "duration", "emissions", "energyconsumed"}

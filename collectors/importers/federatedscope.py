@@ -22,7 +22,6 @@ from fedgauge.collectors.importers.federatedscope_rounds import clients_of, in_r
 from fedgauge.collectors.importers.log_summary import LogSummary
 from fedgauge.collectors.importers.parts import (
     SPREADSHEET_ERROR,
-    UNNAMED_REGION,
     Document,
     checked_record,
     digest,
@@ -30,6 +29,7 @@ from fedgauge.collectors.importers.parts import (
 )
 from fedgauge.errors import InputError
 from fedgauge.model.rows import IMPORTED
+from fedgauge.model.units import UNNAMED_REGION
 from fedgauge.model.values import LARGEST, MAX_NODES_PER_EVENT, is_name
 from fedgauge.transports.transport import Record
 

@@ -14,7 +14,6 @@ from fedgauge.transports.transport import Record
 
 Document = dict[str, Any]
 
-UNNAMED_REGION = "unnamed"
 # A spreadsheet may keep only three digits of a small number: 1.17E-04.
 SPREADSHEET_ERROR = 0.005
 

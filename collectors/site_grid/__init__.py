@@ -14,6 +14,7 @@ from fedgauge.errors import InputError, SettingsError
 from fedgauge.hardware_refs.grid import WORLD, GridFigure, grid_figure, inferred_figure, local_figure
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.places import Place, find_place, listed_place
+from fedgauge.model.units import UNNAMED_REGION
 from fedgauge.settings import Settings
 
 BY_IP = "ip"
@@ -84,7 +85,7 @@ class SiteGrid:
         yearly = self.yearly
         for source, series in (("series", self._series), ("service", self._served())):
             if series and (period := series.over(start, end)):
-                region = "unnamed" if yearly is WORLD else yearly.region
+                region = UNNAMED_REGION if yearly is WORLD else yearly.region
                 return GridFigure(region, float(period.g_per_kwh), source, yearly.place_source, period.basis)
         if self._series or (self._service and (self._service.answer or self._service.trouble)):
             stands_in = f"{yearly.g_per_kwh:g} g/kWh stands in, labelled {yearly.source}"

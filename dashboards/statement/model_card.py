@@ -6,7 +6,7 @@ import yaml
 
 from fedgauge.dashboards.statement.blocks import Heading, Paragraph, as_markdown
 from fedgauge.dashboards.statement.sections import limits, result
-from fedgauge.model.units import WORLD_REGION
+from fedgauge.model.units import UNNAMED_REGION, WORLD_REGION
 from fedgauge.scoring.caveats import without_senders
 from fedgauge.scoring.footprint.factors import PARTS
 from fedgauge.scoring.footprint.statement import Statement
@@ -40,7 +40,7 @@ def model_card(statement: Statement) -> str:
 def _location(regions: list[str]) -> str:
     if len(regions) > 1:
         return f"{len(regions):,} grid regions, not listed since places can identify sites"
-    return "unknown" if regions in ([], [WORLD_REGION]) else regions[0]
+    return "unknown" if regions in ([], [WORLD_REGION], [UNNAMED_REGION]) else regions[0]
 
 
 def _hardware(statement: Statement) -> str:

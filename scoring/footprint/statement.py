@@ -186,6 +186,6 @@ def _to_final_idle_power(timesheet: Timesheet) -> float:
 
 def _caveats(run: StoredRun, own: PartRow | None) -> Iterator[str]:
     if own is None:
-        return caveats(run.totals, run.snapshot, run.sites, run.profile)
+        return caveats(run.totals, run.snapshot, run.sites, run.profile, ratings=False)
     others = (name for part in run.sites if part.site for name in (part.site.name, part.site.node) if name)
     return site_caveats(run.totals, own, others, run.profile)

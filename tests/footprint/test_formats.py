@@ -112,6 +112,21 @@ def test_a_tiny_figure_is_still_a_number_in_the_model_card():
     assert (card["emissions"], card["geographical_location"]) == (close(1e-7), "CH")
 
 
+@pytest.mark.parametrize("place", [(), (grid(1, 100, "unnamed"),)])
+def test_a_model_card_of_a_run_without_a_place_says_so(place):
+    nowhere = Run()
+    nowhere.add("a", *place, energy(1, 1.0))
+    assert "  geographical_location: unknown\n" in written(statement_of(nowhere), "model-card")
+
+
+def test_doubts_about_the_rating_of_the_hardware_are_the_reports_alone():
+    unrated = hospitals()
+    unrated.add("c0", *work(6, 1, processors=({"kind": "cpu", "name": "Homebrew 9000"},)))
+    store(unrated.batches)
+    assert any("no efficiency figure" in warning for warning in run_json("report", "mnist")["warnings"])
+    assert run_json("statement", "mnist")["caveats"] == []
+
+
 AWKWARD = [
     '</title><script>alert("x")</script>',
     "a | b || c",
