@@ -28,14 +28,14 @@ _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%|[kmgt]?)", 
 
 
 class _Qualifier(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     shown: Annotated[NonNegativeFloat, Field(le=1)] = 1.0
     counts_as: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
     not_applicable: bool = False
 
 
-_QUALIFIERS = TypeAdapter(dict[str, _Qualifier], config=ConfigDict(defer_build=True))
+_QUALIFIERS = TypeAdapter(dict[str, _Qualifier])
 
 
 def parse_value(path: str, raw: Any) -> Any:

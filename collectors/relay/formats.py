@@ -15,7 +15,7 @@ _MAX_CHARS = 20_000_000
 
 
 class _Carried(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     v: Literal[1] = 1
 

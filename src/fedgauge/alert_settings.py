@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from fedgauge.addresses import web_address
 
@@ -15,8 +15,6 @@ _Grams = Annotated[float, Field(gt=0)]
 
 class AlertSettings(BaseModel):
     """The thresholds of alerts, the carbon budgets, and the addresses of the webhook and of Grafana."""
-
-    model_config = ConfigDict(defer_build=True)
 
     alert_sustainability_below: _Threshold = 0.5
     alert_sustainability_drop: _Threshold = 0.1

@@ -31,7 +31,7 @@ Topic = Literal["events", "changes", "scores", "rejected"]
 class ReadToken(BaseModel):
     """A token that reads one federation, or with `site`, only that site's statement in it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     token: Secret
     federation: str

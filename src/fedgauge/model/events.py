@@ -56,7 +56,7 @@ Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=Tr
 
 
 class _WireObject(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
 
 
 class _Event(_WireObject):

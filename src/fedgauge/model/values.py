@@ -5,7 +5,7 @@ A collector imports this and not `events`, whose classes would add a twentieth t
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 WIRE_VERSION = 1
 
@@ -46,7 +46,7 @@ _NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
 NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
 
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
-_NAME: TypeAdapter[str] = TypeAdapter(Name, config=ConfigDict(defer_build=True))
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def is_name(value: object) -> bool:
