@@ -49,9 +49,10 @@ FORMATS = ("json", "markdown", "html", "model-card")
 ONLY_THE_SITE = {"detail": f"This token reads only the statement of the site {OWN_NAME!r} in the federation 'wards'."}
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with limited_service(tmp_path_factory.mktemp("limited")) as address:
+@pytest.fixture(scope="module", params=["embedded", pytest.param("cluster", marks=pytest.mark.full)])
+def url(request, tmp_path_factory):
+    servers = request.getfixturevalue("cluster_env")() if request.param == "cluster" else {}
+    with limited_service(tmp_path_factory.mktemp("limited"), servers) as address:
         yield address
 
 

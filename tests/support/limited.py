@@ -45,9 +45,9 @@ def federation(name, sites):
 
 
 @contextmanager
-def limited_service(folder):
+def limited_service(folder, servers=None):
     """Its address. Every federation is over its budget, and so has an alert."""
-    stored = {"FEDGAUGE_DATA_DIR": str(folder / "data"), "FEDGAUGE_BUDGET_G": "0.001"}
+    stored = {"FEDGAUGE_DATA_DIR": str(folder / "data"), "FEDGAUGE_BUDGET_G": "0.001"} | (servers or {})
     tokens = {"FEDGAUGE_READ_TOKEN": ALL, "FEDGAUGE_READ_TOKENS": json.dumps(LIMITED)}
     tokens["FEDGAUGE_WRITE_TOKENS"] = json.dumps({"*": WRITE})
     with service("up", "--port", 0, env=stored | tokens, log=folder / "log") as up:
