@@ -48,7 +48,8 @@ def test_a_round_is_measured_priced_and_labelled(data_dir):
     assert result["bytes"] == {"uplink": 1000, "downlink": 2000}
     assert (result["finished"], result["dropouts"], result["site_count"]) == (True, 1, 3)
     found = {name: (metric["value"], metric["source"]) for name, metric in metrics(result).items()}
-    assert found["carbon_intensity_clients"] == (700, "declared")
+    # It is the grams over the measured energy, so its last bit depends on the reading.
+    assert found["carbon_intensity_clients"] == (pytest.approx(700, rel=1e-15, abs=0), "declared")
     assert found["carbon_intensity_server"][1] == "table"
     assert found["avg_power_performance_clients"] == (1447, "table")
     assert found["avg_dataset_size"] == (106, "measured")

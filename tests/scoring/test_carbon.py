@@ -72,6 +72,14 @@ def test_grids_are_weighed_by_energy():
     assert metrics(sites(a=(3.0, 100.0), b=(1.0, 500.0)))["carbon_intensity_clients"]["value"] == 200
 
 
+@pytest.mark.parametrize("g_per_kwh", [10.0, 700.0, 999.9])
+def test_one_grid_reads_back_to_fifteen_digits_whatever_the_energy(g_per_kwh):
+    random = Random(1)
+    reports = [sites(a=(10 ** random.uniform(-12, 0), g_per_kwh)) for _ in range(40)]
+    values = [metrics(report)["carbon_intensity_clients"]["value"] for report in reports]
+    assert values == pytest.approx([g_per_kwh] * 40, rel=1e-15, abs=0)
+
+
 def test_cutting_the_same_work_into_more_rounds_gains_nothing_and_a_steady_window_scores_as_the_run():
     def spread_over(rounds):
         run = Run()
