@@ -4,6 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from enum import Enum
+from numbers import Real
 from typing import Any, get_args
 
 from fedgauge.collectors.notices import doubt, logged_only
@@ -12,6 +14,8 @@ from fedgauge.model.quantities import EventType
 from fedgauge.model.values import (
     LARGEST,
     MAX_CLASSES,
+    MAX_TAG_CHARS,
+    MAX_TAGS,
     MAX_TEXT_CHARS,
     Amount,
     Count,
@@ -59,6 +63,33 @@ def quantities(event: EventType, **values: Any) -> Fields:
 def counts(**values: Any) -> Fields:
     """Those of `values` that are whole numbers, 0 or more."""
     return _usable(values, dict.fromkeys(values, Count))
+
+
+def tags(given: object) -> Fields:
+    """A run's usable tags, as the field of an event. A number or a flag becomes text, and None is left out."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        doubt('tags must be a mapping, such as {"seed": 3}, and were left out.')
+        return {}
+    pairs = [(_tag_text(name), _tag_text(value)) for name, value in given.items() if value is not None]
+    usable = {name: value for name, value in pairs if name and value}
+    if len(usable) < len(pairs):
+        doubt(f"a tag was left out: its name and value must each be a number, or 1 to {MAX_TAG_CHARS} characters.")
+    if len(usable) > MAX_TAGS:
+        doubt(f"a run keeps {MAX_TAGS} tags, the first by the alphabet. The others were left out.")
+    return {"tags": dict(sorted(usable.items())[:MAX_TAGS])} if usable else {}
+
+
+def _tag_text(value: Any) -> str | None:
+    """Too long a text is refused and not cut, since that could make two values the same."""
+    if isinstance(value, Enum):
+        value = value.value
+    elif getattr(value, "ndim", None) == 0:
+        # A 32-bit 0.1 prints as that, and its `item` as 0.10000000149011612.
+        value = str(value) if isinstance(value, Real) else value.item()
+    text = _text(str(value)) if isinstance(value, str | int | float) else None
+    return text if text and len(text) <= MAX_TAG_CHARS else None
 
 
 def _usable(values: Fields, kinds: Mapping[str, Any]) -> Fields:

@@ -149,6 +149,7 @@ class Collector:
         dp_steps: float | None = None,
         robust_rule: str | None = None,
         robust_setting: float | None = None,
+        tags: Mapping[str, str | float] | None = None,
     ) -> None:
         """Declare the plan, from `round` on, by default the current one.
 
@@ -164,6 +165,8 @@ class Collector:
             robust_rule: How updates are combined: "mean", "median", "trimmed_mean", "krum" or "bulyan". It counts
                 only in the rounds whose updates `updates` has checked.
             robust_setting: The share trimmed from each end, or for Krum and Bulyan the number of bad updates.
+            tags: Labels for the whole run, such as its strategy and seed, by which `compare` groups runs. They are
+                sent as they are, and add to earlier ones.
         """
         with self._recorder.contained("configure", round):
             plan = arguments.quantities(
@@ -193,6 +196,7 @@ class Collector:
                 plan.setdefault("differential_privacy", plan["dp_noise_multiplier"] > 0)
             if "dp_epsilon" in plan:
                 plan.setdefault("differential_privacy", True)
+            plan |= arguments.tags(tags)
             self._publisher.publish(self._recorder.round_or_latest(round), {"type": "config"} | plan)
 
     def describe(

@@ -74,6 +74,7 @@ def federation_report(
         "round_open": snapshot.is_open,
         "finished": snapshot.progress.finished,
         "imported": totals.is_imported,
+        "tags": totals.tags,
         "first_event_at": last_at and iso_time(snapshot.first_at),
         "last_event_at": last_at,
         **_scores(scores, profile, lambda read: read(snapshot, whole)),

@@ -139,6 +139,8 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             round.finished_at = max(order[0], round.finished_at or 0.0)
             round.finished_or_later |= event.or_later
         case _:
+            if isinstance(event, Config) and event.tags:
+                federation.totals.add_tags(event.tags, order[0])
             if batch.role != "server":
                 _add_to_sender(federation, batch, event, round, order[0])
             record_evidence(federation.state, batch, event, round, order)

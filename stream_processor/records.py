@@ -20,7 +20,7 @@ from fedgauge.model.rows import (
     RoundRow,
     StoredCaveat,
 )
-from fedgauge.model.values import MAX_CLASSES, Scalar
+from fedgauge.model.values import MAX_CLASSES, MAX_TAGS, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
 
@@ -44,6 +44,7 @@ class FederationState:
     caveats: dict[str, StoredCaveat] = field(default_factory=dict)
     accepted: tuple[Acceptance, ...] = ()
     imported: int = 0
+    tags: dict[str, tuple[float, str]] = field(default_factory=dict)  # each value after its Unix time
 
     def accept(self, acceptance: Acceptance) -> None:
         """Note that an incident was accepted."""
@@ -56,6 +57,12 @@ class FederationState:
         self.caveats[text] = StoredCaveat(text, tuple(senders), min(round, known.first_round))
         if len(self.caveats) > CAVEATS_LISTED + 1:
             del self.caveats[max(self.caveats)]
+
+    def add_tags(self, tags: Mapping[str, str], at: float) -> None:
+        """Note some tags, of which each keeps its latest value. Beyond the limit, the first by the alphabet stay."""
+        for name, value in tags.items():
+            self.tags[name] = max((at, value), self.tags.get(name, (at, value)))
+        self.tags = dict(sorted(self.tags.items())[:MAX_TAGS])
 
     def row(self, federation: str) -> FederationRow:
         """The federation's counts as a row of the series."""
@@ -74,6 +81,7 @@ class FederationState:
             caveats=tuple(self.caveats[text] for text in sorted(self.caveats)),
             accepted=self.accepted,
             imported_batches=self.imported,
+            tags={name: value for name, (_, value) in self.tags.items()},
         )
 
 

@@ -31,7 +31,7 @@ ARGUMENTS = {
     for kind, methods in METHODS.items()
     for method in methods
     for name in inspect.signature(getattr(Collector, method)).parameters
-    if name not in ("self", "round")
+    if name not in ("self", "round", "tags")  # tags label a run, and are no evidence
 }
 # Sent by an adapter or an importer, which has tests of its own.
 NOT_ARGUMENTS = {"dp_clipping_norm", "avg_entropy", "class_imbalance"}

@@ -3,6 +3,7 @@
 from support.batches import LAPTOP, energy, event, grid, hardware, transfer
 
 _PLAN = {"rounds": 5, "clients": 3, "selection_rate": 0.5, "local_steps": 2, "model_parameters": 90, "classes": 2}
+_PLAN |= {"tags": {"seed": "3"}}
 _PRIVACY = {"differential_privacy": True, "dp_epsilon": 2.0, "dp_noise_multiplier": 1.1, "dp_clipping_norm": 1.0}
 _PRIVACY |= {"dp_delta": 1e-5, "dp_sampling_rate": 0.1, "dp_steps": 3, "robust_rule": "krum", "robust_setting": 1.0}
 

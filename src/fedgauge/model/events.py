@@ -26,6 +26,8 @@ from fedgauge.model.values import (
     MAX_GROUPS,
     MAX_NODES_PER_EVENT,
     MAX_PREDICTED_CLASSES,
+    MAX_TAG_CHARS,
+    MAX_TAGS,
     NAME_RULE,
     WIRE_VERSION,
     Amount,
@@ -53,6 +55,7 @@ _MAX_PROBLEMS = 1_000
 Hash = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,32}$")]
 Intensity = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH, strict=True)]
 Nodes = Annotated[list[Name], Field(max_length=MAX_NODES_PER_EVENT, fail_fast=True)]
+TagText = Annotated[str, Field(min_length=1, max_length=MAX_TAG_CHARS)]
 
 
 class _WireObject(BaseModel):
@@ -154,10 +157,12 @@ class Config(_Event):
     """The federation's plan. Each field that is given holds from this round on.
 
     `avg_entropy` and `class_imbalance` are for a source that has no client's own counts to send as `dataset`.
+    `tags` label the whole run, such as with its strategy and seed. Of two values for one tag, the later stands.
     """
 
     type: Literal["config"]
     round: Round = 1
+    tags: Annotated[dict[TagText, TagText], Field(max_length=MAX_TAGS)] | None = None
 
 
 @_with_quantities

@@ -68,6 +68,7 @@ class FederationRow:
     caveats: tuple[StoredCaveat, ...] = ()
     accepted: tuple[Acceptance, ...] = ()
     imported_batches: int = 0
+    tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_imported(self) -> bool:

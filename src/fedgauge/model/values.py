@@ -18,6 +18,8 @@ MAX_GROUPS = 100
 MAX_G_PER_KWH = 5_000
 MAX_TEXT_CHARS = 2_000
 MAX_CAVEAT_CHARS = 1_000
+MAX_TAGS = 32
+MAX_TAG_CHARS = 128
 
 # Fewer rows than these are no evidence: of each kind in a group, and in each split of a membership attack.
 MIN_GROUP_ROWS = 30
