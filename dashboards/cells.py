@@ -45,6 +45,11 @@ def score(value: float | None, *, bar: bool = False, reach: float | None = None)
     return cell
 
 
+def fine(value: float | None) -> str:
+    """A score or a share with three decimals, for telling two apart."""
+    return NO_EVIDENCE if value is None else f"{value:.3f}"
+
+
 def grams(value: float | None) -> str:
     """A mass in the unit that suits it, from µg to tonnes."""
     return _scaled(value, GRAMS)

@@ -29,6 +29,7 @@ from fedgauge.scoring.report import Report
 from fedgauge.text import counted
 
 _SITES_SHOWN = 12
+_UNFOLDED_NAME_CHARS = 32
 _INCIDENTS_SHOWN = 10
 
 
@@ -220,7 +221,9 @@ def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
     """The table of `fedgauge list`."""
     if not federations:
         return "No federations yet. `fedgauge demo` runs one."
-    grid = table("Federation", "Rounds>", "Trust>", "Up to>", "Sustainability>", "CO2e>", "Last event", "")
+    grid = table("Federation", "Rounds>", "Trust>", "Up to>", "Sustain-\nability>", "CO2e>", "Last event (UTC)", "")
+    # A name that is folded cannot be copied, and a sweep's names differ only at their ends.
+    grid.columns[0].no_wrap = max(len(row["federation"]) for row in federations) <= _UNFOLDED_NAME_CHARS
     for row in federations:
         grid.add_row(
             plain(row["federation"]),
@@ -229,7 +232,7 @@ def federations_view(federations: Sequence[dict[str, Any]]) -> RenderableType:
             Text(f"{ceiling:.2f}" if (ceiling := row.get("trust_ceiling")) else "", "dim"),
             score(row["sustainability"]),
             NOT_MEASURED if len(row.get("unmeasured") or ()) == len(PHASES) else grams(row["emissions_g"]),
-            row["last_event_at"] or NO_EVIDENCE,
+            (row["last_event_at"] or NO_EVIDENCE)[:16].replace("T", " "),
             "finished" if row["finished"] else "",
         )
     return grid

@@ -38,6 +38,14 @@ class _Qualifier(BaseModel):
 _QUALIFIERS = TypeAdapter(dict[str, _Qualifier])
 
 
+def parse_accuracy(option: str, text: str) -> float:
+    """The accuracy that an option gives, as a share. Raises InputError."""
+    try:
+        return float(parse_value("performance/test_acc_avg", text))
+    except InputError:
+        raise InputError(f"{option} is a share from 0 to 1, such as 0.9 or 90% (got {text!r}).") from None
+
+
 def parse_value(path: str, raw: Any) -> Any:
     """The value of a field as written in a file or on the command line; None for a blank one."""
     kind = FIELDS[path].kind

@@ -22,6 +22,7 @@ def headline(totals: FederationRow, last: ScoreRow | None) -> Row:
     """A federation's main figures, from the score of the round that it is in."""
     return {
         "federation": totals.federation,
+        "tags": totals.tags,
         "rounds": last and last.cumulative.rounds,
         "last_round": last and last.round,
         "planned_rounds": last and last.planned_rounds,

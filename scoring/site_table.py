@@ -15,6 +15,9 @@ from fedgauge.scoring.report import SITES_LISTED, site_document
 from fedgauge.text import spreadsheet_text
 
 _AMOUNTS = {"energy_kwh": "kwh", "emissions_g": "g"}
+_BY_PHASE = {f"{phase}_{unit}": (name, phase) for name, unit in _AMOUNTS.items() for phase in (*PHASES, "total")}
+_PLAIN = ("node", "role", "region", "place_source", "hardware_source", "rounds", "selected", "completed", "dropouts")
+FLAT_COLUMNS = ("site", "hardware", *_PLAIN, *_BY_PHASE)
 
 
 def _shown_name(site: Row) -> str:
@@ -97,17 +100,19 @@ def site_page(every: Sequence[Row], chosen: Iterable[Row], regions: Sequence[Par
     }
 
 
+def flat_site(site: Row) -> Row:
+    """A site with one plain value under each of `FLAT_COLUMNS`."""
+    amounts = {column: site[name][phase] for column, (name, phase) in _BY_PHASE.items()}
+    return {"site": _shown_name(site), "hardware": _hardware(site)} | {name: site[name] for name in _PLAIN} | amounts
+
+
 def sites_csv(sites: Iterable[Row]) -> str:
     """A row for each site, with names that a spreadsheet will not run as formulas."""
-    plain = ("node", "role", "region", "place_source", "hardware_source", "rounds", "selected", "completed", "dropouts")
-    amounts = {f"{phase}_{unit}": (name, phase) for name, unit in _AMOUNTS.items() for phase in (*PHASES, "total")}
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["site", "hardware", *plain, *amounts])
-    for site in sites:
-        cells = [_shown_name(site), _hardware(site), *(site[name] for name in plain)]
-        cells += [site[name][phase] for name, phase in amounts.values()]
-        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    writer.writerow(FLAT_COLUMNS)
+    for site in map(flat_site, sites):
+        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in site.values())
     return text.getvalue()
 
 

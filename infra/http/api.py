@@ -18,6 +18,7 @@ from fedgauge.infra.http.readers import Reader
 from fedgauge.infra.http.reading import Federation, memory_routes, reading_routes
 from fedgauge.infra.http.scopes import Reach, Scope, open_to, reach_needed
 from fedgauge.infra.http.statement_route import statement_route
+from fedgauge.infra.http.table_route import table_route
 from fedgauge.infra.pipeline import Pipeline
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
 from fedgauge.settings import Settings
@@ -109,7 +110,7 @@ def create_app(
         before_reading()
 
     app.include_router(memory_routes(troubles))
-    for routes in (reading_routes(), statement_route(settings)):
+    for routes in (reading_routes(), statement_route(settings), table_route(pipeline.scorer)):
         app.include_router(routes, dependencies=[Depends(wait_for_batches)])
     return app
 

@@ -1,5 +1,6 @@
 """The scoreboard of a service somewhere else, over HTTP."""
 
+from itertools import count
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -10,6 +11,7 @@ from fedgauge.scoring.report import Report
 from fedgauge.settings import Settings
 from fedgauge.transports.http import Service
 
+TABLE_ROWS_PER_PAGE = 50_000
 _NO_SUCH_ROUTE = {"detail": "Not Found"}
 
 
@@ -51,12 +53,19 @@ class RemoteScoreboard:
         status, document = ask(hashed or site)
         if hashed and status in (400, 403):
             status, document = ask(site)
-        if (status, document) == (404, _NO_SUCH_ROUTE):
-            raise InputError(
-                f"{self._service.url} has no route for statements. Upgrade fedgauge there, "
-                "or run this command on that machine, without FEDGAUGE_URL."
-            )
+        self._check_route(status, document, "statements")
         return dict(self._reply(status, document))
+
+    def table(self, federation: str, of: str) -> dict[str, list[Any]]:
+        """A federation's whole table of `rounds`, `sites` or its `curve`, as a list of values for each column."""
+        columns: dict[str, list[Any]] = {}
+        for offset in count(0, TABLE_ROWS_PER_PAGE):
+            page = self._get(f"/table?of={of}&offset={offset}&limit={TABLE_ROWS_PER_PAGE}", federation, "tables")
+            for name, values in page.items():
+                columns.setdefault(name, []).extend(values)
+            if max(map(len, page.values()), default=0) < TABLE_ROWS_PER_PAGE:
+                break
+        return columns
 
     def incidents(self, federation: str) -> list[dict[str, Any]]:
         """A federation's incidents, the ended ones too."""
@@ -79,12 +88,22 @@ class RemoteScoreboard:
         """The newest dead letters."""
         return list(self._get(f"/v1/rejected?limit={limit}"))
 
-    def _get(self, route: str, federation: str | None = None) -> Any:
+    def _get(self, route: str, federation: str | None = None, new_route: str | None = None) -> Any:
         prefix = "" if federation is None else f"/v1/federations/{_escaped(federation)}"
         status, document = self._service.request(prefix + route)
+        if new_route:
+            self._check_route(status, document, new_route)
         if status == 404 and federation is not None:
             raise UnknownFederationError(federation, (row["federation"] for row in self.federations()))
         return self._reply(status, document)
+
+    def _check_route(self, status: int, document: Any, what: str) -> None:
+        """Raise InputError if the reply is that of a service which is older than the route."""
+        if (status, document) == (404, _NO_SUCH_ROUTE):
+            raise InputError(
+                f"{self._service.url} has no route for {what}. Upgrade fedgauge there, "
+                "or run this command on that machine, without FEDGAUGE_URL."
+            )
 
     def _reply(self, status: int, document: Any) -> Any:
         if status == 200:

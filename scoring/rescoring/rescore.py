@@ -110,7 +110,7 @@ class Rescorer:
         frame = old = scored.frame(federation)
         if before is not after or profile.version != self.live.version:
             old = Scored(before, self.live, self.rounds[0]).frame(federation)
-        return scored, frame.assign(**{f"before_{name}": old.get(name, float("nan")) for name in _BEFORE_COLUMNS})
+        return scored, beside(frame, old)
 
     def _causes(self, then: Snapshot, now: Snapshot, changes: Sequence[Change], totals: Sequence[Sums]) -> list[Report]:
         """Makes the changes one after another, so that their effects add up to the difference."""
@@ -135,6 +135,11 @@ class Rescorer:
         for path in sorted(self.what_if.values.keys() & _PRICES.keys()):
             option = f"--move {_PRICES[path]}={self.what_if.values[path].value:g}"
             yield f"{path} changes the score alone. {option} reprices the emissions too."
+
+
+def beside(frame: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
+    """A frame of scores, with the main figures of the same rounds before the changes."""
+    return frame.assign(**{f"before_{name}": old.get(name, float("nan")) for name in _BEFORE_COLUMNS})
 
 
 def _outcome(snapshot: Snapshot, profile: Profile, values: FactSheet) -> dict[str, Any]:

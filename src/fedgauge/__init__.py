@@ -14,8 +14,22 @@ if TYPE_CHECKING:
     from fedgauge.collectors.frameworks.flower_strategy import flower_strategy
     from fedgauge.errors import FedgaugeError, SettingsError
     from fedgauge.infra.rescoring import rescore
+    from fedgauge.infra.results import compare, federations, report, rounds, sites
 
-__all__ = ["Collector", "FedgaugeError", "FlowerMod", "SettingsError", "flare_job", "flower_strategy", "rescore"]
+__all__ = [
+    "Collector",
+    "FedgaugeError",
+    "FlowerMod",
+    "SettingsError",
+    "compare",
+    "federations",
+    "flare_job",
+    "flower_strategy",
+    "report",
+    "rescore",
+    "rounds",
+    "sites",
+]
 
 # Loaded on first use, so that a training process pays only for what it names.
 _HOMES = {
@@ -28,6 +42,7 @@ _HOMES = {
     "flare_job": "fedgauge.collectors.frameworks.flare_job",
     "flower_strategy": "fedgauge.collectors.frameworks.flower_strategy",
     "rescore": "fedgauge.infra.rescoring",
+    **dict.fromkeys(("compare", "federations", "report", "rounds", "sites"), "fedgauge.infra.results"),
 }
 
 
@@ -35,3 +50,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fedgauge' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    """The names that a notebook offers after `fedgauge.`, loaded or not."""
+    return sorted({*globals(), *__all__})

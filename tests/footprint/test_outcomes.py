@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.intensity import IntensitySeries, Period
 from fedgauge.hardware_refs.intensity_files import read_series
-from fedgauge.scoring.rescoring.comparison import comparison
-from fedgauge.scoring.scoreboard import Scoreboard
+from fedgauge.scoring.results.comparison import comparison
+from fedgauge.scoring.results.tables import StoredResults
 from support.batches import Run, energy, event, grid, transfer
 from support.environment import reference
 from support.memory import Memory
@@ -63,7 +63,7 @@ def test_a_run_without_results_has_no_curve():
 @for_all(st.integers(), st.sampled_from([0.1, 0.5, 0.6667, 1.0]))
 def test_the_grams_up_to_an_accuracy_are_those_of_compare(seed, accuracy):
     memory = Memory().feed([*random_run(Random(seed)), *learning_run(loss=[None]).batches])
-    (compared,) = comparison(Scoreboard(memory, memory.scorer), memory, ["mnist"], accuracy)["federations"]
+    (compared,) = comparison(StoredResults(memory, memory.scorer), ["mnist"], accuracy).document["federations"]
     learning = statement_of(memory, accuracy=accuracy)["learning"]
     assert learning["to_accuracy"] == close(compared["to_accuracy"])
     assert learning["best_accuracy"] == close(compared["best_accuracy"])

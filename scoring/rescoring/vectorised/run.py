@@ -9,6 +9,7 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgauge.model.facts import standing_after_each
 from fedgauge.model.progress import Progress
@@ -144,6 +145,11 @@ class RunColumns:
             as_number(self._last_at[rows]),
             as_number(self._last_round[rows]),
         )
+
+    def states(self, fact: str) -> NDArray[np.bool_]:
+        """For each row, whether its own round stated a fact."""
+        statements = self._recorder.stated.get(fact)
+        return np.isin(np.arange(self.count), statements.rows if statements else ())
 
     def latest(self) -> Snapshot | None:
         """The run as it stands, in plain numbers."""

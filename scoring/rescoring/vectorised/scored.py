@@ -1,7 +1,7 @@
 """The scores of many rounds, by the live definitions, as a DataFrame or as rows to store."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedgauge.model.rows import ScopeScore, ScoreRow
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.rescoring.vectorised.columns import Indices, evaluate
+from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns
 from fedgauge.scoring.scorer import REVISION, present_state, round_figures, scope_score
 
@@ -38,12 +38,12 @@ class Scored:
         columns: dict[str, Any] = {
             "federation": federation,
             "round": run.round[self._rows],
-            "at": pd.to_datetime(np.rint(run.at[self._rows] * 1e6).astype("int64"), unit="us", utc=True),
+            "at": _times(run.at[self._rows]),
         }
-        columns |= evaluate(self._own_columns, self._rows)
+        columns |= evaluate(lambda rows: _own_columns(self._round_figures(rows)), self._rows)
         columns |= {name: columns[name].astype("int64") for name in _COUNTS if name in columns}
         for scope in SCOPES:
-            columns |= evaluate(partial(self._scope_columns, scope), self._rows)
+            columns |= evaluate(partial(self._columns_of, scope), self._rows)
         return pd.DataFrame(columns, copy=False)
 
     def rows(self, federation: str, profile_name: str) -> Iterator[list[ScoreRow]]:
@@ -81,23 +81,43 @@ class Scored:
         scores = scope_score(state, getattr(state, scope), self._profile)
         return {field.name: getattr(scores, field.name) for field in fields(scores)}
 
-    def _own_columns(self, rows: Indices) -> dict[str, Any]:
-        own = self._round_figures(rows)
-        return {name: own[name] for name in ("participants", "dropouts")} | {
-            f"{phase}_{unit}": amount
-            for unit, name in (("kwh", "energy_kwh"), ("g", "emissions_g"))
-            for phase, amount in own[name].items()
-        }
+    def _columns_of(self, scope: str, rows: Indices) -> dict[str, Any]:
+        return _scope_columns(scope, self._scope_fields(scope, rows), self._profile.pillars)
 
-    def _scope_columns(self, scope: str, rows: Indices) -> dict[str, Any]:
-        scores = self._scope_fields(scope, rows)
-        return {
-            f"{scope}_trust": scores["trust_score"],
-            f"{scope}_coverage": scores["coverage"],
-            f"{scope}_kwh": scores["energy_kwh"]["total"],
-            f"{scope}_g": scores["emissions_g"]["total"],
-            **{f"{scope}_pillar_{name}": scores["pillars"].get(name) for name in self._profile.pillars},
-        }
+
+def stored_frame(federation: str, rows: Iterable[ScoreRow]) -> pd.DataFrame:
+    """The same DataFrame as `Scored.frame`, from scores that were stored."""
+    records = []
+    for row in rows:
+        figures = asdict(row)
+        record = {"federation": federation, "round": row.round, "at": row.at} | _own_columns(figures)
+        for scope in SCOPES:
+            record |= _scope_columns(scope, figures[scope], figures[scope]["pillars"])
+        records.append(record)
+    frame = pd.DataFrame(records)
+    return frame.assign(at=_times(frame["at"].to_numpy()))
+
+
+def _times(seconds: Floats) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.rint(seconds * 1e6).astype("int64"), unit="us", utc=True)
+
+
+def _own_columns(own: dict[str, Any]) -> dict[str, Any]:
+    return {name: own[name] for name in ("participants", "dropouts")} | {
+        f"{phase}_{unit}": amount
+        for unit, name in (("kwh", "energy_kwh"), ("g", "emissions_g"))
+        for phase, amount in own[name].items()
+    }
+
+
+def _scope_columns(scope: str, scores: dict[str, Any], pillars: Iterable[str]) -> dict[str, Any]:
+    return {
+        f"{scope}_trust": scores["trust_score"],
+        f"{scope}_coverage": scores["coverage"],
+        f"{scope}_kwh": scores["energy_kwh"]["total"],
+        f"{scope}_g": scores["emissions_g"]["total"],
+        **{f"{scope}_pillar_{name}": scores["pillars"].get(name) for name in pillars},
+    }
 
 
 def _flat(values: dict[str, Any]) -> dict[_Cell, Any]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedgauge.cli import batches, grafana, importing, lookups, reading, rescoring, serving, stack
+from fedgauge.cli.comparing import compare
 from fedgauge.cli.console import say, tolerate_any_encoding
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
@@ -29,7 +30,7 @@ app.command()(incidents)
 app.command()(statement)
 app.command()(reading.score)
 app.command()(rescoring.rescore)
-app.command()(rescoring.compare)
+app.command()(compare)
 app.command()(reading.rejected)
 app.command("import")(importing.import_batches)
 app.command()(batches.export)

@@ -9,8 +9,7 @@ import typer
 
 from fedgauge.cli.console import say, show
 from fedgauge.dashboards.report_view import report_view
-from fedgauge.errors import InputError
-from fedgauge.scoring.factsheet import FactSheet, parse_assignments, parse_value, read_factsheet
+from fedgauge.scoring.factsheet import FactSheet, parse_accuracy, parse_assignments, read_factsheet
 from fedgauge.scoring.federatedtrust import results_document
 from fedgauge.scoring.footprint.network import NETWORK_MODELS
 from fedgauge.scoring.report import Report
@@ -54,10 +53,7 @@ NetworkModelOption = Annotated[
 
 def accuracy_from(text: str | None) -> float | None:
     """The share that --accuracy gives."""
-    try:
-        return None if text is None else float(parse_value("performance/test_acc_avg", text))
-    except InputError:
-        raise InputError(f"--accuracy is a share from 0 to 1, such as 0.9 or 90% (got {text!r}).") from None
+    return None if text is None else parse_accuracy("--accuracy", text)
 
 
 def series_files(given: list[str] | None) -> list[tuple[str | None, Path]]:

@@ -1,4 +1,4 @@
-"""Commands that score stored runs again: rescore and compare."""
+"""The rescore command, which scores stored runs again."""
 
 import json
 import re
@@ -12,25 +12,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from fedgauge.cli.console import AsJson, err, out, say, show
+from fedgauge.cli.console import AsJson, err, out, say
 from fedgauge.cli.options import (
     Assignments,
     FactSheetOption,
     GridColumns,
     NetworkModelOption,
     ProfileOption,
-    accuracy_from,
     overrides_from,
     series_columns,
     series_files,
 )
 from fedgauge.dashboards.cells import plain
 from fedgauge.dashboards.report_view import spaced
-from fedgauge.dashboards.rescoring_view import comparison_view, rescoring_view
+from fedgauge.dashboards.rescoring_view import rescoring_view
 from fedgauge.errors import InputError
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.profile_files import load_profile
-from fedgauge.scoring.scoreboard import Scoreboard
 from fedgauge.settings import load_settings
 
 # pandas takes a second to load, which the other commands are spared.
@@ -108,24 +106,6 @@ def rescore(
         out.print(spaced([rescoring_view(result.report) for result in results]))
     for result in results if save else ():
         say(f"Saved as {result.report['federation']}@{save}.")
-
-
-def compare(
-    names: Annotated[list[str], typer.Argument(metavar="A B...", help="Federations, or variants as FEDERATION@NAME.")],
-    accuracy: Annotated[
-        str | None, typer.Option(help="Such as 0.9 or 90%. By default, the highest that all have reached.")
-    ] = None,
-    profile: ProfileOption = None,
-    as_json: AsJson = False,
-) -> None:
-    """Set federations or variants side by side, with their grams per round and to reach an accuracy."""
-    from fedgauge.infra.rescoring import open_series
-    from fedgauge.scoring.rescoring.comparison import comparison
-
-    goal = accuracy_from(accuracy)
-    with open_series(load_settings(profile=profile)) as pipeline:
-        board = Scoreboard(pipeline.series, pipeline.scorer)
-        show(comparison(board, pipeline.series, names, goal), comparison_view, as_json)
 
 
 def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str, str]]:
