@@ -10,6 +10,7 @@ from fedgauge.collectors.arguments import Fields
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.collectors.meters.idle import IdlePower
+from fedgauge.collectors.meters.own_machine import OwnMachine
 from fedgauge.settings import Settings
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -19,6 +20,11 @@ def machine_fields(settings: Settings, pseudonyms: Pseudonyms, idle: IdlePower |
     """A hardware event's `machine`, without the fields that are unknown or at their default."""
     shared_folder = settings.data_dir if own_meter or settings.watts is not None else None
     fields: Fields = {"id": pseudonyms.machine(settings.machine or _running_machine(shared_folder))}
+    if isinstance(own := settings.machine, OwnMachine):
+        idle = idle if own_meter else None  # what the built-in meters saw is the host's
+        if own.is_simulated and not own.is_named:
+            # Without an id, it waits for the slowest site, and not for all those that the host plays in turn.
+            del fields["id"]
     if settings.idle_watts is not None:
         fields["idle_watts"] = settings.idle_watts * settings.pue
     elif idle:

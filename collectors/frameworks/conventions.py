@@ -12,7 +12,7 @@ _NAMES = {
     "local_steps": ("local_epochs", "epochs"),
     "learning_rate": ("lr", "learning_rate"),
     "accuracy": ("accuracy", "acc"),
-    "loss": ("loss",),
+    "loss": ("loss", "logloss", "log_loss"),
     "local_accuracy": ("local_accuracy", "local_acc"),
 }
 

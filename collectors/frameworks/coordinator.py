@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.collector import Collector, recorder_of
+from fedgauge.collectors.frameworks.overheads import Overheads
 from fedgauge.collectors.frameworks.round_updates import RoundUpdates
 from fedgauge.collectors.notices import contained, doubt
 from fedgauge.collectors.relay.formats import Note
@@ -15,6 +16,13 @@ from fedgauge.errors import SettingsError
 from fedgauge.model.values import RobustRule
 
 Task = Literal["training", "evaluation"]
+
+# A virtual client has a stream on each machine of a cluster that has played it.
+_STREAMS_ACKNOWLEDGED = 8
+_IN_PART = (
+    "Secure aggregation is counted in part. Left out are the keys that the server forwards, its work to remove the "
+    "masks, and a site's stages after its last training or evaluation."
+)
 
 
 class Coordinator:
@@ -37,6 +45,7 @@ class Coordinator:
         self._received: dict[Hashable, dict[str, int]] = {}
         self._stated: dict[str, Any] = {}
         self._updates = RoundUpdates()
+        self._overheads = Overheads()
 
     @property
     def is_waiting(self) -> bool:
@@ -80,8 +89,10 @@ class Coordinator:
             if parcel is not None and client in self._received:
                 node = self._server.publisher.pseudonyms.node(client)
                 contents = open_parcel(parcel, self._server.publisher.federation, node, self._highest_round)
+                self._overheads.add(parcel, contents)
                 if self._server.publisher.outbox.forward(contents.payloads):
-                    self._received[client] = contents.received
+                    earlier = [pair for pair in self._received[client].items() if pair[0] not in contents.received]
+                    self._received[client] = dict([*earlier, *contents.received.items()][-_STREAMS_ACKNOWLEDGED:])
 
     def delivered(self, client: Hashable, round: int) -> None:
         """Record that a client's update arrived. One for an earlier round does not make up for this one's."""
@@ -122,7 +133,10 @@ class Coordinator:
                 if updates.summaries:
                     self._server.check_updates(self.round, updates.summaries)
             elif updates.has_hidden:
+                if "secure_aggregation" not in self._stated:
+                    self._server.publisher.publish(self.round, {"type": "caveat", "text": _IN_PART, "whole_run": True})
                 self.state(self.round, secure_aggregation=True)
+        self._state_overheads(is_last=False)
         with contained("end_round"), self._lock:
             selected, failed, self._selected, self._awaited = self._selected, self._awaited, set(), set()
             if selected:
@@ -130,6 +144,7 @@ class Coordinator:
 
     def close(self, *, finished: bool) -> None:
         """Flush the server's events. With `finished`, first mark the federation as finished."""
+        self._state_overheads(is_last=True)
         self._server.close(finished=finished)
 
     def state(self, round: int, **plan: Any) -> None:
@@ -161,6 +176,11 @@ class Coordinator:
         """Declare the highest number of clients so far: one that has gone offline still belongs."""
         if connected:
             self.state_highest(round, "clients", connected)
+
+    def _state_overheads(self, *, is_last: bool) -> None:
+        with contained("overheads"), self._lock:
+            for text in self._overheads.caveats(self.round, is_last=is_last):
+                self._server.publisher.caveat(self.round, text)
 
     def _changes(self, facts: dict[str, Any]) -> dict[str, Any]:
         with self._lock:

@@ -58,7 +58,7 @@ class FlareClient(FLComponent):
             elif event_type == EventType.AFTER_TASK_RESULT_FILTER and self._task:
                 self._measuring.close()
                 site, note, _ = self._task
-                with site.reading_reply(note):
+                with site.contained("reading the reply", note):
                     self._read(site, note, fl_ctx.get_prop(FLContextKey.TASK_RESULT))
             elif event_type == EventType.BEFORE_SEND_TASK_RESULT and self._task:
                 (site, _, cookies), self._task = self._task, None

@@ -1,8 +1,8 @@
 """What a Flower strategy says about the plan. Both of Flower's APIs name these things alike."""
 
-import inspect
 from typing import Any
 
+from fedgauge.collectors.frameworks.flower_runtime import is_called_from
 from fedgauge.collectors.models import made_by
 
 _MAX_WRAPPERS = 16
@@ -31,7 +31,4 @@ def samples_at_random(strategy: Any, method: str) -> bool:
 
 def aggregates_securely() -> bool:
     """Whether the strategy is being called by Flower's SecAgg or SecAgg+ workflow, of which it gets no other sign."""
-    frame = inspect.currentframe()
-    while frame and not str(frame.f_globals.get("__name__")).startswith("flwr.server.workflow.secure_aggregation."):
-        frame = frame.f_back
-    return frame is not None
+    return is_called_from("flwr.server.workflow.secure_aggregation.")

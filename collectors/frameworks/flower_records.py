@@ -34,6 +34,11 @@ def take_carried(content: Any) -> object:
     return None
 
 
+def exchanges_keys(content: Any) -> bool:
+    """Whether a message is of one of the stages of SecAgg or SecAgg+ in which the client does not train."""
+    return content.config_records.get("secaggplus_configs", {}).get("stage") in ("setup", "share_keys", "unmask")
+
+
 def scalars(content: Any) -> list[Mapping[str, Any]]:
     """The metric and config records of a RecordDict."""
     return [*content.metric_records.values(), *content.config_records.values()]

@@ -15,6 +15,7 @@ from fedgauge.collectors.meters.host import HostCpu, host_cpu
 from fedgauge.collectors.meters.idle import IdleWatch
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.meter import Device, Draw, HasCounters, Meter
+from fedgauge.collectors.meters.own_machine import powered_machine
 from fedgauge.collectors.meters.rapl import RaplMeter
 from fedgauge.collectors.meters.time_share import TimeShare
 from fedgauge.collectors.notices import doubt, warn_once
@@ -65,7 +66,8 @@ class FallbackMeter:
 
 def choose_meters(settings: Settings, own: OwnMeter | None = None, root: Path = Path("/")) -> MeterChoice:
     """Choose this machine's best meters. Raises SettingsError if one that was asked for cannot be used."""
-    cpu, time_share = host_cpu(settings.data_dir), TimeShare(settings.data_dir)
+    cpu, apart = host_cpu(settings.data_dir), powered_machine(settings.machine)
+    time_share = apart.time_share(settings.data_dir) if apart else TimeShare(settings.data_dir)
     estimate = CpuTimeMeter(cpu, CpuClock())
     advice: list[str] = []
     if own or settings.watts is not None:
@@ -174,7 +176,8 @@ def process_ledger(settings: Settings, own: OwnMeter | None = None) -> Ledger:
     Collectors with the same settings share it. A forked child has clocks, and so a ledger, of its own.
     """
     shares_by_folder = own or settings.watts is not None
-    key = (os.getpid(), settings.meter, settings.watts, shares_by_folder and (settings.data_dir, _identity(own)))
+    shared_by = shares_by_folder and (settings.data_dir, _identity(own), powered_machine(settings.machine))
+    key = (os.getpid(), settings.meter, settings.watts, shared_by)
     return _LEDGERS.get(key) or _LEDGERS.setdefault(key, choose_meters(settings, own).ledger)
 
 

@@ -35,10 +35,19 @@ class Note(_Carried):
     received: dict[Name, Positive] = {}
 
 
+class WorkerTime(BaseModel):
+    """The CPU seconds so far of one of a simulation's processes, within its sites' tasks and outside them."""
+
+    id: Annotated[str, Field(max_length=32)]
+    in_tasks: Annotated[float, Field(ge=0, le=1e12)]
+    outside: Annotated[float, Field(ge=0, le=1e12)]
+
+
 class Parcel(_Carried):
     """A client's message to the server: its oldest unacknowledged batches, with no gap between them."""
 
     batches: Annotated[list[str], Field(max_length=1_000)]
+    worker: WorkerTime | None = None
 
 
 _Kind = TypeVar("_Kind", Note, Parcel)

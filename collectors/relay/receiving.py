@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedgauge.collectors.notices import warn_once
-from fedgauge.collectors.relay.formats import Parcel, unpack
+from fedgauge.collectors.relay.formats import Parcel, WorkerTime, unpack
 from fedgauge.errors import InputError
-from fedgauge.model.events import Finish, Invalid, RoundEnd, RoundStart, UnknownEvent, parse_batch
+from fedgauge.model.events import Batch, Finish, Invalid, RoundEnd, RoundStart, Transfer, UnknownEvent, parse_batch
 from fedgauge.model.values import WIRE_VERSION, is_name
 from fedgauge.text import digest
 
@@ -17,10 +17,15 @@ _MAX_STREAMS = 8
 
 @dataclass(slots=True)
 class ParcelContents:
-    """A checked parcel: the records to publish, and what to acknowledge once they are spooled."""
+    """A checked parcel: the records to publish, and what to acknowledge once they are spooled.
+
+    `uplink_bytes` is the payload that its batches say the client has sent.
+    """
 
     payloads: list[bytes] = field(default_factory=list)
     received: dict[str, int] = field(default_factory=dict)
+    uplink_bytes: int = 0
+    worker: WorkerTime | None = None
 
 
 def open_parcel(carried: object, federation: str, node: str, last_round: int) -> ParcelContents:
@@ -36,11 +41,12 @@ def open_parcel(carried: object, federation: str, node: str, last_round: int) ->
         contents.payloads.append(json.dumps(letter | {"digest": digest(text)}).encode())
 
     try:
-        batches = unpack(Parcel, carried).batches
+        parcel = unpack(Parcel, carried)
     except InputError as error:
         refuse(str(error), str(last_round))
         return contents
-    for text in batches:
+    contents.worker = parcel.worker
+    for text in parcel.batches:
         try:
             document = json.loads(text)
             # Written anew, a batch is one line, and cannot hold a key twice for two readers to differ on.
@@ -48,20 +54,21 @@ def open_parcel(carried: object, federation: str, node: str, last_round: int) ->
         except (ValueError, RecursionError):
             refuse("a batch is not JSON.", text)
             continue
-        if reason := _reason_to_refuse(payload, federation, node, last_round):
+        batch = parse_batch(payload)
+        if isinstance(batch, Invalid):
+            refuse(batch.reason, text)
+        elif reason := _reason_to_refuse(batch, federation, node, last_round):
             refuse(reason, text)
         else:
             contents.payloads.append(payload)
+            contents.uplink_bytes += sum(event.bytes for event in batch.events if isinstance(event, Transfer))
         # A refused batch is acknowledged too, or it would block the ones behind it.
         if isinstance(document, dict):
             _acknowledge(contents.received, document.get("stream"), document.get("seq"))
     return contents
 
 
-def _reason_to_refuse(payload: bytes, federation: str, node: str, last_round: int) -> str | None:
-    batch = parse_batch(payload)
-    if isinstance(batch, Invalid):
-        return batch.reason
+def _reason_to_refuse(batch: Batch, federation: str, node: str, last_round: int) -> str | None:
     is_own = (batch.federation, batch.node, batch.role) == (federation, node, "client")
     if not is_own or not batch.stream.startswith(f"{node}."):
         return "a batch names another federation, node, role or stream than its sender's."

@@ -7,7 +7,6 @@ from contextlib import suppress
 from fedgauge.collectors.delivery.buffer import BatchBuffer
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.notices import warn_once
-from fedgauge.collectors.relay.formats import Parcel
 from fedgauge.collectors.uninterrupted import uninterrupted
 from fedgauge.errors import FedgaugeError
 from fedgauge.settings import Settings
@@ -33,15 +32,15 @@ class RelayOutbox:
         return self._buffer.append(owner, lambda stream, seq: encode(f"{self._node}.{stream}", seq))
 
     @uninterrupted
-    def parcel(self) -> str:
-        """The oldest unacknowledged batches, as the JSON of a Parcel."""
+    def waiting(self) -> list[str]:
+        """The oldest unacknowledged batches, as many as one parcel takes."""
         batches: list[str] = []
         for spool in self._buffer.spools():
             try:
                 batches += [payload.decode(errors="replace") for _, _, payload in spool.oldest()]
             except (FedgaugeError, OSError) as error:  # what waits in memory can still go
                 warn_once("spool", f"the spool cannot be read: {error}")
-        return Parcel(batches=batches).model_dump_json()
+        return batches
 
     @uninterrupted
     def acknowledge(self, received: Mapping[str, int]) -> None:

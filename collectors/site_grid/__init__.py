@@ -50,6 +50,16 @@ class SiteGrid:
         return (isinstance(country, str) and inferred_figure(country, "the IP address")) or self._yearly
 
     @property
+    def has_unplaced_series(self) -> bool:
+        """Whether it has a series that does not say which zone it describes."""
+        return self._series is not None and not self._series.zone
+
+    @property
+    def asks_services(self) -> bool:
+        """Whether it ever makes a request."""
+        return bool(self._feeds)
+
+    @property
     def troubles(self) -> list[str]:
         """Why each failing service failed when it was last asked."""
         return [feed.trouble for feed in self._feeds if feed.trouble]

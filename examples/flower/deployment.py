@@ -10,8 +10,11 @@ import digits
 from loopback import PLACES, Machine, free_port, site_variables
 from packaging.version import Version
 
+_LISTEN = ["--insecure", "--host", "127.0.0.1", "--port"]
 
-def deploy(machine: Machine) -> None:
+
+def start_superlink(machine: Machine, *options: str) -> int:
+    """Returns its port, once it listens."""
     if Version(version("flwr")).release < (1, 42):
         raise SystemExit(f"This example needs a later Flower than {version('flwr')}. Run `pip install 'flwr>=1.42'`.")
     port, home = free_port(), machine.folder / "flower"
@@ -24,10 +27,14 @@ def deploy(machine: Machine) -> None:
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3",
         "PYTHONPATH": str(Path(digits.__file__).parent),
     }
-    listen = ["--insecure", "--host", "127.0.0.1", "--port"]
-    link = ["flower-superlink", *listen, port, "--disable-runtime-dependency-installation"]
+    link = ["flower-superlink", *_LISTEN, port, "--disable-runtime-dependency-installation", *options]
     machine.start("superlink", link, {"FEDGAUGE_LOCATION": "SE", "FEDGAUGE_NODE": "server", "FEDGAUGE_SHOW_NAME": "1"})
     machine.wait("the SuperLink", lambda: _listens(port))
+    return port
+
+
+def deploy(machine: Machine) -> None:
+    port = start_superlink(machine)
     for site, shard in enumerate(digits.write_shards(machine.folder, len(PLACES))):
         # Like a hospital, a site has a data folder and a key of its own, and no address to send events to.
         own = {
@@ -37,14 +44,14 @@ def deploy(machine: Machine) -> None:
             "FLWR_HOME": str(machine.folder / f"flower-{site}"),
         }
         config = f"site={site} shard={json.dumps(str(shard))}"
-        node = ["flower-supernode", *listen, free_port(), "--superlink", f"127.0.0.1:{port}", "--node-config", config]
+        node = ["flower-supernode", *_LISTEN, free_port(), "--superlink", f"127.0.0.1:{port}", "--node-config", config]
         machine.start(f"supernode-{site}", node, site_variables(site) | own)
 
 
-def run(machine: Machine, app: Path, **config: str | int) -> None:
+def run(machine: Machine, app: Path, *options: str, **config: str | int) -> None:
     """Returns when the run has ended well."""
     values = " ".join(f"{name}={json.dumps(value)}" for name, value in config.items())
-    options = ["--run-config", values] if values else []
+    options += ("--run-config", values) if values else ()
     process = machine.start("run", ["flwr", "run", app, "loop", "--stream", *options])
     machine.wait("the run", lambda: process.poll() == 0)
     # `flwr run` succeeds even when the app that it started fails.

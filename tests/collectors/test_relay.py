@@ -10,7 +10,7 @@ from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.collectors.frameworks.coordinator import Coordinator
 from fedgauge.collectors.frameworks.site import Sites
-from fedgauge.collectors.relay.formats import Note, unpack
+from fedgauge.collectors.relay.formats import Note, Parcel, WorkerTime, unpack
 from fedgauge.errors import InputError
 from support.batches import energy, event
 from support.environment import python, run_json
@@ -201,6 +201,42 @@ def test_version_one_of_the_note_stays_readable_and_a_later_one_is_named():
     assert unpack(Note, json.dumps(note | {"new": 1})).received == {"s": 4}
     with pytest.raises(InputError, match="Upgrade fedgauge"):
         unpack(Note, json.dumps(note | {"v": 2}))
+
+
+@pytest.mark.parametrize(("size", "is_stated"), [(1000, True), (100_000, False)])
+def test_the_report_says_once_what_the_relay_adds_if_that_is_much(size, is_stated, server, data_dir):
+    added = []
+    for round in (1, 2):
+        batches = json.loads(work(server, "a", round, size))["batches"]
+        added.append(len(parcel := Parcel(batches=batches * 70).model_dump_json()))
+        reply(server, "a", round, parcel)
+    stated = [one for one in closed(server, data_dir)["warnings"] if "relay" in one]
+    first = added[0]
+    expected = f"Up to round 1, fedgauge's relay added {first / 1000:.0f} kB to the replies, or {first / 70_000:.0%}"
+    assert [expected in one for one in stated] == [True] * is_stated
+
+
+def test_the_report_gives_a_simulations_own_cpu_time_after_a_round_and_again_if_it_has_doubled(server, data_dir):
+    for round, times in enumerate([[("x", 4), ("y", 2), ("x", 3)], [("x", 9)], [("y", 5)]], 1):
+        server.select(round, ["a"])
+        server.note("a", round, "training")
+        for name, seconds in times:
+            worker = WorkerTime(id=name, in_tasks=round, outside=seconds)
+            reply(server, "a", round, Parcel(batches=[], worker=worker).model_dump_json())
+    server.end_round()
+    server.close(finished=True)
+    first, last = (one for one in report(data_dir)["warnings"] if "Ray" in one)
+    assert (
+        "round 1, the simulation's 2 Ray actors used 6.0 CPU-seconds to start and between messages, beside 2.0" in first
+    )
+    assert "round 3, the simulation's 2 Ray actors used 14.0 CPU-seconds" in last
+
+
+def test_a_client_that_changes_machines_has_each_ones_batches_acknowledged(server, tmp_path, monkeypatch):
+    for round in range(1, 5):
+        monkeypatch.setenv("FEDGAUGE_DATA_DIR", str(tmp_path / f"machine-{round % 2}"))
+        reply(server, "a", round, parcel := work(server, "a", round))
+        assert rounds_in(parcel) == {round}
 
 
 def test_a_relaying_client_imports_nothing_heavy_and_starts_no_sender(server):

@@ -15,6 +15,7 @@ from support.memory import Memory, metrics
 pytestmark = pytest.mark.full
 
 HERE = Path(__file__).parent
+OWN = [{"watts": 7, "g_per_kwh": 100}, {"watts": 70, "g_per_kwh": 200}, {"watts": 700, "g_per_kwh": 300}]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def runs(tmp_path_factory):
             "down": {"relay": False, "environment": {"FEDGAUGE_URL": f"http://127.0.0.1:{down.getsockname()[1]}"}},
             "unwritable": {"environment": {"FEDGAUGE_DATA_DIR": str(folder / "file" / "data")}},
             "faults": {"rounds": 3, "faults": [(1, 0, "raises"), (2, 1, "straggles"), (2, 2, "killed")]},
-            "legacy": {"module": "legacy", "rounds": 1, "faults": [(1, 2, "raises")]},
+            "legacy": {"module": "legacy", "rounds": 1, "faults": [(1, 2, "raises")], "own": OWN},
         }
         usual = {"module": "trial", "gauged": True, "relay": True, "rounds": 2, "faults": [], "environment": {}}
         for name in variants:
@@ -102,6 +103,17 @@ def test_the_legacy_api_gives_the_same_evidence(runs):
     assert sites(report)["site-2"]["wasted"]["energy_kwh"] > 0
 
 
+def test_a_supernode_takes_its_own_settings_for_its_start_up_too(runs):
+    batches = [batch for batch in map(json.loads, runs.batches) if batch["federation"] == "legacy"]
+    for at, own in enumerate(OWN):
+        site = sites(runs.memory.report("legacy"))[f"site-{at}"]
+        assert site["emissions_g"]["total"] == pytest.approx(site["energy_kwh"]["total"] * own["g_per_kwh"])
+        sent = [event for batch in batches if batch["node"] == site["node"] for event in batch["events"]]
+        watts = [event["kwh"] * 3.6e6 / event["seconds"] for event in sent if event.get("method") == "start_up"]
+        assert watts == pytest.approx([own["watts"]] * 2)
+        assert len({event["machine"]["id"] for event in sent if event["type"] == "hardware"}) == 1
+
+
 def test_the_updates_that_arrive_are_checked_in_either_api(runs):
     assert update_flags(runs.memory, "gauged") == {f"site-{site}": [[], []] for site in range(3)}
     assert update_flags(runs.memory, "faults") == {f"site-{site}": [[], []] for site in range(3)}
@@ -119,7 +131,7 @@ def test_a_poisoned_client_and_a_free_rider_are_named_and_no_other(tmp_path):
     assert sites_with_unusual_updates(memory.report("unusual")) == {"site-1", "site-4"}
 
 
-@pytest.mark.parametrize("file", ["inside_flower.py", "inside_flower_pairs.py"])
+@pytest.mark.parametrize("file", ["inside_flower.py", "inside_flower_pairs.py", "inside_flower_sites.py"])
 def test_strategies_and_mods_inside_one_process(file):
     options = ["-q", "--noconftest", "-p", "no:cacheprovider", "--rootdir", ROOT]
     output = output_of(python_with("flower"), "-m", "pytest", *options, HERE / file)

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import fedgauge
-from support.environment import ROOT, unavailable
+from support.environment import ROOT, program, unavailable
 from support.tiers import full_tier_only
 
 
@@ -37,6 +37,14 @@ def output_of(*command):
             child.terminate()  # and not kill, so that it ends the processes that it started
     assert child.returncode == 0, output + errors
     return output
+
+
+def in_a_network_of_its_own(*command):
+    """The command, in a new network namespace. Ray has code that asks clouds' metadata addresses."""
+    unshare = [program("unshare", "install util-linux, on Linux"), "--map-root-user", "--net"]
+    if (tried := subprocess.run([*unshare, "true"], capture_output=True, text=True)).returncode:
+        unavailable(f"Ray runs only in a network namespace of its own, and this machine gives none: {tried.stderr}")
+    return [*unshare, *command]
 
 
 def sites(report):

@@ -20,7 +20,8 @@ FACTORS = dict(VARIANT.get("factors", ()))  # by which some sites multiply their
 os.environ.update(VARIANT["environment"])
 if VARIANT["gauged"]:
     import fedgauge
-MODS = [fedgauge.FlowerMod(relay=VARIANT["relay"])] if VARIANT["gauged"] else []
+OWN = (lambda context: VARIANT["own"][context.node_config["site"]]) if "own" in VARIANT else None
+MODS = [fedgauge.FlowerMod(relay=VARIANT["relay"], sites=OWN)] if VARIANT["gauged"] else []
 
 
 def note(name, value=None):
