@@ -7,7 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from typing import Any, Literal, Self, get_args
+from numbers import Integral
+from typing import Any, Literal, Self, cast, get_args
 
 from fedgauge.collectors import arguments
 from fedgauge.collectors.arguments import Fields, number
@@ -32,6 +33,8 @@ class Collector:
     Args:
         federation: The name of this training run. Every node gives the same one.
         role: "client", "server", or "peer" in a federation without a server.
+        first_round: The number that your loop gives its first round: 1, or 0. Every method takes rounds as you count
+            them. Reports always count from 1.
         node: This site's name, by default the host's. It leaves the machine only as a keyed hash.
         show_name: Send `node` in the clear too, so that reports can show it.
         location: A country, state or cloud region, by name or code. With `g_per_kwh`, any name.
@@ -55,11 +58,15 @@ class Collector:
             can be matched with their clients.
     """
 
+    _recorder: Recorder
+    _first_round = 1  # for a pickle of an earlier release, and for `collector_for`
+
     def __init__(
         self,
         federation: str,
         *,
         role: Literal["client", "server", "peer"] = "client",
+        first_round: Literal[0, 1] = 1,
         node: str | int | None = None,
         show_name: bool | None = None,
         location: str | None = None,
@@ -82,6 +89,11 @@ class Collector:
             raise SettingsError(f"federation: a name is {NAME_RULE} (got {federation!r}).")
         if role not in get_args(Role):
             raise SettingsError(f"role: write 'client', 'server' or 'peer' (got {role!r}).")
+        if isinstance(first_round, bool) or not isinstance(first_round, Integral) or first_round not in (0, 1):
+            raise SettingsError(
+                f"first_round: write 0 if your loop counts rounds from 0, or else 1 (got {first_round!r}). "
+                "A run that is resumed needs none: go on with its own round numbers."
+            )
         settings = load_settings(
             node=None if node is None else str(node),
             show_name=show_name,
@@ -101,12 +113,15 @@ class Collector:
             data_dir=data_dir,
             key=key,
         )
-        self._recorder = Recorder(Publisher(federation, role, settings), meter if callable(meter) else None)
+        self._first_round = int(first_round)
+        publisher = Publisher(federation, role, settings, first_round=self._first_round)
+        self._recorder = Recorder(publisher, meter if callable(meter) else None)
 
     def training(
         self, round: int, *, samples: int | None = None, local_steps: int | None = None
     ) -> AbstractContextManager[None]:
-        """Measure local training. Rounds count from 1. If the block raises, the site is a dropout."""
+        """Measure local training. If the block raises, the site is a dropout."""
+        round = self._stored(round)
         counts: Fields = {}
         with self._recorder.contained("training", round):
             counts = arguments.counts(samples=samples, local_steps=local_steps)
@@ -114,14 +129,15 @@ class Collector:
 
     def aggregation(self, round: int) -> AbstractContextManager[None]:
         """Measure the merging of updates."""
-        return self._recorder.span("aggregation", round, {})
+        return self._recorder.span("aggregation", self._stored(round), {})
 
     def evaluation(self, round: int) -> AbstractContextManager[None]:
-        """Measure the testing of a model. That of the untrained one, in round 0, counts towards round 1."""
-        return self._recorder.span("evaluation", _tested_in(round)[0], {})
+        """Measure the testing of a model. The untrained one's, in the round before the first, counts in the first."""
+        return self._recorder.span("evaluation", _tested_in(self._stored(round))[0], {})
 
     def sent(self, round: int, bytes: int) -> None:
         """Report payload bytes that this node sent. A server reports the sum over all receivers."""
+        round = self._stored(round)
         with self._recorder.contained("sent", round):
             self._publisher.transfer(self._recorder.see_round(round, is_work=True), number(bytes))
 
@@ -168,6 +184,7 @@ class Collector:
             tags: Labels for the whole run, such as its strategy and seed, by which `compare` groups runs. They are
                 sent as they are, and add to earlier ones.
         """
+        round = None if round is None else self._stored(round)
         with self._recorder.contained("configure", round):
             plan = arguments.quantities(
                 "config",
@@ -222,6 +239,7 @@ class Collector:
 
     def model(self, model: object, *, round: int | None = None) -> None:
         """Report the kind and size of a scikit-learn model, a PyTorch module or state dict, or numpy arrays."""
+        round = None if round is None else self._stored(round)
         with self._recorder.contained("model", round):
             from fedgauge.collectors.models import describe_model
 
@@ -234,6 +252,7 @@ class Collector:
 
         Only the counts are sent, under keyed hashes. Call it again when the data change.
         """
+        round = None if round is None else self._stored(round)
         with self._recorder.contained("dataset", round):
             self._publisher.dataset(self._recorder.round_or_latest(round), arguments.class_counts(labels))
 
@@ -248,8 +267,10 @@ class Collector:
         """Report how the model did on this node's test data. `accuracy` is from 0 to 1.
 
         `local_accuracy` is that of the site's own model on the same rows.
-        Round 0 is for the untrained model. A result that is NaN or out of range withdraws this node's earlier one.
+        The round before the first is for the untrained model: 0, or -1 with `first_round=0`.
+        A result that is NaN or out of range withdraws this node's earlier one.
         """
+        round = self._stored(round)
         with self._recorder.contained("evaluated", round):
             result = arguments.quantities("evaluation", accuracy=accuracy, loss=loss, local_accuracy=local_accuracy)
             round, marks = _tested_in(round)
@@ -266,7 +287,7 @@ class Collector:
         """On a client: report a classifier's predictions, for balanced accuracy, calibration and group fairness.
 
         Only counts and sums are sent, and classes and groups of under 10 rows are withheld. With both splits of one
-        round, it also measures membership inference. Round 0 is for the untrained model.
+        round, it also measures membership inference. The round before the first is for the untrained model.
 
         Args:
             round: The round whose model made the predictions.
@@ -275,6 +296,7 @@ class Collector:
             groups: Each sample's group, such as a sex or an age band. Only those of the test split are used.
             split: "test" for held-out rows, or "train" for rows that the model was trained on.
         """
+        round = self._stored(round)
         with self._recorder.contained("predictions", round):
             if self._publisher.role == "server":
                 doubt("predictions was called on the server, where it sends nothing. Call it on the clients.")
@@ -288,10 +310,11 @@ class Collector:
         Needs the `probes` extra. It works on a copy, in a process of its own, takes seconds, and counts as evaluation.
         Two numbers are sent, or the reason why there is none.
         """
+        round = self._stored(round)
         with self._recorder.contained("probe", round):
             from fedgauge.collectors.probes.run import run_probes
 
-            with self.evaluation(round):
+            with self._recorder.span("evaluation", _tested_in(round)[0], {}):
                 results = run_probes(model, inputs)
             round, marks = _tested_in(round)
             self._publisher.publish(
@@ -300,6 +323,7 @@ class Collector:
 
     def start_round(self, round: int, *, selected: Iterable[str | int] = ()) -> None:
         """On the server: open a round. `selected` holds the clients' `node` names."""
+        round = self._stored(round)
         with self._recorder.contained("start_round", round):
             self._publisher.with_nodes(
                 self._recorder.see_round(round, is_work=True), "round_start", "selected", selected
@@ -318,6 +342,7 @@ class Collector:
         `before` is the model that was sent, and `replies` the model that each client returned, by its `node` name.
         Call it once a round, before aggregation changes either. `local_steps`, by node, excuses unequal norms.
         """
+        round = self._stored(round)
         with self._recorder.contained("updates", round):
             from fedgauge.collectors.updates.sketches import SentModel
 
@@ -327,6 +352,7 @@ class Collector:
 
     def end_round(self, round: int, *, failed: Iterable[str | int] = ()) -> None:
         """On the server: close a round. `failed` names the clients whose update did not arrive."""
+        round = self._stored(round)
         with self._recorder.contained("end_round", round):
             self._publisher.with_nodes(self._recorder.see_round(round, is_work=True), "round_end", "failed", failed)
 
@@ -342,6 +368,23 @@ class Collector:
             if location is None and before.place_source is not None:
                 location = before.region
             self._publisher.move(grid_figure(location, intensity))
+
+    def status(self) -> dict[str, Any]:
+        """The last known totals and budget, at once, so that a loop can stop when `budget_spent` is true.
+
+        The federation's totals are read in the background from the first call on, and what this process has published
+        since is added. A figure without evidence is None.
+
+        Returns:
+            covers: "federation", or "process" while only this process's own figures are known.
+            emissions_g, energy_kwh: Computing and communication so far, as in the report.
+            round: The highest round so far, as this collector counts.
+            budget_g, remaining_g: The carbon budget, and what the federation has left of it.
+            budget_spent: Whether the emissions have passed the budget. None if that is unknown, or there is none.
+            age_seconds: How old the figures of other processes are.
+            reason: Why the federation's totals are missing, or could not be read again.
+        """
+        return self._recorder.status()
 
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
@@ -373,6 +416,12 @@ class Collector:
     def _publisher(self) -> Publisher:
         return self._recorder.publisher
 
+    def _stored(self, round: int) -> int:
+        """A caller's round as it is stored, counted from 1. What is no number stays as it is, to be rejected."""
+        if self._first_round == 1 or (plain := number(round)) is None:
+            return round
+        return cast(int, plain + 1)
+
 
 def _tested_in(round: int) -> tuple[int, Fields]:
     """The round that a test is stored in, and the mark of one that came before any training."""
@@ -380,12 +429,17 @@ def _tested_in(round: int) -> tuple[int, Fields]:
 
 
 def recorder_of(collector: Collector) -> Recorder:
-    """The recorder behind a collector, for adapters. It is a function so that Collector gains no public attribute."""
+    """The recorder behind a collector, for adapters. It is a function so that Collector gains no public attribute.
+
+    Raises SettingsError for a collector that counts from 0, which would move the adapter's rounds.
+    """
+    if collector._first_round != 1:
+        raise SettingsError("first_round: leave it out for a framework, whose rounds the adapter numbers itself.")
     return collector._recorder
 
 
 def collector_for(recorder: Recorder) -> Collector:
-    """A Collector over a recorder that an adapter has made."""
+    """A Collector over a recorder, for adapters. Like the recorder, it counts rounds from 1."""
     collector = Collector.__new__(Collector)
     collector._recorder = recorder
     return collector

@@ -1,10 +1,11 @@
 """Turns one node's measurements and statements into batches that stand alone."""
 
 import json
+import os
 import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from fedgauge.collectors.delivery.senders import process_sender
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.meters.meter import Draw
 from fedgauge.collectors.notices import doubt, warn_once
+from fedgauge.collectors.published import Contributor, Usage
 from fedgauge.collectors.site_grid import SiteGrid, site_grid
 from fedgauge.collectors.site_machine import machine_fields
 from fedgauge.collectors.spans import Slice
@@ -48,9 +50,16 @@ class Publisher:
     """Builds one node's batches and puts them in its outbox.
 
     `node_id` is a keyed hash that a server has assigned, to be used instead of the hash of the node's own name.
+    Every round here is a stored one, counted from 1. `first_round` is the user's number for it, for what they are told.
     """
 
-    def __init__(self, federation: str, role: Role, settings: Settings, node_id: str | None = None) -> None:
+    # A pickle lacks the second, and one of an earlier release the first too.
+    first_round = 1
+    _contributor: Contributor | None = None
+
+    def __init__(
+        self, federation: str, role: Role, settings: Settings, node_id: str | None = None, *, first_round: int = 1
+    ) -> None:
         node = settings.node or ("server" if role == "server" else platform.node())
         if settings.show_name and not is_name(settings.node):
             raise SettingsError(f"show_name needs a node name of {NAME_RULE} (got {settings.node!r}).")
@@ -61,6 +70,8 @@ class Publisher:
         self.federation, self.settings = federation, settings
         self._header = {"v": WIRE_VERSION, "federation": federation, "node": node_id or self.pseudonyms.node(node)}
         self._header |= {"role": role} | ({"name": node} if settings.show_name else {})
+        self.first_round = first_round
+        self._contributor = Contributor(federation, self._site, settings)
         _import_ratings(settings)
 
     @property
@@ -72,6 +83,17 @@ class Publisher:
     def node_id(self) -> str:
         """The keyed hash under which this node reports."""
         return str(self._header["node"])
+
+    @property
+    def contributor(self) -> Contributor:
+        """This node's access to the sums of what this process has published."""
+        if self._contributor is None or self._contributor.pid != os.getpid():
+            self._contributor = Contributor(self.federation, self._site, self.settings)
+        return self._contributor
+
+    @property
+    def _site(self) -> str:
+        return f"{self.role}/{self.node_id}"
 
     @property
     def outbox(self) -> Outbox:
@@ -101,7 +123,8 @@ class Publisher:
             if _is_secret(value)
         }
         settings = self.settings.model_copy(update=withheld)
-        return vars(self) | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
+        state = {name: value for name, value in vars(self).items() if name != "_contributor"}
+        return state | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         withheld = state.pop("_withheld")
@@ -137,9 +160,9 @@ class Publisher:
             batch = self._header | {"stream": stream, "seq": seq, "events": body}
             return json.dumps(batch, separators=(",", ":")).encode()
 
-        payload = self.outbox.put(f"{self.role}/{self.node_id}", encode)
+        payload = self.outbox.put(self._site, encode)
         if not _is_surely_valid(body[-1], now):
-            _warn_if_invalid(payload, body[-1])
+            _warn_if_invalid(payload, body[-1], self.first_round)
 
     @uninterrupted
     def energy(self, round: Any, phase: str, piece: Slice, once: Fields, *, own_meter: bool = False) -> None:
@@ -162,15 +185,20 @@ class Publisher:
         if piece.failed:
             events[0]["failed"] = True
         machine = machine_fields(self.settings, self.pseudonyms, piece.idle, own_meter=own_meter)
-        self.publish(
-            round, self._hardware_event(piece.draws) | {"machine": machine}, self._grid_event(piece.seconds), *events
-        )
+        hardware, grid = self._hardware_event(piece.draws) | {"machine": machine}, self._grid_event(piece.seconds)
+        kwh = sum(event["kwh"] for event in events)
+        with self._counted(round, Usage(kwh, kwh * grid["g_per_kwh"]) if 0 <= kwh <= LARGEST else None):
+            self.publish(round, hardware, grid, *events)
 
     @uninterrupted
     def transfer(self, round: Any, size: float | None) -> None:
         """Publish bytes that this node sent: downlink from a server, and uplink from any other."""
         direction = "downlink" if self.role == "server" else "uplink"
-        self.publish(round, self._grid_event(), {"type": "transfer", "direction": direction, "bytes": size})
+        grid, usage = self._grid_event(), None
+        if isinstance(size, int) and 0 <= size <= LARGEST:
+            usage = Usage(bytes=size, bytes_by_intensity=size * grid["g_per_kwh"])
+        with self._counted(round, usage):
+            self.publish(round, grid, {"type": "transfer", "direction": direction, "bytes": size})
 
     def with_nodes(self, round: Any, kind: str, field: str, nodes: Iterable[object], **more: Any) -> None:
         """Publish an event that lists nodes, in as many batches as the list needs."""
@@ -189,6 +217,12 @@ class Publisher:
         # In the order of the hashes, since the order of the labels would tell which is which.
         hashed = dict(sorted((self.pseudonyms.label(label), count) for label, count in counts.items()))
         self.publish(round, {"type": "dataset", "counts": hashed, "key_id": self.pseudonyms.key_id})
+
+    def _counted(self, round: Any, usage: Usage | None) -> AbstractContextManager[None]:
+        """Add a batch to the process's sums, unless the processor will reject it for its round or its amount."""
+        if usage is not None and isinstance(plain := number(round), int) and 1 <= plain <= MAX_ROUND:
+            return self.contributor.publishing(plain, usage)
+        return nullcontext()
 
     def _grid_event(self, past_seconds: float = 0.0) -> Fields:
         now = time()
@@ -264,11 +298,15 @@ def _is_surely_valid(event: Fields, now: datetime) -> bool:
     return event["type"] in ("config", "evaluation", "round_start", "round_end", "updates", "finish", "caveat")
 
 
-def _warn_if_invalid(payload: bytes, event: Fields) -> None:
+def _warn_if_invalid(payload: bytes, event: Fields, first_round: int) -> None:
     from fedgauge.model.events import Invalid, parse_batch
 
     if isinstance(parsed := parse_batch(payload), Invalid):
-        hint = " Rounds count from 1." if event["round"] == 0 else ""
+        hint, round = "", event["round"]
+        if first_round == 0 and round is not None and not 1 <= round <= MAX_ROUND:
+            hint = f" With first_round=0, your round {round - 1} would be stored as {round}."
+        elif round == 0:
+            hint = " Rounds count from 1. For a loop that counts from 0, give the Collector first_round=0."
         warn_once(f"invalid {event['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
 
 

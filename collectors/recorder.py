@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 # A jump of more rounds than this is taken back if the calls after it go on from before it.
 _FAR_ROUNDS = 10
+_STATUS_FIGURES = ("emissions_g", "energy_kwh", "round", "budget_g", "remaining_g", "budget_spent", "age_seconds")
 
 
 class Recorder:
@@ -151,6 +152,16 @@ class Recorder:
         self._reduction = self._reduction or Reduction(self.publisher.pseudonyms)
         return self._reduction
 
+    def status(self) -> dict[str, Any]:
+        """The last known totals and budget, as `Collector.status` describes them."""
+        try:
+            from fedgauge.collectors.status.answer import answer
+
+            return answer(self.publisher)
+        except Exception as error:  # even an import can fail, as when the process is out of descriptors
+            warn_once("status", f"status() failed, and training goes on: {error!r}")
+            return dict.fromkeys(_STATUS_FIGURES) | {"covers": "process", "reason": f"It failed with {error!r}."}
+
     def flush(self, seconds: float | None = None) -> bool:
         """Wait, at most `seconds`, for events to be delivered, and say whether they all were."""
         return self._wait_for(lambda limit: self.publisher.outbox.flush(limit), seconds)
@@ -168,6 +179,8 @@ class Recorder:
             outbox = self.publisher.outbox
             if not self._wait_for(self.publisher.close, None) and self.publisher.settings.flush_seconds:
                 _warn_of_leftovers(outbox.unsaved)
+        with contained("close"):
+            run_uninterrupted(self.publisher.contributor.close)
         with contained("close"):
             close_guard()
             run_uninterrupted(process_ticker().stop_if_idle)

@@ -35,7 +35,7 @@ class Monitor:
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self._pipeline, self._webhook = pipeline, settings.alert_webhook
-        self._rules = alert_rules(settings)
+        self.settings, self._rules = settings, alert_rules(settings)
         profile = pipeline.scorer.profile.name
         self._check = HealthCheck(pipeline.series, profile, settings, pipeline.scorer.watcher)
         self._evaluator = AlertEvaluator(settings.data_dir, profile, self._rules, notify=self._webhook is not None)
@@ -124,6 +124,7 @@ class Monitor:
         with self._lock:
             now = time.time()
             federations = self._check.of_all(now, self.freshness.current_at)
+            self._evaluator.forget(self._pipeline.deletions(), federations, now)
             self._evaluator.evaluate(federations, now)
             self._latest = Evaluation(now, federations, self._evaluator.alerts())
             return self._latest

@@ -40,7 +40,10 @@ Round = Annotated[int, Query(ge=1, le=MAX_ROUND)]
 
 
 def memory_routes(troubles: Callable[[], dict[str, str]]) -> APIRouter:
-    """The routes that the page asks first. They answer from memory, and so can say that a store is slow or away."""
+    """The routes that are polled, and so never wait for batches to be counted.
+
+    Those that the page asks first answer from memory, and so can say that a store is slow or away.
+    """
     routes = APIRouter()
 
     @routes.get("/v1/scope")
@@ -58,6 +61,11 @@ def memory_routes(troubles: Callable[[], dict[str, str]]) -> APIRouter:
         # The causes are those of /healthz, which anyone may read.
         service = reader.freshness(latest.at) | {"causes": troubles()}
         return JSONResponse(overview(chosen, latest.alerts, listing) | {"service": service})
+
+    @routes.get("/v1/federations/{federation:path}/totals")
+    @open_to(Reach.FEDERATION)
+    def totals(reader: Admitted, federation: Federation) -> JSONResponse:
+        return JSONResponse(reader.totals(federation))
 
     return routes
 

@@ -59,6 +59,8 @@ class Settings(AlertSettings):
     url: str | None = None
     token: SecretStr | None = None
     ca_file: Path | None = None
+    status_url: str | None = None
+    status_token: SecretStr | None = None
 
     node: str | None = None
     show_name: bool = False
@@ -145,12 +147,19 @@ class Settings(AlertSettings):
     def _influx(cls, url: str | None) -> str | None:
         return http_url(url, "http://host:8086") if url else None
 
+    @field_validator("status_url")
+    @classmethod
+    def _service(cls, url: str | None) -> str | None:
+        return http_url(url, "http://host:port or https://host") if url else None
+
     @field_validator("grid_url", "ip_location_url")
     @classmethod
     def _web_service(cls, url: str | None) -> str | None:
         return None if url is None else http_url(url, "https://host/path")
 
-    @field_validator("token", "grid_token", "read_token", "influx_token", "grafana_token", "grafana_influx_token")
+    @field_validator(
+        "token", "status_token", "grid_token", "read_token", "influx_token", "grafana_token", "grafana_influx_token"
+    )
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token is not None and not _HEADER_TEXT.fullmatch(token.get_secret_value()):

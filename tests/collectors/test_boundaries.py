@@ -68,5 +68,5 @@ def test_a_collector_shows_users_only_its_documented_methods():
     public = {name for name in dir(Collector("mnist")) if not name.startswith("_")}
     assert public == {
         *("training", "aggregation", "evaluation", "sent", "evaluated", "start_round", "updates", "end_round"),
-        *("configure", "describe", "model", "dataset", "probe", "predictions", "move", "flush", "close"),
+        *("configure", "describe", "model", "dataset", "probe", "predictions", "move", "status", "flush", "close"),
     }

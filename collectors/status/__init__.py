@@ -1,0 +1,1 @@
+"""`Collector.status`: the federation's totals and budget, without waiting. Its first call imports this package."""
