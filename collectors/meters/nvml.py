@@ -80,6 +80,7 @@ class NvmlMeter:
         self._uuids = [_text(nvml.nvmlDeviceGetUUID(handle)) for handle in handles]
         self._gpus = [self._open(index, handle) for index, handle in enumerate(handles)]
         self._last_read = clock()
+        self._last_pids: set[int] | None = set()
         self.counters: list[EnergyCounter] = []
 
     @property
@@ -89,7 +90,9 @@ class NvmlMeter:
     def read(self) -> list[Draw]:
         self.counters = []
         before, self._last_read = self._last_read, self._clock()
-        pids = self._pids()
+        earlier, self._last_pids = self._last_pids, self._pids()
+        # A child that has ended since the last read worked for a part of this one's time.
+        pids = None if earlier is None or self._last_pids is None else earlier | self._last_pids
         visible = self._visible()
         draws = []
         for index, gpu in enumerate(self._gpus):

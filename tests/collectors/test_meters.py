@@ -209,7 +209,7 @@ def test_in_a_container_a_mig_slice_or_a_blind_driver_is_doubted(monkeypatch, se
 def test_a_worker_that_ends_takes_nobody_elses_time_with_it(monkeypatch, moved, expected):
     own, ended, living = Dial(), Dial(), {"ending": 8, "staying": 4}
     monkeypatch.setattr(processes.time, "process_time", own)
-    monkeypatch.setattr(processes, "_children_seconds", lambda: (ended(), {k: (v, 0) for k, v in living.items()}))
+    monkeypatch.setattr(processes, "_children_seconds", lambda _: (ended(), {k: (v, 0) for k, v in living.items()}))
     clock = CpuClock()
     own.value, ended.value, living = 2, moved, {"staying": 5}
     assert (clock.lap(), clock.lap()) == (expected, 0)
