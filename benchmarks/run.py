@@ -17,7 +17,7 @@ from rich.table import Table
 
 BENCHMARKS = (
     *("collector", "processor", "latency", "scaling", "rescoring", "statement"),
-    *("views", "updates", "incidents", "pairs"),
+    *("views", "updates", "incidents", "pairs", "wrapper"),
 )
 _VERDICTS = {True: "[green]met", False: "[red]missed", None: ""}
 

@@ -1,0 +1,1 @@
+"""Metering a command from outside, for `fedgauge run`. It needs Linux."""
