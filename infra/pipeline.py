@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Protocol
 
@@ -45,7 +45,7 @@ class Pipeline(Protocol):
         """Create the files, or the topics and the database, that are missing."""
 
     def payloads(self, federation: str) -> Iterator[bytes]:
-        """The federation's records in the log, with any duplicates and invalid ones."""
+        """The federation's records in the log, with any duplicates and invalid ones, but none of a deleted run."""
 
     def run_processor(self, stop: threading.Event) -> None:
         """Aggregate the log's records until `stop` is set. After UnavailableError it may be called again."""
@@ -61,6 +61,15 @@ class Pipeline(Protocol):
 
         Returns the names of those that it has a state of. `notify` is told what remains to be done.
         """
+
+    def holds(self, federation: str) -> bool:
+        """Whether there is anything of a federation to delete, once what is in the log has been counted."""
+
+    def delete(self, federation: str) -> None:
+        """Delete a federation's run, and wait until its rows are gone. After any failure it may be called again."""
+
+    def deletions(self) -> Mapping[str, float]:
+        """By federation, the Unix time of its latest deletion, as far as the scoring service knows."""
 
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""

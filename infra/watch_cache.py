@@ -6,6 +6,7 @@ It is only a cache. A watch is used if this very code made it, and if the rounds
 import hashlib
 import logging
 import pickle
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -49,6 +50,11 @@ class WatchFiles:
                 file.write(checksum.digest() + content)
         except OSError as error:
             _log.warning("Incidents cannot be cached in %s: %s", self._folder, error.strerror)
+
+    def remove(self, federation: str) -> None:
+        """Remove a federation's file, if it has one. One that stays is never used, since its rounds are gone."""
+        with suppress(OSError):
+            (self._folder / digest(federation)).unlink()
 
 
 class _Unpickler(pickle.Unpickler):

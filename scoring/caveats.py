@@ -15,6 +15,7 @@ from fedgauge.model.values import MAX_CAVEAT_CHARS, Share
 from fedgauge.scoring.contradictions import contradictions
 from fedgauge.scoring.engine import Scores
 from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.reruns import rerun_warnings
 from fedgauge.scoring.timeline import Snapshot
 from fedgauge.text import brief, counted, printable
 
@@ -27,6 +28,7 @@ def caveats(
     Those on the hardware's efficiency `ratings` bear on the score alone, and on no figure in grams.
     """
     sums, is_strict = snapshot.cumulative, profile.evidence == "observed"
+    yield from rerun_warnings(totals, sites)
     yield from _of_delivery(totals)
     yield from _of_grids(totals, sums, is_strict)
     if ratings:
@@ -49,6 +51,8 @@ def caveats(
 
 def site_caveats(totals: FederationRow, site: PartRow, others: Iterable[str], profile: Profile) -> Iterator[str]:
     """The warnings that bear on one site's figures. None has one of the `others`, which are other sites' names."""
+    # Only the other sites could tell whether a later first round of its own was the run's.
+    yield from rerun_warnings(totals, [site] if site.site and site.site.began and site.site.began.round == 1 else [])
     if totals.missing_batches or totals.rejected_batches:
         yield "Some of the run's batches are missing or were rejected. If any was this site's, its totals are too low."
     yield from _of_grids(totals, site.sums, profile.evidence == "observed")
@@ -76,6 +80,11 @@ def _of_delivery(totals: FederationRow) -> Iterator[str]:
         yield f"Totals are too low: {counted(totals.missing_batches, 'batch', 'batches')} missing so far."
     if totals.rejected_batches:
         yield f"{counted(totals.rejected_batches, 'batch', 'batches')} rejected; `fedgauge rejected` says why."
+    if totals.left_out_batches:
+        yield (
+            f"{counted(totals.left_out_batches, 'batch', 'batches')} left out, for being dated before an earlier run "
+            "of this name was removed. Totals are too low only if a site's clock is behind."
+        )
     if totals.ignored_events:
         yield f"{counted(totals.ignored_events, 'event')} skipped, of a type that this release does not know."
 

@@ -34,6 +34,7 @@ class Scorer:
         self.watcher = watcher or Watcher()
         self._timelines: dict[str, Timeline] = {}
         self._latest: dict[str, Snapshot] = {}
+        self._forgotten = 0
         self._lock = threading.Lock()
 
     def outdated(self) -> dict[str, int]:
@@ -66,16 +67,25 @@ class Scorer:
                 with self._lock:
                     self._latest[federation] = timeline.latest.present()
 
+    def forget(self, federation: str) -> None:
+        """Drop what is held of a deleted run. Call it on the thread that calls `revise`."""
+        self._timelines.pop(federation, None)
+        self.watcher.forget(federation)
+        with self._lock:
+            self._latest.pop(federation, None)
+            self._forgotten += 1
+
     def latest(self, federation: str, series: Series) -> Snapshot | None:
         """The federation as it stands. Any thread may call this, with its own `series`."""
-        if federation not in self._latest:
-            timeline = Timeline(series, federation, self.window_rounds)
+        while (snapshot := self._latest.get(federation)) is None:
+            timeline, forgotten = Timeline(series, federation, self.window_rounds), self._forgotten
             timeline.catch_up()
             if timeline.latest is None:
                 return None
             with self._lock:
-                self._latest.setdefault(federation, timeline.latest.present())
-        return self._latest[federation]
+                if forgotten == self._forgotten:  # or else it may have read a run that is deleted now
+                    self._latest.setdefault(federation, timeline.latest.present())
+        return snapshot
 
     def _keep_first_default(self, federation: str) -> None:
         name, version = _FIRST_DEFAULT

@@ -29,6 +29,7 @@ from fedgauge.model.pricing import Charge
 from fedgauge.model.remarks import LOCAL_RESULT, PROTECTIONS, RESULTS
 from fedgauge.model.rows import Acceptance
 from fedgauge.model.site_round import SiteRound
+from fedgauge.stream_processor.beginnings import recall_beginning, record_beginnings
 from fedgauge.stream_processor.evidence import record_benefit, record_evidence, record_selection, record_update
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.open_site import OpenSite
@@ -45,9 +46,12 @@ _Other = EvidenceEvent | RoundStart | RoundEnd | Updates | Finish
 
 def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None:
     """Add a batch's events, and then the energy and emissions that pricing found in them."""
+    if batch.role == "server":
+        recall_beginning(federation)
     _add_events(federation, batch)
     if charges:
         _add_charges(federation, federation.sites[batch.role][batch.node].changing, charges)
+    record_beginnings(federation, batch)
 
 
 def _add_events(federation: OpenFederation, batch: Batch) -> None:

@@ -7,6 +7,7 @@ from fedgauge.model.events import MAX_NODES_PER_BATCH, MAX_NODES_PER_FEDERATION,
 from fedgauge.model.rows import IMPORTED, RejectedRow, site_key
 from fedgauge.stream_processor.adding import OWN_WORK
 from fedgauge.stream_processor.deduplication import record_arrival, record_rejection
+from fedgauge.stream_processor.deleted_runs import screen
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.records import stamp
 from fedgauge.stream_processor.sites import SiteState
@@ -18,8 +19,18 @@ class _Seen:
 
 
 def admit(federation: OpenFederation, record: Batch | Invalid, received_at: float) -> Batch | None:
-    """The batch, if it is valid and has not been counted before. An invalid one becomes a dead letter."""
+    """The batch, unless it is invalid, was counted before or is a deleted run's. An invalid one is a dead letter."""
     totals = federation.totals
+    if federation.follows_a_deleted_run or (isinstance(record, Batch) and record.deleted_seq):
+        federation.follows_a_deleted_run = True
+        is_present, correction = screen(federation.state, record)
+        totals.missing += correction
+        if not is_present:
+            return None
+        if totals.is_empty:
+            totals.second = int(received_at)  # and not that of a leftover in the same commit
+    else:
+        correction = 0
     if isinstance(record, Invalid):
         _reject(federation, record, received_at)
         return None
@@ -37,7 +48,7 @@ def admit(federation: OpenFederation, record: Batch | Invalid, received_at: floa
     totals.missing += missing
     if received_at > totals.last_received_at:
         totals.last_received_at = received_at
-    if missing > 0:
+    if missing + correction > 0:
         totals.last_loss_at = received_at
     return record
 

@@ -7,6 +7,7 @@ from fedgauge.model.exact import ONE, add_all
 from fedgauge.model.layouts import FiguresByLayout, add_figures
 from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.rows import AggregateRow, PackedRow, PartRow, RoundRow
+from fedgauge.stream_processor.deleted_runs import deleted_before
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.open_site import ROUNDS_PER_PAGE
 from fedgauge.stream_processor.records import FederationState, RegionState, RoundState
@@ -27,9 +28,14 @@ def commit(federation: OpenFederation) -> list[AggregateRow]:
     """Save a federation's state, and return every row that changed."""
     rows: list[AggregateRow] = [*federation.rejected]
     state, name = federation.state, federation.name
-    if name is None:
+    totals = federation.totals
+    if totals.is_empty:  # only leftovers or a Rewrite have come, which must not bring a deleted run back
+        state.delete("federation")
+    if name is None or totals.is_empty:
         state.save()
         return rows
+    if deleted := deleted_before(state):
+        totals.deleted_at, totals.left_out = deleted.at, deleted.left_out
 
     added: dict[int, FiguresByLayout] = {number: {} for number in federation.rounds}
     for sites in federation.sites.values():

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fedgauge.stream_processor.state import State
 
+STREAMS = "stream/"  # what the key of each stream's state begins with
 _BLOCK = 512
 _MOST_REJECTED_AHEAD = 1000
 
@@ -27,9 +28,15 @@ class _Rejected:
     """Marks a number under which only an invalid batch has arrived. A corrected one may still take it."""
 
 
+def highest_number(state: State, stream_id: str) -> int:
+    """The highest number that has arrived of a stream, or 0."""
+    stream = state.read(STREAMS + stream_id, _Stream)
+    return stream.highest if stream else 0
+
+
 def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
     """Record a valid batch, and return the change in the number missing. None means it was counted before."""
-    stream = state.edit(f"stream/{stream_id}", _Stream, _Stream)
+    stream = state.edit(STREAMS + stream_id, _Stream, _Stream)
     if (missing := _mark_arrived(state, stream_id, stream, seq)) is None:
         if state.read(f"refused/{seq}/{stream_id}", _Rejected) is None:
             return None
@@ -46,7 +53,7 @@ def record_rejection(state: State, stream_id: str, seq: int) -> int:
 
     Its number may be as wrong as the rest of it, so it fills a gap but never shows one.
     """
-    stream = state.edit(f"stream/{stream_id}", _Stream, _Stream)
+    stream = state.edit(STREAMS + stream_id, _Stream, _Stream)
     if seq > stream.highest + 1:
         stream.rejected_ahead = sorted({*stream.rejected_ahead, seq})[:_MOST_REJECTED_AHEAD]
         return 0

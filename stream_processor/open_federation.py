@@ -8,6 +8,7 @@ from fedgauge.model.layouts import FiguresByLayout
 from fedgauge.model.rows import RejectedRow, site_key
 from fedgauge.model.site_round import SiteRound
 from fedgauge.model.values import Role
+from fedgauge.stream_processor.deleted_runs import deleted_before
 from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.ratings import Ratings
 from fedgauge.stream_processor.records import FederationState, RegionState, RoundState, stamp
@@ -38,6 +39,7 @@ class OpenFederation:
         self.totals = self.state.edit("federation", FederationState, lambda: FederationState(int(received_at)))
         if self.totals.version != STATE_VERSION:
             raise FormatError(f"The processor's state of {name!r}", self.totals.version, STATE_VERSION)
+        self.follows_a_deleted_run = deleted_before(self.state) is not None
 
     def round(self, number: int, at: float) -> RoundState:
         """A round. A new one is stamped with the Unix time `at`."""

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fedgauge.model.beginnings import ServerCourse
 from fedgauge.model.exact import ONE, StoredSums, add, add_all, exact, rounded
 from fedgauge.model.facts import ROUND_MEANS, standing
 from fedgauge.model.pooling import MAX_POOL_KEYS
@@ -45,6 +46,14 @@ class FederationState:
     accepted: tuple[Acceptance, ...] = ()
     imported: int = 0
     tags: dict[str, tuple[float, str]] = field(default_factory=dict)  # each value after its Unix time
+    deleted_at: float = 0.0
+    left_out: int = 0
+    server: ServerCourse = field(default_factory=ServerCourse)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing has been counted, not even a dead letter."""
+        return not (self.batches or self.rejected)
 
     def accept(self, acceptance: Acceptance) -> None:
         """Note that an incident was accepted."""
@@ -69,7 +78,7 @@ class FederationState:
         return FederationRow(
             federation,
             batches=self.batches,
-            missing_batches=self.missing,
+            missing_batches=max(0, self.missing),
             rejected_batches=self.rejected,
             ignored_events=self.ignored_events,
             repeated_batches=self.repeated,
@@ -82,6 +91,9 @@ class FederationState:
             accepted=self.accepted,
             imported_batches=self.imported,
             tags={name: value for name, (_, value) in self.tags.items()},
+            deleted_at=self.deleted_at,
+            left_out_batches=self.left_out,
+            server=self.server,
         )
 
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from fedgauge.alert_settings import MOST_MISSED_ROUNDS
+from fedgauge.model.beginnings import Beginning
 from fedgauge.model.exact import StoredSums, rounded
 from fedgauge.model.layouts import REPORTED, Rated
 from fedgauge.model.rows import Attendance, PartRow, Site, UsedProcessor, site_key
@@ -42,6 +43,8 @@ class SiteState:
     # The latest rounds that selected it, ascending. The earlier ones are in this many chunks.
     selections: list[int] = field(default_factory=list)
     chunks: int = 0
+    began: Beginning | None = None
+    finished_at: float | None = None
 
     def select(self, state: State, round: int) -> tuple[int, list[int]]:
         """Add a selection. Returns its rank, from 1, and the rounds of the later ones."""
@@ -88,6 +91,7 @@ class SiteState:
             unanswered = self.selections[bisect_left(self.selections, self.reported[1] + 1) :]
             attendance = Attendance(*self.reported, unanswered[-_SELECTIONS_KEPT:])
         used = [UsedProcessor(*rated) for rated in processors]
-        site = Site(self.role, self.node, name, region, place_source, hardware_source, used, attendance)
+        course = (attendance, self.began, self.finished_at)
+        site = Site(self.role, self.node, name, region, place_source, hardware_source, used, *course)
         key = site_key(self.role, self.node)
         return PartRow(federation, "site", key, None, rounded(self.sums), site, None, self.number, self.stamp_ns)

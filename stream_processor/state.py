@@ -24,6 +24,22 @@ class Store(Protocol):
         """Remove `key`, if it is there."""
 
 
+class MemoryStore:
+    """A Store that is not kept."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, bytes] = {}
+
+    def get(self, key: str) -> bytes | None:
+        return self._values.get(key)
+
+    def set(self, key: str, value: bytes) -> None:
+        self._values[key] = value
+
+    def delete(self, key: str) -> None:
+        self._values.pop(key, None)
+
+
 class State:
     """A write-back cache over a Store. It decodes and encodes each value once per commit, however often it is used."""
 

@@ -180,6 +180,16 @@ class Spool:
         """Delete batches by id. An id from before a repair names nothing, since each file has a range of its own."""
         self._write(lambda sql: sql.executemany("DELETE FROM batches WHERE id = ?", [(one,) for one in ids]))
 
+    def discard(self, *, local: bool | None = None) -> None:
+        """Delete the batches unsent, and have every owner begin a new stream. `local` is as in `drain`."""
+        self._report_abandoned()
+
+        def clear(sql: sqlite3.Connection) -> None:
+            sql.execute(f"DELETE FROM batches WHERE {_BOUND_FOR}", (local,))
+            sql.execute("DELETE FROM streams")
+
+        self._write(clear)
+
     def close(self) -> None:
         """Close the file, which opens again on next use."""
         self._database.close()

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +24,7 @@ ALERTS_SCHEMA = Schema(
     ],
 )
 _INCIDENT_NAMES = frozenset(kind.name for kind in INCIDENT_KINDS)
+_FORGET = "DELETE FROM alerts WHERE profile = ? AND federation = ? AND name = ?"
 _FORGET_OTHERS = """DELETE FROM alerts
     WHERE profile = ? AND federation = ? AND name GLOB ? AND name != ? AND state = 'resolved'"""
 
@@ -79,6 +80,20 @@ class AlertEvaluator:
                 if (after := _next_state(before, rule, signal, now)) != before:
                     self._unsaved.append(_Transition(before, after))
 
+    def forget(self, deletions: Mapping[str, float], federations: Sequence[Health], now: float) -> None:
+        """End the alerts of runs that were deleted at these Unix times, and drop them. A firing one resolves first."""
+        if not deletions:
+            return
+        present = {health.totals.federation for health in federations}
+        with self._lock:
+            for (federation, name), alert in sorted(self._current().items()):
+                if federation not in deletions or alert == (nothing := _Alert(federation, name)):
+                    continue
+                since = alert.since if alert.state else alert.pending_since or 0.0
+                if federation not in present or since < deletions[federation] <= now:
+                    ended = _next_state(alert, None, None, now)
+                    self._unsaved += [_Transition(alert, ended), _Transition(ended, nothing)]
+
     def save(self) -> None:
         """Store the changes so far, with a webhook notice for each firing and resolution. Call it from one thread."""
         if not (changes := self._unsaved.copy()):
@@ -90,6 +105,9 @@ class AlertEvaluator:
                 if stored.get(key, _Alert(*key)) != before:
                     continue  # a second service on this folder has changed it, and has made the notice
                 stored[key] = after
+                if after == _Alert(*key):
+                    sql.execute(_FORGET, (self._profile, *key))
+                    continue
                 sql.execute("REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (self._profile, *after))
                 if self._notify and after.state != before.state:
                     notice = (after.since, after.since, json.dumps(_document(after)))

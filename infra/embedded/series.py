@@ -58,6 +58,9 @@ SERIES_SCHEMA = Schema(
     ],
 )
 _ALL_ROUNDS = 0
+_TABLES_BY_FEDERATION = ("federations", "rounds", "parts", "scores", "variants", "trend")
+# Cursors: the revision of the latest deletion, and for each name the time of its own in microseconds.
+LAST_DELETION, _DELETED = "deletion", "deleted/"
 _LONG_JOURNAL_BYTES = 32 * 1024 * 1024
 # REPLACE would move the row and so write its page of the index too. With many sites, each has pages of its own.
 _SET_STATE = "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (federation, key) DO UPDATE SET value = excluded.value"
@@ -154,6 +157,20 @@ class SqliteSeries:
                     sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
             sql.executemany(_SET_PART, parts)
 
+    def delete(self, federation: str, at: float) -> None:
+        """Remove all of a federation's rows, and note that it was deleted at the Unix time `at`."""
+        with self.database.transaction() as sql:
+            self.set_cursor(LAST_DELETION, self.revision() + 1)
+            self.set_cursor(_DELETED + federation, round(at * 1e6))
+            for table in _TABLES_BY_FEDERATION:
+                sql.execute(f"DELETE FROM {table} WHERE federation = ?", (federation,))
+            sql.execute("DELETE FROM rejected WHERE json_extract(CAST(doc AS TEXT), '$.federation') = ?", (federation,))
+
+    def deletions(self) -> dict[str, float]:
+        """By federation, the Unix time of its latest deletion."""
+        rows = self.database.query("SELECT name, position FROM cursors WHERE name GLOB ?", f"{_DELETED}*")
+        return {name.removeprefix(_DELETED): microseconds / 1e6 for name, microseconds in rows}
+
     def checkpoint(self) -> None:
         """Checkpoint the write-ahead log if it has grown long. Call it between transactions.
 
@@ -165,10 +182,11 @@ class SqliteSeries:
                 self.database.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def revision(self) -> int:
-        """A number that rises with every write that changes a round. It stays up when scored rounds are lost."""
+        """A number that rises with every change or deletion of a round. It stays up when scored rounds are lost."""
         written = "SELECT coalesce(max(revision), 0) FROM rounds"
         scored = "SELECT coalesce(max(position), 0) FROM cursors WHERE name GLOB 'scores/*'"
-        return int(self.database.query(f"SELECT max(({written}), ({scored}))")[0][0])
+        deleted = "SELECT coalesce(max(position), 0) FROM cursors WHERE name = ?"
+        return int(self.database.query(f"SELECT max(({written}), ({scored}), ({deleted}))", LAST_DELETION)[0][0])
 
     def federations_with_state(self) -> list[str]:
         """The federations that the processor has a state of, whether or not their rows are there."""

@@ -50,6 +50,11 @@ class FleetPoints:
                 self._influx.write([plain_point("run", stamp_ns, tags, fields | {"written": time.time_ns()})])
                 self._runs[name] = fields
 
+    def forget(self, federation: str) -> None:
+        """Have a federation's points written again, if it has any from now on."""
+        self._runs.pop(federation, None)
+        self._incidents.pop(federation, None)
+
     def _forget_if_lost(self) -> None:
         """Have everything written again if points have gone, as with a database that was dropped and rebuilt."""
         query = 'SELECT count("urgency") FROM "run" WHERE "profile" = $profile AND time >= 0'

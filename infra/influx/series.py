@@ -32,6 +32,8 @@ Numbered = TypeVar("Numbered", RoundRow, ScoreRow)
 Part = TypeVar("Part", PartRow, SiteRound, Reading)
 
 _PACKED: dict[type, Callable[[str], object]] = {SiteRound: SiteRound.unpack, Reading: Reading.unpack}
+_ROW_MEASUREMENTS = ("round", "site", "region", "site_total", "region_total", "score", "variant", "rejected")
+_SERVICE_MEASUREMENTS = ("status", "alert_signal", "run", "incident")
 _PARTS_PER_READ = 10_000
 _WIDEST_READ_IN_FULL = 100
 # Without an upper bound, some versions leave out points from the future, where a fast clock puts them.
@@ -125,6 +127,24 @@ class InfluxSeries:
         # The points of one request appear in any order.
         for _, stage in groupby(sorted(rows, key=_stage), _stage):
             self._influx.write(aggregate_lines(stage))
+
+    def delete(self, federation: str) -> None:
+        """Remove all of a federation's points. Its own row goes last, so that it is listed while any other is left."""
+        for measurement in (*_ROW_MEASUREMENTS, *_SERVICE_MEASUREMENTS, "federation"):
+            self._delete(measurement, {"federation": federation})
+
+    def delete_scores(self, federation: str, profile: str) -> None:
+        """Remove a federation's scores under one profile."""
+        self._delete("score", {"federation": federation, "profile": profile})
+
+    def delete_status(self, federation: str) -> None:
+        """Remove the points that a service writes for Grafana."""
+        for measurement in _SERVICE_MEASUREMENTS:
+            self._delete(measurement, {"federation": federation})
+
+    def _delete(self, measurement: str, tags: dict[str, str]) -> None:
+        # Version 2 has no DROP SERIES.
+        self._influx.query(f'DELETE FROM "{measurement}" WHERE {_matching(tags)} AND {_ANY_TIME}', **tags)
 
     def _parts_by_round(
         self, kind: type[Part], federation: str, dimension: Dimension, first: int, last: int

@@ -67,11 +67,31 @@ class BulkApplication(Application):
         self._stream.register_store()
         self._handler = handler(self)
         self._revoked = self._blocked = False
+        self._offsets: dict[int, int] = {}  # by partition, of the last record that was taken
 
     def state_of(self, partition: int, key: bytes) -> State[str, Any]:
         """The state under a record's key. It can be used until the commit ends."""
         checkpoint = self._processing_context.checkpoint
         return checkpoint.get_store_transaction(self._stream.stream_id, partition).as_state(key)
+
+    def keys_of(self, partition: int, key: bytes) -> Iterator[bytes]:
+        """The committed keys of the state under a record's key, which Quix's own interface cannot list."""
+        store = self._state_manager.get_store(self._stream.stream_id).partitions[partition]
+        assert isinstance(store, RocksDBStorePartition)
+        # Quix joins the two with a bar. What has a second bar is the state of a longer key.
+        found = (joined[len(key) + 1 :] for joined, _ in store.iter_items(key + b"|", key + b"}"))
+        return (own for own in found if b"|" not in own)
+
+    def commit_before(self, message: Any) -> None:
+        """Commit the state so far, without the last record that was taken. After a failure that one comes again."""
+        self._commit(self._offsets | {message.partition(): message.offset() - 1})
+
+    def _commit(self, offsets: dict[int, int]) -> None:
+        for partition, offset in offsets.items():
+            if offset >= 0:
+                self._processing_context.store_offset(self._topic, partition, offset)
+        self._processing_context.commit_checkpoint(force=True)
+        self._handler.committed()
 
     @override
     def _run_dataframe(self, sink: Any = None) -> None:
@@ -89,16 +109,13 @@ class BulkApplication(Application):
         self._producer.poll(0)
         first = self._consumer._consumer.poll(_IDLE_POLL_SECONDS)
         while first is not None:
-            offsets: dict[int, int] = {}
+            self._offsets = {}
             try:
-                self._handler.process(self._messages_from(first, offsets))
+                self._handler.process(self._messages_from(first, self._offsets))
             except _RebalanceError as rebalance:
                 first = rebalance.message
                 continue
-            for partition, offset in offsets.items():
-                self._processing_context.store_offset(self._topic, partition, offset)
-            self._processing_context.commit_checkpoint(force=True)
-            self._handler.committed()
+            self._commit(self._offsets)
             return
         self._handler.idle()
 

@@ -6,7 +6,9 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -19,19 +21,25 @@ from quixstreams.state.rocksdb import RocksDBOptions
 from fedgauge.errors import FedgaugeError, UnavailableError
 from fedgauge.files import private_folder
 from fedgauge.hardware_refs.stored_table import load_catalogue
+from fedgauge.infra.influx.series import InfluxSeries
 from fedgauge.infra.kafka import rewrites
 from fedgauge.infra.kafka import topics as kafka_topics
+from fedgauge.infra.kafka.deletions import Deletions
 from fedgauge.infra.kafka.quix_application import BulkApplication
+from fedgauge.model.deletion import Deletion, parse_deletion
 from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
 from fedgauge.model.rows import AggregateRow, RejectedRow
-from fedgauge.model.series import Series
 from fedgauge.settings import Settings, Topic
 from fedgauge.stream_processor.commit import Rewrite, first_changed
+from fedgauge.stream_processor.deleted_runs import erasable, erase
 from fedgauge.stream_processor.process import Arrival, process
 from fedgauge.transports.kafka import KafkaTransport, routing_key
 from fedgauge.transports.transport import Record, Transport
 
 _MOST_MISPLACED = 10_000
+# So that the deletion of a long run stays well within the time that a transaction may take.
+_KEYS_PER_COMMIT = 20_000
+_NOT_ASKED_FOR = "only `fedgauge delete` can delete a run"
 _MB = 1024 * 1024
 
 
@@ -51,6 +59,15 @@ class _QuixStore:
         self._state.delete(key.replace("|", "\\").encode())
 
 
+@dataclass(slots=True)
+class _Taken:
+    """What a commit's records hold besides arrivals."""
+
+    misplaced: list[Record] = field(default_factory=list)  # to be sent to their federation's partition
+    replayed: set[str | None] = field(default_factory=set)  # the federations whose records are of a deleted run
+    deletion: tuple[Deletion, Any] | None = None  # with its record, which is the last
+
+
 class _RecordHandler:
     """Runs the processor's routine on Kafka's records, and sends its rows to InfluxDB.
 
@@ -61,23 +78,25 @@ class _RecordHandler:
         self,
         app: BulkApplication,
         settings: Settings,
-        series: Series,
+        series: InfluxSeries,
         topics: dict[Topic, Transport],
         uncommitted: rewrites.UncommittedRows,
     ) -> None:
         self._app, self._settings, self._series, self._topics = app, settings, series, topics
         self._uncommitted = uncommitted
         self._partitions = self._count_partitions()
+        self._deletions = Deletions(settings).read()
 
     def process(self, messages: Iterator[Any]) -> None:
-        settings = self._settings
-        misplaced: list[Record] = []
-        rows = process(self._arrivals(messages, misplaced), settings.kwh_per_byte, lambda: load_catalogue(settings))
-        if misplaced:
+        settings, taken = self._settings, _Taken()
+        rows = process(self._arrivals(messages, taken), settings.kwh_per_byte, lambda: load_catalogue(settings))
+        if taken.misplaced:
             if self._count_partitions() != self._partitions:
                 raise _repartitioned(settings)
-            self._topics["events"].send(misplaced)
-        self._store(rows)
+            self._topics["events"].send(taken.misplaced)
+        self._store([row for row in rows if row.federation not in taken.replayed] if taken.replayed else rows)
+        if taken.deletion:
+            self._delete(*taken.deletion)
 
     def committed(self) -> None:
         self._uncommitted.committed()
@@ -86,21 +105,48 @@ class _RecordHandler:
     def idle(self) -> None:
         self._uncommitted.request_rewrites()
 
-    def _arrivals(self, messages: Iterator[Any], misplaced: list[Record]) -> Iterator[Arrival]:
-        """The records that are in their federation's partition. The others go to `misplaced`, to be sent there."""
-        store_of = cache(self._store_of)
+    def _arrivals(self, messages: Iterator[Any], taken: _Taken) -> Iterator[Arrival]:
+        """The records that are in their federation's partition, up to any deletion. The others go to `taken`."""
+        store_of, misplaced, deletions = cache(self._store_of), taken.misplaced, self._deletions
         for message in messages:
             # A record too large to be sent on would stop the stream. Cut short it is still too large to count.
             payload = (message.value() or b"")[: MAX_BATCH_BYTES + 1]
-            record, received_at = parse_batch(payload), max(0, message.timestamp()[1]) / 1000
+            record, received_at = parse_batch(payload), kafka_topics.received_at(message)
+            if deletion := parse_deletion(payload) if type(record) is Invalid else None:
+                record = Invalid(payload, _NOT_ASKED_FOR, deletion.federation)
             if (store := store_of(record.federation, message.key(), message.partition())) is None:
                 misplaced.append(Record(record.federation, payload))
                 if len(misplaced) >= _MOST_MISPLACED:
+                    return
+                continue
+            if deletions.covers(record.federation, message.offset()):
+                taken.replayed.add(record.federation)
+            if deletion and deletions.read().was_asked_for(deletion):
+                if deletions.done_at(deletion) in (None, message.offset()):  # or else it was sent twice
+                    taken.deletion = deletion, message
                     return
             elif type(record) is Invalid and (names := rewrites.requested(payload)) is not None:
                 yield Rewrite(record.federation, names), received_at, store
             else:
                 yield record, received_at, store
+
+    def _delete(self, deletion: Deletion, message: Any) -> None:
+        """Remove a run's rows, and then its state. Until the record is committed, a failure only has that repeated."""
+        app, name, partition = self._app, deletion.federation, message.partition()
+        # A processor that has lost the partition fails here, before it can delete the rows of a later run.
+        app.commit_before(message)
+        if self._deletions.done_at(deletion) is None:
+            self._series.delete(name)
+            notice = {"v": 1, "federation": name, "round": 1, "deleted_at": deletion.at}
+            self._topics["changes"].send([Record(name, json.dumps(notice).encode())])
+            self._deletions.done(deletion, message.offset())
+        while True:
+            stored = (key.decode().replace("\\", "|") for key in app.keys_of(partition, routing_key(name)))
+            keys = list(islice(erasable(stored), _KEYS_PER_COMMIT))
+            erase(_QuixStore(app.state_of(partition, routing_key(name))), keys, deletion)
+            if len(keys) < _KEYS_PER_COMMIT:
+                return
+            app.commit_before(message)
 
     def _store_of(self, federation: str | None, key: bytes | None, partition: int) -> _QuixStore | None:
         """A federation's state lives in one partition, and a record counted in another would overwrite its rows.
@@ -145,7 +191,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def run_processor(
-    settings: Settings, series: Series, uncommitted: rewrites.UncommittedRows, stop: threading.Event
+    settings: Settings, series: InfluxSeries, uncommitted: rewrites.UncommittedRows, stop: threading.Event
 ) -> None:
     """Process until `stop` is set. Any failure ends the application, and the next starts from what was committed."""
     gc.collect()  # the last application's clients hold their threads until then

@@ -18,17 +18,17 @@ _STALLED_SECONDS = 60
 
 
 def state_keys(settings: Settings, federation: str | None) -> dict[str, set[str]]:
-    """The keys of the processor's state of one federation, or with None of each. Some may have been deleted since."""
-    found = defaultdict(set)
-    for record_key in _changelog_keys(settings):
+    """The keys of the processor's state of one federation, or with None of each."""
+    found = defaultdict[str, set[str]](set)
+    for record_key, has_value in _changelog_keys(settings):
         # Quix joins the two with a bar, and our own keys have a backslash in place of theirs.
         owner, _, key = record_key.rpartition(b"|")
         if owner != routing_key(None) and federation in (None, name := owner.decode()):
-            found[name].add(key.decode().replace("\\", "|"))
+            (found[name].add if has_value else found[name].discard)(key.decode().replace("\\", "|"))
     return {name: keys for name, keys in sorted(found.items()) if "federation" in keys}
 
 
-def _changelog_keys(settings: Settings) -> Iterator[bytes]:
+def _changelog_keys(settings: Settings) -> Iterator[tuple[bytes, bool]]:
     topic = f"changelog__{settings.topic_prefix}.{kafka_topics.PROCESSOR_GROUP}--{settings.topic('events')}--default"
     # Or a transaction that a killed processor left open would hide all that came after it.
     options = {"isolation.level": "read_uncommitted", "enable.partition.eof": True}
@@ -39,7 +39,7 @@ def _changelog_keys(settings: Settings) -> Iterator[bytes]:
             if (message := client.poll(kafka_topics.TIMEOUT_SECONDS)) is None:
                 raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
             if (error := message.error()) is None:
-                yield message.key() or b""
+                yield message.key() or b"", message.value() is not None
             elif error.code() == KafkaError._PARTITION_EOF:
                 unread.discard(message.partition())
             else:

@@ -4,18 +4,19 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from kafka.partitioner import murmur2
 
 from fedgauge.errors import UnavailableError
-from fedgauge.settings import Settings
+from fedgauge.settings import Settings, Topic
 from fedgauge.transports.kafka import EVENT_PARTITIONS, KEEP_FOR_EVER
 from fedgauge.transports.kafka_login import diagnosis
 
 PROCESSOR_GROUP = "processor"
+DELETIONS = cast(Topic, "deletions")
 TIMEOUT_SECONDS = 10
 
 
@@ -59,6 +60,7 @@ def create_topics(settings: Settings) -> None:
     topics = [
         NewTopic(settings.topic("events"), EVENT_PARTITIONS, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("rejected"), 1, config=KEEP_FOR_EVER),
+        NewTopic(settings.topic(DELETIONS), 1, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("changes"), 1),
         NewTopic(settings.topic("scores"), 1),
     ]
@@ -71,6 +73,13 @@ def create_topics(settings: Settings) -> None:
                 if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise error
             _await_leaders(settings, [topic.topic for topic in missing])
+
+
+def exists(settings: Settings, topic: str) -> bool:
+    """Whether there is such a topic."""
+    with reaching(settings):
+        admin = AdminClient(_config(settings))
+        return topic in admin.list_topics(timeout=TIMEOUT_SECONDS).topics
 
 
 def _await_leaders(settings: Settings, topics: list[str]) -> None:
@@ -147,8 +156,14 @@ def has_members(settings: Settings, group: str) -> bool:
 
 def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:
     """Every record that the topic now holds under a key."""
+    return (payload for _, payload, _ in read_records(settings, topic, key))
+
+
+def read_records(settings: Settings, topic: str, key: bytes | None) -> Iterator[tuple[int, bytes, float]]:
+    """The offset, payload and Unix time of every record under a key, or with None, in a topic of one partition."""
     with consumer(settings, "export") as client:
-        home = TopicPartition(topic, partition_of(key, len(partitions(client, topic))), OFFSET_BEGINNING)
+        number = 0 if key is None else partition_of(key, len(partitions(client, topic)))
+        home = TopicPartition(topic, number, OFFSET_BEGINNING)
         position, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
         client.assign([home])
         while position < end:
@@ -161,5 +176,10 @@ def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:
             if message.error():
                 raise KafkaException(message.error())
             position = message.offset() + 1
-            if message.key() == key:
-                yield message.value() or b""
+            if key in (None, message.key()):
+                yield position - 1, message.value() or b"", received_at(message)
+
+
+def received_at(message: Any) -> float:
+    """A record's Unix time in the log."""
+    return float(max(0, message.timestamp()[1])) / 1000

@@ -50,6 +50,7 @@ class _Cache:
     """What was last read of one federation, and the versions that tell when to read it again."""
 
     baselines: dict[str, Baseline]
+    deleted_at: float
     version: tuple[int, ScoreRow, bool] | None = None
     closed: ScoreRow | None = None  # the latest closed round with work in its window
     sites: list[PartRow] = field(default_factory=list)
@@ -69,6 +70,8 @@ class HealthCheck:
     def of_all(self, now: float, scored_at: float | None = None) -> list[Health]:
         """The health of every federation, at the Unix time `now`. All that had arrived by `scored_at` is scored."""
         federations = self._series.federations()
+        runs = {(totals.federation, totals.deleted_at) for totals in federations}
+        self._caches = {name: cache for name, cache in self._caches.items() if (name, cache.deleted_at) in runs}
         scores = self._latest.of(federations, now, scored_at or 0.0)
         return [self._of(totals, last, now) for totals, last in zip(federations, scores, strict=True)]
 
@@ -84,8 +87,9 @@ class HealthCheck:
 
         thresholds = {"sustainability_dropped": settings.alert_sustainability_drop}
         thresholds["coverage_dropped"] = settings.alert_coverage_drop
-        cache = self._caches.get(name) or _Cache({name: Baseline(name, size) for name, size in thresholds.items()})
-        self._caches[name] = cache
+        if (cache := self._caches.get(name)) is None:
+            baselines = {name: Baseline(name, size) for name, size in thresholds.items()}
+            cache = self._caches[name] = _Cache(baselines, totals.deleted_at)
         record = self._watcher.record(totals, self._series)
         self._read_scores(cache, totals, last, record)
         self._read_sites(cache, totals, last, now)

@@ -83,11 +83,18 @@ class Watcher:
         """A federation's incidents as they stand. It writes nothing."""
         name = totals.federation
         with self._lock:
-            run = self._runs.get(name) or self._runs.setdefault(name, _Run(name, self._budget_of(name), self._cache))
+            if (run := self._runs.get(name)) is None or run.deleted_at != totals.deleted_at:
+                run = self._runs[name] = _Run(name, totals.deleted_at, self._budget_of(name), self._cache)
         with run.lock:
             with self._lock:
                 changed = self._changed.pop(name, None)
             return run.record(series, totals.accepted, changed)
+
+    def forget(self, federation: str) -> None:
+        """Drop a deleted run's watch."""
+        with self._lock:
+            self._runs.pop(federation, None)
+            self._changed.pop(federation, None)
 
     def save(self) -> None:
         """Cache each watch that has read much since it was last saved, and that is not being read now."""
@@ -102,8 +109,9 @@ class Watcher:
 class _Run:
     """One federation's watch, and copies of it from earlier rounds: the older, the further apart."""
 
-    def __init__(self, federation: str, budget_g: float | None, cache: WatchCache | None) -> None:
+    def __init__(self, federation: str, deleted_at: float, budget_g: float | None, cache: WatchCache | None) -> None:
         self.lock = threading.Lock()
+        self.deleted_at = deleted_at  # tells this run from an earlier or a later one of its name
         self._federation, self._cache = federation, cache
         self._copies = [Watch(budget_g)]
         self._copies[0].checksum = repr(budget_g).encode()

@@ -326,7 +326,11 @@ _AnyEvent = Annotated[Annotated[Event, Field(discriminator="type")] | UnknownEve
 
 
 class Batch(_WireObject):
-    """Events from one node. `(federation, stream, seq)` identifies the batch, and `seq` counts from 1."""
+    """Events from one node. `(federation, stream, seq)` identifies the batch, and `seq` counts from 1.
+
+    The numbers of its stream up to `deleted_seq` were a deleted run's, and are not missing. `imported` says that it
+    comes from a file, and is no leftover of a deleted run.
+    """
 
     v: Literal[1]
     federation: Name
@@ -335,6 +339,8 @@ class Batch(_WireObject):
     role: Role
     stream: Name
     seq: Positive
+    deleted_seq: Count = 0
+    imported: bool = False
     events: Annotated[list[_AnyEvent], Field(max_length=MAX_EVENTS, fail_fast=True)]
 
 

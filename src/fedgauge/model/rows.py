@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, with_config
 
+from fedgauge.model.beginnings import Beginning, ServerCourse
 from fedgauge.model.values import ProcessorKind, Role, Scalar
 
 SERIES_VERSION = 1
@@ -51,7 +52,8 @@ class Acceptance(NamedTuple):
 class FederationRow:
     """What arrived for one federation. Times are the log's, in Unix seconds, and 0 for never.
 
-    The series should hold at least `round_rows` rounds and `site_rows` sites' totals.
+    The series should hold at least `round_rows` rounds and `site_rows` sites' totals. `deleted_at` is when an earlier
+    run of its name was deleted, and `left_out_batches` have been taken for that run's by their date.
     """
 
     federation: str
@@ -69,6 +71,9 @@ class FederationRow:
     accepted: tuple[Acceptance, ...] = ()
     imported_batches: int = 0
     tags: dict[str, str] = field(default_factory=dict)
+    deleted_at: float = 0.0
+    left_out_batches: int = 0
+    server: ServerCourse = field(default_factory=ServerCourse, compare=False)
 
     @property
     def is_imported(self) -> bool:
@@ -135,6 +140,9 @@ class Site:
     hardware_source: str | None
     processors: list[UsedProcessor]
     attendance: Attendance | None = None  # on a site's total, once it has reported
+    # Likewise once it has trained, with the time of its first finish. Earlier releases did not keep these.
+    began: Beginning | None = field(default=None, compare=False)
+    finished_at: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
