@@ -58,7 +58,9 @@ def _poller(publisher: Publisher) -> tuple[Poller | None, str | None]:
     # A framework's site may have a relay in place of a destination. Its data folder then holds no totals.
     is_relayed = getattr(publisher, "relay", None) is not None
     if not settings.status_url and (is_relayed or (settings.destination == "kafka" and not settings.influx_url)):
-        return None, _RELAYED if is_relayed else _FROM_KAFKA
+        reason = _RELAYED if is_relayed else _FROM_KAFKA
+        warn_once("status", f"status() covers only this process. {reason}")
+        return None, reason
 
     def is_delivered() -> bool:
         return not is_relayed and all(one.federation != federation for one in process_sender(settings).undelivered())
