@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fedgauge.errors import InputError
+from fedgauge.model.deletion import as_imported
 from fedgauge.model.events import MAX_BATCH_BYTES, Batch, Invalid, parse_batch
 from fedgauge.text import open_text
 from fedgauge.transports.transport import Record
@@ -12,11 +13,16 @@ from fedgauge.transports.transport import Record
 _LINE_CHARS = 2 * MAX_BATCH_BYTES
 
 
-def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid: bool) -> Iterator[tuple[Record, bool]]:
-    """Read each line as a record, with whether it is valid. `federation` replaces the name in the files."""
+def read_batches(
+    paths: Iterable[Path], federation: str | None, *, keep_invalid: bool, growing: bool = False
+) -> Iterator[tuple[Record, bool]]:
+    """Read each line as a record, with whether it is valid. `federation` replaces the name in the files.
+
+    With `growing`, a last line that has no end yet is read only if it is a whole batch.
+    """
     original = None
     for path in paths:
-        for number, payload in _lines(path):
+        for number, payload in _lines(path, growing=growing):
             parsed = parse_batch(payload)
             if federation is not None and isinstance(parsed, Batch):
                 original = original or parsed.federation
@@ -32,16 +38,19 @@ def read_batches(paths: Iterable[Path], federation: str | None, *, keep_invalid:
                     f"{path}, line {number}: {parsed.reason}. Nothing was imported. Each line must be one "
                     "batch; with --keep-going, lines that are not go to the dead-letter store."
                 )
+            if isinstance(parsed, Batch):
+                payload = as_imported(payload, parsed.stream)
             yield Record(parsed.federation, payload), isinstance(parsed, Batch)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def _lines(path: Path, *, growing: bool) -> Iterator[tuple[int, bytes]]:
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS), ""), 1):
             if len(line) == _LINE_CHARS:
                 raise InputError(f"{path}, line {number}: over {MAX_BATCH_BYTES:,} bytes, so not one batch.")
             # Files that were joined end to end have a byte order mark at each seam.
-            if payload := line.strip().removeprefix("\ufeff").encode():
+            payload = line.strip().removeprefix("\ufeff").encode()
+            if payload and (line.endswith("\n") or not growing or isinstance(parse_batch(payload), Batch)):
                 yield number, payload
 
 

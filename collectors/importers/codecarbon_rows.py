@@ -97,13 +97,13 @@ def is_header(cells: Sequence[str]) -> bool:
     return {heading(cell) for cell in cells} >= _REQUIRED
 
 
-def read_rows(path: Path, warn: Warn) -> list[Row]:
+def read_rows(path: Path, warn: Warn, *, growing: bool = False) -> list[Row]:
     """Read the good rows of a CodeCarbon file, and warn of each other line. Raises InputError if none is good."""
-    table = Table(path, is_header, "duration")
+    table = Table(path, is_header, "duration", growing=growing)
     sheets = [_undamaged(table, part) for sheet in table.sheets for part in _by_layout(sheet, warn)]
     rows = [row for sheet in sheets for row in _rows(table, sheet, warn)]
     table.report(warn, has_rows=bool(rows))
-    if not rows:
+    if not rows and not growing:
         warn(Doubt(_EMPTY, path))
     return rows
 

@@ -27,16 +27,21 @@ _UNITS = "`emissions` must be in kg, and `energy_consumed` in kWh with all its d
 class Table:
     """A file's sheets, one for each header, and the lines that have been left out of them so far.
 
-    Every header has `word`. Raises InputError.
+    Every header has `word`. With `growing`, a last row that has no line end yet is not read. Raises InputError.
     """
 
-    def __init__(self, path: Path, is_header: HeaderTest, word: str) -> None:
+    def __init__(self, path: Path, is_header: HeaderTest, word: str, *, growing: bool = False) -> None:
         self.path = path
         self.left_out: dict[int, Doubt] = {}
         self._zeroed: list[int] = []
         self.widths: dict[int, int] = {}  # how many cells each line had, before it was padded
         # Old versions write in the system's code page. No figure and no identity rests on a letter outside ASCII.
         self._lines = read_text(path, errors="replace").split("\n")
+        if growing:
+            self._lines[-1] = ""
+            # A line end inside a quoted cell is not the row's. The line that closes such a cell has an odd quote too.
+            if [line.count('"') % 2 for line in self._lines[-3:-1]] == [0, 1]:
+                self._lines[-2] = ""
         headers = find_headers(path, [line.lstrip("\0") for line in self._lines], is_header, word)
         ends = [sheet.header_line for sheet in headers[1:]] + [len(self._lines) + 1]
         self._first_row = self._lines[headers[0].header_line :][:1] if headers else []

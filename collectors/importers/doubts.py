@@ -37,6 +37,7 @@ class Doubt:
     mark: str | None = None
     project: str | None = None  # CodeCarbon's name for the run that it is about
     federation: str | None = None  # None for all that the import writes to
+    is_stored: bool = True  # one that the rest of a growing file may settle is only said
 
 
 Warn = Callable[[Doubt], None]
@@ -56,7 +57,8 @@ def _warning(text: str, cases: Sequence[Doubt]) -> str:
 
 def with_caveats(federation: str, records: list[Record], doubts: Iterable[Doubt], logged: LogSummary) -> list[Record]:
     """A federation's new batches, with the caveats that it does not have yet."""
-    caveats = dict(_new_caveats((each for each in doubts if each.federation in (None, federation)), logged))
+    stored = (each for each in doubts if each.is_stored and each.federation in (None, federation))
+    caveats = dict(_new_caveats(stored, logged))
     if not caveats:
         return records
     # Where the log cannot be read, any of the records may be a repeat, and would be dropped with its caveats.

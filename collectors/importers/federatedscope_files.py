@@ -19,6 +19,8 @@ from fedgauge.text import brief, read_json, read_text
 
 CONFIG, EMISSIONS, FACTSHEET, STATISTICS = "config.yaml", "emissions.csv", "factsheet.json", "statistics.json"
 RESULTS = ("eval_results.raw.gz", "eval_results.raw")
+# FederatedTrust's own scores. Nothing is read from it, but it is the last file that a run writes.
+SCORES = "federatedtrust_results.json"
 
 _COLUMNS = {"role", "workload", "emissions", "energyconsumed"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
@@ -62,9 +64,9 @@ def is_header(cells: Sequence[str]) -> bool:
     return {heading(cell) for cell in cells} >= _COLUMNS
 
 
-def read_energy(path: Path, warn: Warn) -> list[EnergyRow | Gap]:
+def read_energy(path: Path, warn: Warn, *, growing: bool = False) -> list[EnergyRow | Gap]:
     """Read the good rows of FederatedTrust's emissions.csv, and the gaps between them. Raises InputError."""
-    table = Table(path, is_header, "workload")
+    table = Table(path, is_header, "workload", growing=growing)
     if not table.sheets:
         raise InputError(f"{path}: not FederatedTrust's, which has role, workload, emissions and energy_consumed.")
     rows = dict(row for sheet in table.sheets for row in _rows(_undamaged(table, sheet)))

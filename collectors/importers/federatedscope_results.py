@@ -47,25 +47,32 @@ class Result:
 
 @dataclass(slots=True)
 class Results:
-    """A run's results, and whether any may be missing."""
+    """A run's results, whether any may be missing, and whether the server has written its final line."""
 
     whole: list[Result] = field(default_factory=list)
     is_damaged: bool = False
+    has_final: bool = False
+    is_cut: bool = False  # of a growing file: it ends inside a line
 
 
-def read_results(path: Path, warn: Warn) -> Results:
+def read_results(path: Path, warn: Warn, *, growing: bool = False) -> Results:
     """Read the whole results in a file, and warn of each line that holds anything else.
 
-    Raises InputError if there is nothing else, or if the file cannot be unpacked.
+    With `growing`, a last line that has no end yet is not read. Raises InputError if there is nothing else, or if the
+    file cannot be unpacked.
     """
     results, doubts, first_line = [], [], ""
+    has_final = is_cut = False
     for number, line in _lines(path):
+        if is_cut := growing and not line.endswith("\n"):
+            break
         first_line, text = first_line or line, None
         # A line that was cut off has the next one glued to it.
         for piece in dict.fromkeys(filter(None, map(str.strip, _START.split(line.replace('"', "'"))))):
             if not (found := _whole(piece)):
                 text = _DAMAGED if line.endswith("\n") else CUT_OFF
                 continue
+            has_final |= found[2] is None
             cells = dict(_FIGURE.findall(piece.partition("'Results_raw'")[2]))
             if found[2] and cells:
                 figures = {name: float(cell or math.nan) for name, cell in cells.items()}
@@ -81,7 +88,7 @@ def read_results(path: Path, warn: Warn) -> Results:
         raise InputError(f"{path}, line {doubts[0].line}: not a whole line of FederatedScope's results, and none is.")
     for doubt in doubts:
         warn(doubt)
-    return Results(results, is_damaged=bool(doubts))
+    return Results(results, bool(doubts), has_final, is_cut)
 
 
 def _whole(text: str) -> re.Match[str] | None:

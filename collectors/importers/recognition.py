@@ -15,7 +15,7 @@ from fedgauge.hardware_refs.tabular import find_header
 from fedgauge.text import open_text
 
 _HEAD_CHARS = 64_000
-_LOOKED_AT = (".jsonl", ".csv", ".tsv", ".bak")
+LOOKED_AT = (".jsonl", ".csv", ".tsv", ".bak")
 _NOT_THE_RUNS = "Other tables in a run's folder were not read with it. Name a file to import it."
 _UNKNOWN = "A table in the folder was not read: it has neither CodeCarbon's columns nor FederatedTrust's."
 
@@ -35,7 +35,7 @@ def recognise(paths: Sequence[Path], warn: Warn) -> Sources:
     runs: dict[Path, Folder] = {}
     for path in paths:
         if path.is_dir():
-            files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _LOOKED_AT and file.is_file()]
+            files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in LOOKED_AT and file.is_file()]
         else:
             files = [path]
         folder = path if path.is_dir() else path.parent
@@ -92,5 +92,5 @@ def _is_run(folder: Path) -> bool:
         return True
     # A run without results is one too, so that the error can say what it lacks.
     has_config = (folder / CONFIG).is_file() and re.search(r"^federate:", _head(folder / CONFIG), re.MULTILINE)
-    others = any(file.suffix.lower() in _LOOKED_AT for file in folder.iterdir())
+    others = any(file.suffix.lower() in LOOKED_AT for file in folder.iterdir())
     return bool(has_config or (folder / FACTSHEET).is_file()) and not others

@@ -8,6 +8,8 @@ from contextlib import closing, redirect_stdout
 from datetime import datetime
 from pathlib import Path
 
+import pytest
+
 from fedgauge.cli.main import app
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.scoring.scoreboard import Scoreboard
@@ -72,3 +74,24 @@ def resaved(path, name, *, delimiter=";", dates="%d.%m.%Y %H:%M", digits=17, enc
             [["Our emissions", *blank[1:]], blank, header, *padded[:1], blank, *padded[1:], blank]
         )
     return name
+
+
+def figures(federation="old"):
+    """A report's figures by their paths, without its name, its dates, its warnings and its count of batches."""
+
+    def flat(value, path):
+        if isinstance(value, dict | list):
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                if key not in ("federation", "warnings", "batches") and not str(key).endswith("_at"):
+                    yield from flat(inner, f"{path}/{key}")
+        else:
+            yield path, re.sub(r"[-\d]{10}T[:\d]{8}Z", "", value) if isinstance(value, str) else value
+
+    return dict(flat(report(federation), ""))
+
+
+def differences(one, other, rel=1e-9):
+    """The figures in which two federations' reports differ."""
+    ours, theirs = figures(one), figures(other)
+    pairs = {path: (ours.get(path), theirs.get(path)) for path in ours | theirs}
+    return {at: (a, b) for at, (a, b) in pairs.items() if a != (pytest.approx(b, rel) if isinstance(b, float) else b)}

@@ -1,6 +1,6 @@
 """The import command, which wires the importers to the settings and the stores."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import tzinfo
 from enum import StrEnum
 from functools import cache, partial
@@ -12,30 +12,21 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 import typer
 
 from fedgauge.cli.console import AsJson, say, show
+from fedgauge.cli.import_follower import follow_files
+from fedgauge.cli.import_job import Imported, ImportJob
 from fedgauge.collectors.identity import Pseudonyms
 from fedgauge.collectors.importers.batch_files import read_batches
-from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
-from fedgauge.collectors.importers.doubts import Doubt, Warn, warnings, with_caveats
-from fedgauge.collectors.importers.federatedscope import import_federatedscope
-from fedgauge.collectors.importers.log_summary import LogSummary, summarise_log
+from fedgauge.collectors.importers.codecarbon import RunOptions
+from fedgauge.collectors.importers.doubts import Doubt, warnings
 from fedgauge.collectors.importers.pipes import rereadable
-from fedgauge.collectors.importers.recognition import Sources, recognise
-from fedgauge.errors import InputError, SettingsError, suggestion
-from fedgauge.infra.pipeline import open_pipeline
+from fedgauge.collectors.importers.recognition import recognise
+from fedgauge.errors import InputError, UnavailableError, suggestion
 from fedgauge.model.phases import COMPUTE_PHASES, Phase
 from fedgauge.model.values import MAX_ROUND, NAME_RULE, is_name
-from fedgauge.pieces import in_pieces
-from fedgauge.scoring.factsheet import read_factsheet
 from fedgauge.settings import Settings, load_settings
 from fedgauge.text import counted
 from fedgauge.transports import open_transport
-from fedgauge.transports.transport import Record
 
-_BYTES_PER_SEND = 2_000_000
-_NO_LOG = (
-    "The federation's whole log could not be read for the import. Nothing is counted twice, but rounds are numbered "
-    "from 1 again, and a run that was imported before it ended may keep its earlier total."
-)
 # Typer takes an option's choices from an enumeration.
 PhaseChoice = StrEnum("PhaseChoice", COMPUTE_PHASES)  # type: ignore[misc]
 
@@ -65,6 +56,9 @@ def import_batches(
         bool,
         typer.Option("--keep-going", help="Send invalid batches to the dead-letter store, and import the rest."),
     ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep importing as the files grow, until the run ends or Ctrl-C.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import batches, CodeCarbon's files or FederatedScope's. Importing the same data again changes nothing."""
@@ -78,16 +72,36 @@ def import_batches(
     options = RunOptions(
         cast(Phase, phase.value if phase else "training"), round, site, _zone(time_zone), round_per_row
     )
+    job = ImportJob(settings, federation, options, bool(node or phase or round or round_per_row), keep_going)
+    imported = follow_files(paths, job, say) if follow else _import_once(paths, job)
+
+    listed = ", ".join(sorted(imported.federations)) or "no federation"
+    summary = f"Imported {counted(imported.batches, 'batch', 'batches')} of {listed}."
+    if imported.rejected:
+        summary += f" {counted(imported.rejected, 'line')} rejected; `fedgauge rejected` says why."
+    elif not imported.federations:
+        summary = "Nothing was imported."
+    elif not imported.batches:
+        summary = f"Nothing is new: {listed} already had all of it."
+    if imported.is_unfinished:
+        summary += " The run has not been seen to end. Follow it again, or if it is over, import it without --follow."
+    document = {"federations": sorted(imported.federations), "batches": imported.batches, "rejected": imported.rejected}
+    has_warnings = follow or imported.is_converted
+    show(document | ({"warnings": imported.warnings} if has_warnings else {}), lambda _: summary, as_json)
+
+
+def _import_once(paths: list[Path], job: ImportJob) -> Imported:
     doubts: list[Doubt] = []
     with rereadable(paths) as (files, as_given):
         sources = recognise(files, doubts.append)
-        if (node or phase or round or round_per_row) and not sources.codecarbon:
-            raise InputError("--node, --phase, --round and --round-per-row are for CodeCarbon's files: none was given.")
+        job.check(sources)
 
         # Everything is checked before anything is sent, so that a bad file leaves nothing half imported.
-        converted = _convert(sources, federation, options, settings, doubts)
-        names, valid, invalid = set(converted), sum(map(len, converted.values())), 0
-        for record, is_valid in read_batches(sources.batches, federation, keep_invalid=keep_going):
+        summary_of = cache(job.summary)
+        converted = job.convert(sources, summary_of, doubts)
+        lines = partial(read_batches, sources.batches, job.federation, keep_invalid=job.keep_going)
+        names, valid, invalid = set(converted.records), sum(map(len, converted.records.values())), 0
+        for record, is_valid in lines():
             names |= {record.federation} if is_valid and record.federation else set()
             valid, invalid = valid + is_valid, invalid + (not is_valid)
         said = [as_given(warning) for warning in warnings(doubts)]
@@ -96,66 +110,12 @@ def import_batches(
         if not names and not invalid:
             raise InputError(f"There is nothing to import in {', '.join(map(str, paths))}.")
 
-        with closing(open_transport(settings)) as transport:
-            own = (record for record, _ in read_batches(sources.batches, federation, keep_invalid=keep_going))
-            for piece in in_pieces(chain(own, *converted.values()), lambda each: len(each.payload), _BYTES_PER_SEND):
-                transport.send(piece)
-    if settings.destination == "folder":
-        with closing(open_pipeline(settings)) as pipeline:
-            pipeline.catch_up(scores=True)
-
-    listed = ", ".join(sorted(names)) or "no federation"
-    summary = f"Imported {counted(valid, 'batch', 'batches')} of {listed}."
-    if invalid:
-        summary += f" {counted(invalid, 'line')} rejected; `fedgauge rejected` says why."
-    elif not valid:
-        summary = f"Nothing is new: {listed} already had all of it."
-    document = {"federations": sorted(names), "batches": valid, "rejected": invalid}
-    show(document | ({"warnings": said} if converted else {}), lambda _: summary, as_json)
-
-
-def _convert(
-    sources: Sources, federation: str | None, options: RunOptions, settings: Settings, doubts: list[Doubt]
-) -> dict[str, list[Record]]:
-    """Convert other tools' files into the batches that each federation does not have yet, and add to `doubts`."""
-    warn = doubts.append
-    summary_of = cache(partial(_log_summary, settings, warn))
-    converted = (
-        import_codecarbon(sources.codecarbon, federation, options, summary_of, warn) if sources.codecarbon else {}
-    )
-    for folder in sources.folders:
-        name, records = import_federatedscope(folder, federation, options.zone, _stated, summary_of, warn)
-        if name in converted:
-            raise InputError(
-                f"{folder.path} would share the federation {name!r} with other files, and their rounds would be "
-                "added up. Import it by itself, with --federation."
-            )
-        converted[name] = records
-    return {name: with_caveats(name, records, doubts, summary_of(name)) for name, records in converted.items()}
-
-
-def _log_summary(settings: Settings, warn: Warn, federation: str) -> LogSummary:
-    logged = LogSummary()
-    if settings.destination != "http":
-        try:
-            pipeline = open_pipeline(settings)
-        except SettingsError:
-            # A site that sends to Kafka need not have the cluster extra, or InfluxDB's address.
-            if settings.destination == "folder":
-                raise
-        else:
-            with closing(pipeline):
-                pipeline.prepare()
-                pipeline.catch_up(scores=False)
-                totals = [row.batches for row in pipeline.series.federations() if row.federation == federation]
-                logged = summarise_log(pipeline.payloads(federation), sum(totals))
-    if not logged.complete:
-        warn(Doubt(_NO_LOG, detail=f"That of {federation!r} cannot be read from here.", federation=federation))
-    return logged
-
-
-def _stated(path: Path) -> dict[str, Any]:
-    return {field: evidence.value for field, evidence in read_factsheet(path, "declared")[0].items()}
+        # Only a follower depends on the journal, so a machine that sends its files once needs no data folder.
+        with suppress(UnavailableError):
+            job.note(converted, summary_of)
+        with closing(open_transport(job.settings)) as transport:
+            job.send(transport, chain((record for record, _ in lines()), *converted.records.values()))
+    return Imported(names, valid, invalid, said, is_converted=bool(converted.records))
 
 
 def _site(settings: Settings, node: str, federation: str) -> dict[str, Any]:
