@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from fedgauge.collectors.collector import Collector, recorder_of
@@ -13,11 +13,16 @@ from fedgauge.collectors.meters.ledger import Account, Ledger
 from fedgauge.collectors.meters.meter import Device, Draw
 from fedgauge.collectors.notices import doubt
 from fedgauge.collectors.spans import Slice
+from fedgauge.collectors.wrapper.options import RunOptions
 from fedgauge.collectors.wrapper.rounds import Boundary
 
 # Between boundaries the meters are read this often, which also finds the children whose time no parent collects.
 _READ_SECONDS = 1.0
-_MOST_WAITING = 10_000
+# Work in round 1 would make a resumed run look like a new one, so the first line is awaited for this many slices.
+_SLICES_BEFORE_A_LINE = 10
+_MOST_WAITING = 5_000
+# Between two readings, so that a backlog does not put off the last one.
+_MOST_AT_ONCE = 100
 _TOO_FAST = "rounds came faster than they could be recorded, so some are counted with a neighbour."
 
 
@@ -51,8 +56,8 @@ class Metering:
     It is one long span, whose readings are cut where the boundaries fall. Start `thread` once the command runs.
     """
 
-    def __init__(self, collector: Collector, tags: Mapping[str, str], *, line_ends_round: bool = False) -> None:
-        self._collector, self._tags, self._line_ends_round = collector, tags, line_ends_round
+    def __init__(self, collector: Collector, options: RunOptions) -> None:
+        self._collector, self._options = collector, options
         self._recorder = recorder = recorder_of(collector)
         self._publisher = recorder.publisher
         self._phase = "aggregation" if self._publisher.role == "server" else "training"
@@ -62,7 +67,7 @@ class Metering:
         self._doubts: set[str] = set()
         self._woken, self.is_stopped = threading.Event(), threading.Event()
         self._is_stopping = False
-        self._outcome: tuple[bool, bool] | None = None
+        self._status: int | None = None
         self._open: tuple[Ledger, Account] | None = None
         self._read_seconds = min(_READ_SECONDS, self._publisher.settings.slice_seconds)
         with recorder.contained("starting the meters"):
@@ -91,9 +96,9 @@ class Metering:
         self._is_stopping = True
         self._woken.set()
 
-    def finish(self, *, failed: bool, ends_run: bool) -> None:
-        """Have the thread publish the rest, deliver it and end."""
-        self._outcome = failed, ends_run
+    def finish(self, status: int) -> None:
+        """Have the thread publish the rest, deliver it and end. `status` is the command's, or minus its signal."""
+        self._status = status
         self.stop()
 
     def abandon(self) -> None:
@@ -103,21 +108,22 @@ class Metering:
         self._recorder.close(finished=False)
 
     def _run(self) -> None:
-        self._collector.configure(round=1, tags=self._tags)  # so that the run is listed before its first slice
-        outcome = None
-        while outcome is None:
-            self._woken.wait(self._read_seconds)
+        self._collector.configure(round=1, tags=self._options.tags)  # which also lists the run before its first slice
+        status = None
+        while status is None or self._waiting:
+            self._woken.wait(0 if self._waiting else self._read_seconds)
             self._woken.clear()
-            outcome = self._outcome
+            status = self._status
             with self._recorder.contained("metering", self._round):
                 self._step()
         with self._recorder.contained("metering", self._round):
-            self._publish_end(*outcome)
+            self._publish_end(status)
         self._recorder.close(finished=False)
 
     def _step(self) -> None:
-        is_last, count = self._is_stopping, len(self._waiting)
-        self._read(last=is_last)
+        is_last, count = self._is_stopping, min(len(self._waiting), _MOST_AT_ONCE)
+        with self._recorder.contained("reading the meters", self._round):
+            self._read(last=is_last)
         if is_last:
             self.is_stopped.set()
         for _ in range(count):
@@ -128,7 +134,9 @@ class Metering:
             self._round, self._has_rounds = boundary.begun, True
         if not (is_last or self._waiting):
             self._reading.move_to(self._held, math.inf)
-            if self._held.end - self._held.start >= self._publisher.settings.slice_seconds:
+            is_awaited = self._options.pattern and not (self._has_rounds or self._latest)
+            slices = _SLICES_BEFORE_A_LINE if is_awaited else 1
+            if self._held.end - self._held.start >= slices * self._publisher.settings.slice_seconds:
                 self._publish(self._round)
 
     def _read(self, *, last: bool) -> None:
@@ -149,12 +157,16 @@ class Metering:
             piece = Slice(list(held.draws.values()), held.end - held.start, first=False, failed=failed)
             self._publisher.energy(round, self._phase, piece, {})
 
-    def _publish_end(self, failed: bool, ends_run: bool) -> None:
+    def _publish_end(self, status: int) -> None:
         self._reading.move_to(self._held, math.inf)
         # Where lines end rounds, what follows the last is no new round, unless the command failed in it.
-        is_epilogue = self._line_ends_round and not failed and self._latest
-        self._publish(self._latest if is_epilogue else self._round, failed=failed)
-        if ends_run and not failed:
+        is_epilogue = self._options.line_ends_round and not status and self._latest
+        self._publish(self._latest if is_epilogue else self._round, failed=status != 0)
+        if status:
+            # Not logged: the status tells the user, and a command that `head` ends is quiet about it.
+            how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+            self._publisher.caveat(self._latest, f"the command {how}, which counts as a dropout.")
+        elif self._options.ends_run:
             # A server whose rounds are not known cannot say which was the last.
             later = {"or_later": True} if self._publisher.role == "server" and not self._has_rounds else {}
             self._publisher.publish(self._highest, {"type": "finish"} | later)

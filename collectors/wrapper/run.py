@@ -1,12 +1,10 @@
 """One metered command, from its start to its end."""
 
-import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from fedgauge.collectors.collector import Collector, recorder_of
 from fedgauge.collectors.meters.processes import descendants
@@ -14,6 +12,7 @@ from fedgauge.collectors.notices import contained, warn_once
 from fedgauge.collectors.wrapper.command import Command, reap
 from fedgauge.collectors.wrapper.lines import LineScanner
 from fedgauge.collectors.wrapper.metering import Metering
+from fedgauge.collectors.wrapper.options import RunOptions
 from fedgauge.collectors.wrapper.rounds import RoundCounter
 from fedgauge.collectors.wrapper.streams import Watcher, tap_output
 from fedgauge.text import printable
@@ -35,17 +34,6 @@ _LEFT_RUNNING = "the command left processes running. They count only up to its e
 _NOT_SEARCHED = "some output could not be searched for rounds, so their number may be too low."
 
 
-@dataclass(frozen=True, slots=True)
-class RunOptions:
-    """How a command's rounds are found, as in `RoundCounter`; whether its success ends the run; and the run's tags."""
-
-    pattern: re.Pattern[str] | None = None
-    first_round: int | None = None
-    line_ends_round: bool = False
-    ends_run: bool = True
-    tags: Mapping[str, str] = field(default_factory=dict)
-
-
 def run_command(words: Sequence[str], new_collector: Callable[[], Collector], options: RunOptions) -> int:
     """Run a command, metered as one site, and give its exit status, or minus the signal that killed it.
 
@@ -55,7 +43,7 @@ def run_command(words: Sequence[str], new_collector: Callable[[], Collector], op
     command = Command(words)
     collector = new_collector()
     flush_seconds = recorder_of(collector).publisher.settings.flush_seconds
-    metering = Metering(collector, options.tags, line_ends_round=options.line_ends_round)
+    metering = Metering(collector, options)
     rounds = _RoundWatch(options, metering)
     try:
         taps = tap_output(rounds.new_watcher) if options.pattern else []
@@ -80,8 +68,8 @@ def run_command(words: Sequence[str], new_collector: Callable[[], Collector], op
             tap.drain()
         for tap in taps:
             patience.join(tap.thread)
-        metering.mark([], [*rounds.final_doubts(), *([_failure(status)] if status else [])])
-        metering.finish(failed=status != 0, ends_run=options.ends_run)
+        metering.mark([], rounds.final_doubts())
+        metering.finish(status)
         if not patience.join(metering.thread, flush_seconds + _HUNG_SECONDS):
             warn_once("unsaved", "the last figures could not be saved in time, and may be missing.")
     return status
@@ -160,8 +148,3 @@ def _is_alone() -> bool:
         return True
     time.sleep(_LOOK_SECONDS)
     return False
-
-
-def _failure(status: int) -> str:
-    how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-    return f"the command {how}, so this site dropped out in its last round, and has not finished the run."

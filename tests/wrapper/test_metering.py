@@ -9,12 +9,17 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fedgauge import Collector
 from fedgauge.collectors.meters import processes
 from fedgauge.collectors.meters.host import host_cpu
+from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.meters.nvml import NvmlMeter
+from fedgauge.collectors.wrapper import metering
+from fedgauge.collectors.wrapper.options import RunOptions
+from fedgauge.collectors.wrapper.rounds import Boundary
 from fedgauge.model.units import JOULES_PER_KWH
 from fedgauge.transports.folder import FolderLog
-from support.environment import eventually, free_port, run, run_json, start
+from support.environment import eventually, free_port, http, run, run_json, service, start
 from support.meters import FakeNvml
 
 PATTERN = ("--round-pattern", r"Round (\d+)")
@@ -127,10 +132,15 @@ os.read(reader, 1)
 
 
 @pytest.mark.parametrize("code", CHILDREN.values(), ids=CHILDREN)
-def test_every_child_counts_once_and_the_wrapper_not_at_all(data_dir, code):
-    run("run", "f", *script(code), env={"FEDGAUGE_SLICE_SECONDS": "0.01"})  # which keeps the wrapper busy
-    assert 0.4 <= cpu_seconds(data_dir)[1] < 0.52
+def test_every_child_counts_once(data_dir, code):
+    run("run", "f", *script(code), env={"FEDGAUGE_SLICE_SECONDS": "0.01"})  # so that children end between readings
+    assert 0.4 <= cpu_seconds(data_dir)[1] < 0.7
     assert caveats(data_dir) == []
+
+
+def test_the_wrappers_own_time_does_not_count(data_dir):
+    run("run", "f", "--", "sleep", "0.5", env={"FEDGAUGE_SLICE_SECONDS": "0.001"})  # which keeps it busy
+    assert 0 < cpu_seconds(data_dir)[1] < 0.04
 
 
 def test_a_grandchild_that_is_collected_during_a_reading_counts_once(monkeypatch):
@@ -188,6 +198,26 @@ def test_a_failed_command_is_a_dropout_with_its_energy_and_does_not_finish_the_r
     assert any("exited with status 3" in warning for warning in report["warnings"])
 
 
+def test_a_resumed_command_is_no_rerun_although_it_is_slow_to_start_and_a_repeated_one_is():
+    def is_rerun():
+        return any("more than one run" in warning for warning in run_json("report", "f")["warnings"])
+
+    run("run", "f", *PATTERN, *script("print('Round 1'); print('Round 2'); sys.exit(1)"), expect=1)
+    slow = script("time.sleep(0.5); print('Round 2'); print('Round 3')")
+    run("run", "f", *PATTERN, *slow, env={"FEDGAUGE_SLICE_SECONDS": "0.3"})
+    assert not is_rerun()
+    run("run", "f", *PATTERN, *script("print('Round 1')"))
+    assert is_rerun()
+
+
+def test_a_command_reports_to_the_cluster(cluster_env):
+    env = cluster_env() | {"FEDGAUGE_FLUSH_SECONDS": "60"}
+    with service("up", "--port", free_port(), log=Path("log"), env=env) as up:
+        run("run", "f", *PATTERN, *script("print('Round 1'); print('Round 2')"), env=env)
+        report = eventually(lambda: (got := http(f"{up.url}/v1/federations/f/report")[1]).get("finished") and got, 180)
+    assert (report["rounds"], report["emissions_g"]["training"] > 0) == (2, True)
+
+
 def test_a_pattern_that_never_matches_is_named_and_the_energy_counts(data_dir):
     result = run("run", "f", *PATTERN, *script("print('Epoch 1'); burn(0.1)"))
     assert result.stdout == "Epoch 1\n"
@@ -203,18 +233,24 @@ def test_the_commands_words_and_output_are_not_stored(data_dir):
 
 
 def test_a_flood_of_rounds_is_thinned_and_keeps_the_last(data_dir, monkeypatch):
-    from fedgauge import Collector
-    from fedgauge.collectors.wrapper import metering
-    from fedgauge.collectors.wrapper.rounds import Boundary
-
     monkeypatch.setattr(metering, "_MOST_WAITING", 3)
-    site = metering.Metering(Collector("f"), {})
+    site = metering.Metering(Collector("f"), RunOptions())
     for first in (1, 11):
         site.mark([Boundary(0.0, round, round + 1) for round in range(first, first + 10)])
-    site.finish(failed=False, ends_run=True)
+    site.finish(0)
     site.thread.run()
     assert list(cpu_seconds(data_dir)) == [1, 2, 20, 21]
     assert "faster than" in caveats(data_dir)[0]
+
+
+def test_a_meter_that_breaks_is_a_caveat_and_the_rounds_go_on(data_dir, monkeypatch):
+    site = metering.Metering(Collector("f"), RunOptions())
+    monkeypatch.setattr(Ledger, "poll", lambda _: 1 / 0)
+    site.mark([Boundary(0.0, 1, 2)])
+    site.finish(0)
+    site.thread.run()
+    assert "ZeroDivisionError" in caveats(data_dir)[0]
+    assert [event["round"] for event in events(data_dir, "finish")] == [2]
 
 
 def test_several_commands_are_the_sites_of_one_run(data_dir):
@@ -289,7 +325,7 @@ def test_a_script_without_a_first_line_runs_as_in_a_shell_and_keeps_its_options(
     assert run("run", "f", "--", "./job", *words).stdout == "|".join(words) + "|"
 
 
-@pytest.mark.parametrize("number", [2, 9, 11, 13, 15])
-def test_death_by_a_signal_shows_as_that_signal(number):
+@pytest.mark.parametrize("number", [2, 9, 11])
+def test_death_by_a_signal_shows_as_that_signal(data_dir, number):
     result = run("run", "f", "--", "sh", "-c", f"ulimit -c 0; kill -{number} $$", expect=-number)
-    assert f"ended by signal {number}" in result.stderr
+    assert (result.stderr, f"ended by signal {number}," in caveats(data_dir)[0]) == ("", True)

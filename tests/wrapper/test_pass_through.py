@@ -128,6 +128,14 @@ def test_a_slow_reader_gets_all_that_an_ended_command_wrote():
         assert process.wait(60) == 0
 
 
+def test_output_that_cannot_be_written_is_reported():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            wrapped(PATTERN, "print('Round 1'); print('more')"), stdout=full, stderr=PIPE, timeout=120
+        )
+    assert (done.returncode, done.stderr.count(b"No space left on device")) == (0, 1)
+
+
 def test_the_tee_of_a_process_substitution_is_no_part_of_the_command():
     command = shlex.join([*FEDGAUGE, "run", "f", "--", "echo", "hello"])
     done = subprocess.run(["bash", "-c", f"exec {command} > >(tee log)"], capture_output=True, timeout=120)

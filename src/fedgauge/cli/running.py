@@ -26,7 +26,7 @@ class SiteRole(StrEnum):
 def run(
     federation: Annotated[str, typer.Argument(help="The name of this training run.")],
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="The program and its arguments.")
     ] = None,
     round_pattern: Annotated[
         str | None,
@@ -68,7 +68,8 @@ def run(
     from fedgauge.collectors.collector import Collector
     from fedgauge.collectors.wrapper import lines
     from fedgauge.collectors.wrapper.command import StartError, end_as
-    from fedgauge.collectors.wrapper.run import RunOptions, run_command
+    from fedgauge.collectors.wrapper.options import RunOptions
+    from fedgauge.collectors.wrapper.run import run_command
 
     pattern = None if round_pattern is None else lines.round_pattern(round_pattern)
     options = RunOptions(pattern, first_round, line_ends_round, not no_finish, _tags(tag or []))
