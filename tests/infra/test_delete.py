@@ -23,7 +23,7 @@ from fedgauge.infra.alerting.alerts import AlertEvaluator
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.kafka import topics
 from fedgauge.infra.kafka.rebuilding import state_keys
-from fedgauge.model.deletion import Deletion, as_imported
+from fedgauge.model.deletion import Deletion
 from fedgauge.scoring.alerts.health import HealthCheck
 from fedgauge.scoring.alerts.rules import alert_rules
 from fedgauge.settings import load_settings
@@ -246,7 +246,7 @@ def test_a_deletion_that_was_cut_short_is_completed_by_the_next(monkeypatch, ste
             with pytest.raises(KeyboardInterrupt):
                 deployment.pipeline.delete("mnist")
         assert "log" in places_with(deployment, "mnist")
-        run("delete", "mnist", "--yes")
+        assert ("what was left" in run("delete", "mnist", "--yes").stdout) == (step != "add_deletion")
         assert places_with(deployment, "mnist") == set()
     assert "No federation is named 'mnist'" in run("delete", "mnist", "--yes", expect=2).stderr
 
@@ -260,14 +260,14 @@ def test_a_file_that_is_imported_again_brings_its_run_back(tmp_path):
     assert run_json("report", "mnist") == report
 
 
-def test_a_collectors_batches_count_again_if_they_are_marked_as_imported():
-    batches = Site("mnist").rounds(1, 2)
-    with stores({}) as deployment:
-        deployment.send(batches)
-        deployment.pipeline.delete("mnist")
-        deployment.send([*(as_imported(payload(batch), batch["stream"]) for batch in batches), *batches])
-    assert run_json("report", "mnist") == alone(batches)
-    assert run("export", "mnist").stdout.encode() == lines(batches)
+def test_an_export_of_a_collectors_batches_brings_its_run_back_over_http(deployment, federation, tmp_path):
+    deployment.feed(batches := Site(federation).rounds(1, 2))
+    run("export", federation, "-o", file := tmp_path / "run.jsonl", env=deployment.env)
+    deployment.pipeline.delete(federation)
+    run("import", file, env={"FEDGAUGE_URL": deployment.url})
+    deployment.feed(batches)
+    assert deployment.get(federation, "report") == alone(batches)
+    assert set(deployment.pipeline.payloads(federation)) == set(map(payload, batches))
 
 
 def test_this_machines_spool_and_its_mark_of_a_finished_run_go_too(data_dir, caplog):

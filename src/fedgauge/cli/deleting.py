@@ -75,6 +75,8 @@ def _contents(pipeline: Pipeline, settings: Settings, federation: str) -> dict[s
 
 
 def _described(contents: dict[str, Any]) -> str:
+    if not (contents["batches"] or contents["rejected_batches"]):
+        return f"what was left of {contents['federation']!r}"
     parts = [
         counted(contents["rounds"], "round"),
         counted(contents["sites"], "site"),
