@@ -26,7 +26,7 @@ def learn(
 ) -> Known:
     """What is known after a read. `own` is from after it, and `counted` is the part of that which is surely in it."""
     price = kwh_per_byte if totals.kwh_per_byte is None else totals.kwh_per_byte
-    if earlier is None or earlier.attempt != own.attempt or earlier.kwh_per_byte != price or earlier.totals.withheld:
+    if earlier is None or earlier.attempt != own.attempt or earlier.kwh_per_byte != price:
         before = (0.0, 0.0)
     elif totals.energy_kwh < earlier.totals.energy_kwh * (1 - 1e-9):  # deleted, or being replayed
         before = (-float("inf"), -float("inf"))
@@ -34,7 +34,7 @@ def learn(
         before = earlier.rest
     read, at_most, at_least = totals[:2], own.begun.priced(price), (counted or Usage()).priced(price)
     kwh, grams = (max(read[i] - at_most[i], min(before[i], read[i] - at_least[i])) for i in (0, 1))
-    return Known(totals, asked_at, own.attempt, price, (0.0, 0.0) if totals.withheld else (kwh, grams))
+    return Known(totals, asked_at, own.attempt, price, (kwh, grams))
 
 
 def status_of(
@@ -49,7 +49,7 @@ def status_of(
 ) -> dict[str, Any]:
     """The result of `Collector.status`. `kwh_per_byte` and `budget_g` are the collector's own settings."""
     totals = known.totals if known else Totals()
-    is_whole = known is not None and not totals.withheld
+    is_whole = known is not None
     own_kwh, own_grams = own.begun.priced(known.kwh_per_byte if known else kwh_per_byte)
     rest_kwh, rest_grams = known.rest if known else (0.0, 0.0)
     kwh, grams = rest_kwh + own_kwh, max(0.0, rest_grams + own_grams)
@@ -58,7 +58,7 @@ def status_of(
     spent = None
     if budget is not None and (grams > budget or totals.budget_spent):
         spent = True
-    elif budget is not None and (is_whole or budget == totals.budget_g):
+    elif budget is not None and is_whole:
         spent = False
     remaining = 0.0 if spent else budget - grams if budget is not None and is_whole else None
     round = max(own.round, totals.round)
@@ -71,5 +71,5 @@ def status_of(
         "remaining_g": remaining,
         "budget_spent": spent,
         "age_seconds": now - known.asked_at + (totals.lag_seconds or 0.0) if known else None,
-        "reason": reason or totals.withheld,
+        "reason": reason,
     }

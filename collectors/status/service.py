@@ -12,30 +12,27 @@ from fedgauge.settings import Settings
 from fedgauge.transports.http import Service
 
 _TOTALS = TypeAdapter(Totals, config=ConfigDict(allow_inf_nan=False))
-_WRITE_ONLY = "The token may not read the federation's totals. Set status_token to one that may."
+_NO_RIGHT = "Set status_token to a token that may read the whole federation, as a write token may not."
 
 
 class ServiceSource:
-    """The totals that a service gives. To a write token it tells only the budget, and whether that is spent."""
+    """The totals that a service gives."""
 
     def __init__(self, federation: str, settings: Settings) -> None:
         own = {"url": settings.status_url or settings.url, "token": settings.status_token or settings.token}
         self._service, self._query = Service(settings.model_copy(update=own)), urlencode({"name": federation})
 
     def read(self) -> Totals:
-        status, document = self._get("totals")
+        status, document = self._service.request(f"/v1/federations/-/totals?{self._query}")
         if status == 200:
             return self._totals(document)
         if status == 404:
             raise UnavailableError(
                 f"{self._service.url} gives no totals: its release is too old, or the token is for another federation."
             )
-        if status == 401 and (budget := self._get("budget"))[0] == 200:
-            return self._totals(budget[1])._replace(withheld=_WRITE_ONLY)
+        if status in (401, 403):
+            raise UnavailableError(f"{self._service.url} answered {status}. {_NO_RIGHT}")
         raise self._service.refusal(status, document)
-
-    def _get(self, part: str) -> tuple[int, Any]:
-        return self._service.request(f"/v1/federations/-/{part}?{self._query}")
 
     def _totals(self, document: Any) -> Totals:
         # A proxy may answer 200 with JSON of its own, which must not pass for a run without emissions.

@@ -4,10 +4,10 @@ from typing import NamedTuple, Protocol
 
 
 class Totals(NamedTuple):
-    """A source's answer. None is what it does not know, or may not tell.
+    """A source's answer. None is what it does not know.
 
     Everything that was delivered over `lag_seconds` ago is counted. With `has_spool`, so is everything that was spooled
-    before the source was asked. `withheld` says why there are no figures, from a source that gives only the budget.
+    before the source was asked.
     """
 
     energy_kwh: float = 0.0
@@ -18,7 +18,6 @@ class Totals(NamedTuple):
     kwh_per_byte: float | None = None
     budget_g: float | None = None
     budget_spent: bool | None = None
-    withheld: str | None = None
 
 
 class Source(Protocol):

@@ -153,13 +153,13 @@ def test_a_loop_stops_with_a_token_that_is_limited_to_its_federation(guarded, mo
     assert [status("other", token) for token in (SITE, LIMITED, READ)] == [403, 404, 200]
 
 
-@pytest.mark.parametrize("token", [SITE, "a token that nobody has"])
+@pytest.mark.parametrize("token", [WRITE, SITE, "a token that nobody has"])
 def test_without_the_right_to_read_a_loop_stops_on_its_own_emissions_and_says_so(guarded, budget, monkeypatch, token):
     elsewhere(12)
     setenv(monkeypatch, status_token=token)
     with client() as ours:
         ours.sent(1, GRAM)
-        now = eventually(lambda: "answered 40" in (now := ours.status())["reason"] and now)
+        now = eventually(lambda: "Set status_token" in (now := ours.status())["reason"] and now)
         assert (now["covers"], now["emissions_g"]) == ("process", pytest.approx(1))
         assert (now["remaining_g"], now["budget_spent"], now["age_seconds"]) == (None, None, None)
         assert loop(ours, first=2) == 21

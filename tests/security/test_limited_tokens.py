@@ -41,7 +41,7 @@ from support.limited import (
 )
 from support.reports import command
 
-PARTS = ("report", "incidents", "rounds", "trend", "sites", "forecast", "statement")
+PARTS = ("report", "incidents", "rounds", "trend", "sites", "forecast", "statement", "table")
 LISTS = ("/v1/federations", "/v1/overview", "/v1/alerts", "/v1/rejected", "/metrics")
 WITHOUT_DATA = ("/", "/healthz", "/v1/scope")
 WRITING = ("/v1/batches", "/v1/federations/{federation}/incidents/{incident}/accept")
@@ -87,6 +87,7 @@ def test_this_file_knows_every_route():
     with application() as (client, _):
         routes = list(iter_route_contexts(client.app.routes))
     known = [*WITHOUT_DATA, *LISTS, *WRITING, *(f"/v1/federations/{{federation}}/{part}" for part in PARTS)]
+    known.append("/v1/federations/{federation}/totals")  # tests/collectors/test_status.py tries each token on it
     assert sorted(route.path_format for route in routes) == sorted(known)
     # A mount, or a plain Starlette route, would not pass the application's check of tokens.
     assert all(isinstance(route.original_route, APIRoute) for route in routes)
