@@ -10,10 +10,12 @@ import typer
 from fedgauge.cli import batches, grafana, importing, lookups, reading, rescoring, serving, stack
 from fedgauge.cli.comparing import compare
 from fedgauge.cli.console import say, tolerate_any_encoding
+from fedgauge.cli.deleting import delete
 from fedgauge.cli.demo.command import demo
 from fedgauge.cli.doctor import doctor
 from fedgauge.cli.incidents import incidents
 from fedgauge.cli.rebuilding import rebuild
+from fedgauge.cli.running import run
 from fedgauge.cli.statement import statement
 from fedgauge.errors import FedgaugeError, FormatError, InputError
 
@@ -32,10 +34,12 @@ app.command()(reading.score)
 app.command()(rescoring.rescore)
 app.command()(compare)
 app.command()(reading.rejected)
+app.command()(run)
 app.command("import")(importing.import_batches)
 app.command()(batches.export)
 app.command()(batches.send)
 app.command()(batches.finish)
+app.command()(delete)
 app.command()(rebuild)
 app.add_typer(grafana.app, name="grafana")
 app.command()(doctor)
