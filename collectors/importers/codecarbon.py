@@ -191,10 +191,7 @@ def _records(
         rounds[i].append(round)
 
     finishes = growth is None or growth.is_last_look
-    # A file that is written again lacks rows for a moment, but it has its old ones back before it has any new one.
-    is_settled = finishes or any(stream.new_rows for stream in streams)
-    sent = {stream for name, stream in growth.streams if name == federation} if growth else set()
-    if is_settled and {stream for stream in sent if stream.startswith(STREAMS)} - set(map(_stream_name, runs)):
+    if growth and _has_lost_runs(federation, streams, logged, growth):
         warn(Doubt(_GONE, project=runs[0].total.project))
     looped = {run.total.run for run in artefacts.looped(runs)}
     for run, stream, its_rounds in zip(runs, streams, rounds, strict=True):
@@ -209,15 +206,32 @@ def _records(
 
 
 def _recalled(federation: str, runs: Sequence[Run], logged: LogSummary, growth: Growth | None) -> list[Record]:
-    """The journal's batches of these runs, which are to be sent again. They are added to `logged`."""
-    records = []
+    """The journal's batches of these runs, which are to be sent again. They are added to `logged`.
+
+    The federation may have been deleted since, to import corrected files. So a plain import goes by the files alone
+    for a run that contradicts the journal, and for all of them unless one has to be added to.
+    """
+    noted, is_needed = [], growth is not None
     for run in runs:
-        batches = [batch for _, batch in sorted((logged.journal or {}).get(_stream_name(run), {}).items())]
-        # A finished file with less than was sent is an older copy, or was corrected after its federation was deleted.
-        if batches and (growth or batches[-1]["so_far"]["kwh"] <= run.total.kwh * (1 + 2 * SPREADSHEET_ERROR)):
-            records += [checked_record(federation, each, run.total.origin) for each in batches if not logged.has(each)]
+        if batches := [batch for _, batch in sorted((logged.journal or {}).get(_stream_name(run), {}).items())]:
+            before = _SoFar.model_validate(batches[-1]["so_far"])
+            if growth or not _contradicts(run.total, before, is_settled=True):
+                noted += [(batch, run.total.origin) for batch in batches if not logged.has(batch)]
+                is_whole = len(batches) == 1 and has_finish(batches[0])
+                is_needed |= not is_whole or has_grown(run.total, before.seconds, before.kwh)
+    records = [checked_record(federation, batch, origin) for batch, origin in noted if is_needed]
     logged.add(record.payload for record in records)
     return records
+
+
+def _has_lost_runs(federation: str, streams: Sequence[_Stream], logged: LogSummary, growth: Growth) -> bool:
+    """Whether a run that this follower has sent is gone from the files for good."""
+    sent = {stream for name, stream in growth.streams if name == federation and stream.startswith(STREAMS)}
+    gone = filter(None, map(logged.latest, sent - {stream.header["stream"] for stream in streams}))
+    rounds = [batch["so_far"]["round"] for batch in gone]
+    # A file that is being written again lacks its newest runs. One that lacks an older run was replaced.
+    is_replaced = growth.is_quiet and any(round < stream.before.round for round in rounds for stream in streams)
+    return is_replaced or (growth.is_last_look and bool(rounds))
 
 
 def _contradicts(total: Row, before: _SoFar, *, is_settled: bool) -> bool:

@@ -149,6 +149,19 @@ def test_a_service_that_is_down_is_waited_for_and_a_deleted_run_is_imported_whol
             eventually(lambda: kwh("digits") == 3 and report("digits")["finished"])
 
 
+def test_over_http_a_run_that_was_deleted_takes_its_corrected_file(tmp_path):
+    with service("up", "--port", 0, log=tmp_path / "log") as up:
+        remote = {"FEDGAUGE_URL": up.url}
+        with following(write("a.csv", row(1, 10, 1.0), row(2, 10, 2.0)), env=remote) as follower:
+            eventually(lambda: kwh("digits") == 3)
+            follower.terminate()
+            assert follower.wait(60) == 0
+        run("delete", "digits", "--yes")
+        run("import", write("a.csv", row(1, 10, 1.0, emissions=0.5), row(2, 10, 1.5)), env=remote)
+        eventually(lambda: kwh("digits") == 2.5)
+    assert totals("digits") == pytest.approx((2.5, 0.56, 2))
+
+
 def test_ending_while_the_service_is_down_says_that_not_all_was_sent():
     with following(write("a.csv", row(1, 10, 1.0)), env={"FEDGAUGE_URL": f"http://127.0.0.1:{lasting_port()}"}) as one:
         eventually(lambda: "Cannot reach" in one.output())
@@ -282,6 +295,19 @@ def test_codecarbon_rows_that_contradict_what_was_sent_leave_a_caveat(rows, tota
     write("a.csv", *rows)
     watching.look(patiently=True).look(is_last=True)
     assert (kwh(), watching.times_said(words), sum(words in text for text in caveats())) == (total, 1, 1)
+
+
+def test_a_file_that_stays_cut_short_for_a_while_leaves_no_caveat_and_a_replaced_one_does():
+    rows = [row(1, 10, 1.0), row(1, 30, 3.0), row(2, 10, 2.0)]
+    watching = Watching(write("a.csv", *rows)).look()
+    before = caveats()
+    for count in (1, 2, 3):
+        write("a.csv", *rows[:count])
+        watching.look(patiently=True)
+    assert (kwh(), caveats()) == (5, before)
+    write("a.csv", row(3, 10, 4.0))
+    watching.look(patiently=True)
+    assert (kwh(), sum("left the followed files" in text for text in caveats())) == (9, 1)
 
 
 def test_a_backup_counts_only_if_it_was_the_followed_file():
