@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from fedgauge.cli.importing import _stated
+from fedgauge.cli.import_job import _stated
 from fedgauge.collectors.importers.batch_files import read_batches
 from fedgauge.collectors.importers.codecarbon import RunOptions, import_codecarbon
 from fedgauge.collectors.importers.doubts import warnings, with_caveats
