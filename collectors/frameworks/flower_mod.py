@@ -108,16 +108,17 @@ def _is_new_process() -> bool:
 
 
 def _measure(site: FrameworkSite, note: Note, message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
+    remembered = None
     with site.contained("recalling a move", note):
-        if moved_to := SiteMemory.of(context).moved_to:
-            site.publisher.move(moved_to)
-    before, token = site.publisher.moved_to, _CURRENT.set(site.collector)
+        if remembered := SiteMemory.of(context).moved_to:
+            site.publisher.move(remembered)
+    token = _CURRENT.set(site.collector)
     try:
         with site.task(note, with_start_up=_is_new_process()):
             return call_next(message, context)
     finally:
         _CURRENT.reset(token)
-        if site.publisher.moved_to != before:
+        if site.publisher.moved_to != remembered:
             with site.contained("remembering a move", note):
                 SiteMemory.of(context).model_copy(update={"moved_to": site.publisher.moved_to}).save(context)
 

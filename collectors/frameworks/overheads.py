@@ -56,5 +56,5 @@ class Overheads:
             yield (
                 f"Up to round {round}, the simulation's {counted(len(self._workers), 'Ray actor')} used "
                 f"{outside:,.1f} CPU-seconds to start and between messages, beside {in_tasks:,.1f} in the sites' "
-                "work. That is no site's, and is not counted. Nor are Ray's other processes."
+                "work. That and Ray's other processes are not counted, except while the server aggregates or evaluates."
             )

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from support.environment import ROOT
+from support.environment import ROOT, run_json
 from support.frameworks import in_a_network_of_its_own, output_of, python_with, sites
 from support.logged import logged
 from support.memory import Memory
@@ -24,6 +24,7 @@ OWN = {
     3: {"location": "FR", "g_per_kwh": 50, "watts": 20, "show_name": True},
     4: {"location": "Atlantis", "watts": 40, "show_name": True},
 }
+OWN[0] |= {"idle_watts": 2, "embodied_kg": 50, "lifespan_years": 5}
 MEAN_STEP = np.mean([np.random.default_rng(partition).normal(0, 0.1, (30, 4)) for partition in range(6)], axis=0)
 
 
@@ -42,6 +43,7 @@ def simulate(how, federation, folder):
         sent[batch["node"]] += batch["events"]
     return SimpleNamespace(
         output=output,
+        data_dir=folder / "data",
         batches=batches,
         report=report,
         sites=[named["warsaw"], named["partition-1"], hidden, named["partition-3"], named["partition-4"]],
@@ -108,6 +110,14 @@ def test_a_site_has_its_own_processor_and_shows_its_name_only_if_it_opts_to(run)
     assert laptop["mark_per_watt"] != server["mark_per_watt"]
     assert run.sites[2]["name"] is None
     assert not any(b"secret" in batch or b"partition-2" in batch for batch in run.batches)
+
+
+def test_a_sites_statement_has_its_own_machine_and_grid(plain):
+    found = run_json("statement", "simulated", "--site", "warsaw", env={"FEDGAUGE_DATA_DIR": str(plain.data_dir)})
+    hours = {one["name"].partition(":")[0]: one["value"] for one in found["factors"] if one["unit"] == "h"}
+    assert found["idle_g"]["value"] == pytest.approx(hours["waiting time"] * 0.002 * 700)
+    assert found["embodied_g"]["value"] == pytest.approx(hours["time reserved"] * 50_000 / (5 * 8760))
+    assert found["idle_g"]["value"] > 0
 
 
 def test_a_move_holds_for_all_later_messages(plain):
