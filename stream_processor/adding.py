@@ -40,6 +40,7 @@ from fedgauge.stream_processor.sites import SiteState
 OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
 # The events by which a server shows that a round is under way.
 _ROUND_WORK = frozenset({RoundStart, RoundEnd, Energy, Transfer})
+_ONLY_TAGS = frozenset({"type", "at", "round", "tags"})
 
 _Other = EvidenceEvent | RoundStart | RoundEnd | Updates | Finish
 
@@ -69,6 +70,10 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
             federation.totals.accept(Acceptance(event.round, event.incident))
             continue
         at = event.at.timestamp()
+        if kind is Config and event.tags:
+            federation.totals.add_tags(event.tags, at)
+            if event.model_fields_set <= _ONLY_TAGS:  # which may come days later, and must not lengthen a round
+                continue
         if event.round != number:
             number, work = event.round, None
             round = federation.round(number, at)
@@ -143,8 +148,6 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             round.finished_at = max(order[0], round.finished_at or 0.0)
             round.finished_or_later |= event.or_later
         case _:
-            if isinstance(event, Config) and event.tags:
-                federation.totals.add_tags(event.tags, order[0])
             if batch.role != "server":
                 _add_to_sender(federation, batch, event, round, order[0])
             record_evidence(federation.state, batch, event, round, order)
