@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any, cast
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -16,7 +16,7 @@ from fedgauge.transports.kafka import EVENT_PARTITIONS, KEEP_FOR_EVER
 from fedgauge.transports.kafka_login import diagnosis
 
 PROCESSOR_GROUP = "processor"
-DELETIONS = cast(Topic, "deletions")
+DELETIONS: Topic = "deletions"
 TIMEOUT_SECONDS = 10
 
 

@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile("key|token|password|webhook")
 
 Secret = Annotated[SecretStr, Field(min_length=16)]
 _InfluxUser = Annotated[str, Field(pattern=r"^[^:]+$")]
-Topic = Literal["events", "changes", "scores", "rejected"]
+Topic = Literal["events", "changes", "scores", "rejected", "deletions"]
 
 
 class ReadToken(BaseModel):
