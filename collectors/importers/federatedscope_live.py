@@ -55,6 +55,9 @@ def follow_federatedscope(
         )
         return name, records, _has_last_file(ended) or (growth.is_quiet and _has_totals(ended) and _has_ended(ended))
 
+    if ended and any(isinstance(last, EnergyRow) and last.role == "server" for last in ended.lines[-1:]):
+        # A server's row needs no line end, since its last cell, the count of samples, is not read.
+        output = replace(output, lines=ended.lines)
     rows = output.rows(doubts.append)
     if folder.emissions:
         batches.refuse_another_run(folder, name, logged, rows)

@@ -132,6 +132,7 @@ def test_a_signal_leaves_a_federatedscope_run_unfinished_and_an_import_completes
     assert differences("old", "whole") == {}
 
 
+@pytest.mark.full
 def test_a_service_that_is_down_is_waited_for_and_a_deleted_run_is_imported_whole(tmp_path):
     port = lasting_port()
     remote = {"FEDGAUGE_URL": f"http://127.0.0.1:{port}"}
@@ -149,6 +150,7 @@ def test_a_service_that_is_down_is_waited_for_and_a_deleted_run_is_imported_whol
             eventually(lambda: kwh("digits") == 3 and report("digits")["finished"])
 
 
+@pytest.mark.full
 def test_over_http_a_run_that_was_deleted_takes_its_corrected_file(tmp_path):
     with service("up", "--port", 0, log=tmp_path / "log") as up:
         remote = {"FEDGAUGE_URL": up.url}
@@ -202,7 +204,7 @@ def test_a_row_waits_for_the_result_that_names_its_client():
 
 
 def test_rows_that_get_no_results_go_by_their_place_after_a_wait():
-    Path("saved.csv").write_text("".join(ROWS[:4]))
+    Path("saved.csv").write_text("".join(ROWS[:4]).strip())
     watching = Watching("saved.csv").look()
     assert logged() == []
     watching.look(patiently=True)

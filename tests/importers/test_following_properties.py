@@ -18,7 +18,7 @@ from support.environment import service
 from support.growing_files import codecarbon_runs, federatedscope_run
 from support.importing import caveats, differences, imported, report
 
-QUICK = {(1, "folder"), (2, "http")}
+QUICK = {(1, "folder"), (2, "folder")}
 TRIALS = pytest.mark.parametrize(
     ("seed", "destination"),
     [
