@@ -160,8 +160,8 @@ DECODERS = {
     "marks.csv": ("cpuName,cpuMark,TDP\nSome CPU,9000,45\nOther CPU,1200,7.5\n", read_table),
     "grid.csv": ("time,g_per_kwh\n2025-03-01T10:00Z,30.5\n2025-03-01T11:00Z,41\n", read_series),
 }
-# What a refusal names, where that is not the file. For a batch, it is a field or the JSON itself.
-ORIGINS = dict.fromkeys(("batch", "parcel"), r"^(Invalid JSON|[\w.]+): ")
+# What a refusal names, where that is not the file. For a batch, it is a field, a key in one, or the JSON itself.
+ORIGINS = dict.fromkeys(("batch", "parcel"), r"^(Invalid JSON|[\w.]+(\S*\.\[key\])?): ")
 ORIGINS |= {"packed": "packed|eval_results", "profile.toml": r"profile\.toml|^The profile '"}
 # These count as missing unless they are numbers: the sample of clients, and the results' figures that are not read.
 OPTIONAL_NUMBERS = {
