@@ -25,8 +25,8 @@ from fedgauge.collectors.meters.host import host_cpu
 from fedgauge.model.units import JOULES_PER_KWH
 from fedgauge.transports.folder import FolderLog
 
-STARTS = 4
-ROUNDS = 11  # of which the first is not timed
+STARTS = 8
+ROUNDS = 21  # of which the first is not timed
 ROUND_SECONDS = 1.0
 LINES_PER_ROUND = 10
 MOST_SLOWDOWN_PERCENT = 1
@@ -146,7 +146,7 @@ def _work_per_line() -> int:
 
 
 def _slowdown(folder: Path) -> list[dict]:
-    work, percents, own_seconds = _work_per_line(), [], 0.0
+    work, percents, own_seconds, core_seconds = _work_per_line(), [], 0.0, 0.0
     for start in range(STARTS):
         with ExitStack() as stack:
             bare = _Job([], work, folder, stack)
@@ -157,6 +157,7 @@ def _slowdown(folder: Path) -> list[dict]:
                     own_seconds -= wrapped.own_cpu_seconds()
                 else:
                     percents.append(100 * (seconds[wrapped] / seconds[bare] - 1))
+                    core_seconds += seconds[bare] * len(os.sched_getaffinity(0))
             own_seconds += wrapped.own_cpu_seconds()
         # A wrapper that metered nothing would look fast.
         if (stored := len({event["round"] for event in _energy(folder, f"timed-{start}")})) != ROUNDS:
@@ -169,6 +170,7 @@ def _slowdown(folder: Path) -> list[dict]:
         figure("slowdown of a job on every core", mean(middle), "%", most=MOST_SLOWDOWN_PERCENT),
         figure("its standard error", error, "%"),
         figure("the wrapper's own CPU time for a round", 1000 * own_seconds / len(percents), "ms"),
+        figure("the same, as a share of what the cores can do", 100 * own_seconds / core_seconds, "%"),
     ]
 
 
