@@ -13,7 +13,8 @@ OF_FRAMEWORKS = {"_deploy_map", "_ensure_client_apps_prepared", "_job"}
 
 
 def is_private(name):
-    return isinstance(name, str) and name.startswith("_") and not name.endswith("__")
+    """A named tuple's `_replace` is public, in spite of its name."""
+    return isinstance(name, str) and name.startswith("_") and not name.endswith("__") and name != "_replace"
 
 
 def identifier(node):

@@ -44,7 +44,7 @@ Database(pathlib.Path(sys.argv[1]), Schema(*json.loads(sys.argv[2]))).query("SEL
 
 @pytest.fixture(scope="module")
 def schemas():
-    """Every `Schema(...)` in the source by the name that it is given, but for those made of another's steps."""
+    """Every `Schema(...)` in the source by the name that it is given, but for those with no steps of their own."""
     found = {}
     for module, tree in source_modules().items():
         names = {node.value: ast.unparse(node.targets[0]) for node in tree.body if isinstance(node, ast.Assign)}
@@ -53,7 +53,7 @@ def schemas():
                 if call in names:
                     assert names[call] not in found
                     found[names[call]] = getattr(import_module(module), names[call])
-                else:
+                elif call.args:
                     assert any(isinstance(one, ast.Starred) for one in call.args), f"name the Schema in {module}"
     return found
 

@@ -36,7 +36,7 @@ def test_an_unsupported_release_is_named_with_the_fix(monkeypatch, module, versi
 @pytest.mark.parametrize("extra", ["flower", "flare"])
 def test_the_example_is_tested_on_the_oldest_release_that_its_extra_allows(extra):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    (framework,) = map(Requirement, extras[extra])
+    (framework,) = (one for one in map(Requirement, extras[extra]) if one.name in ("flwr", "nvflare"))
     (oldest,) = (bound.version for bound in framework.specifier if bound.operator == ">=")
     assert f"{framework.name}=={oldest}.0" in (ROOT / "examples" / extra / "constraints.txt").read_text().split()
 
