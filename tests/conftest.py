@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import uuid
 
 import pytest
@@ -25,6 +26,11 @@ for name in [name for name in os.environ if name.startswith("FEDGAUGE_")]:
 os.environ["TZ"] = "UTC"
 # Where scripts/get-servers puts what the machine lacks.
 os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
+# A run in the background or under nohup ignores these, and so would each process that a test starts and signals.
+# Unlike ignoring, a handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda number, frame: None)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ from support.environment import python, run_json
 START = """
 import ctypes, os, signal, sys, threading, time
 from fedgauge import Collector
-signal.signal(signal.SIGHUP, signal.SIG_DFL)  # tests that run under nohup inherit it ignored
 joules = [0.0]
 client = Collector("mnist", location="CH", meter=lambda: joules[0])
 def terminate(number=signal.SIGTERM):

@@ -327,7 +327,6 @@ def test_a_script_without_a_first_line_runs_as_in_a_shell_and_keeps_its_options(
 
 @pytest.mark.parametrize("number", [2, 9, 11])
 def test_death_by_a_signal_shows_as_that_signal(data_dir, number):
-    # Tests that run in the background ignore SIGINT, and the command would inherit that.
-    killer = ("env", "--default-signal", "sh", "-c", f"ulimit -c 0; kill -{number} $$")
+    killer = ("sh", "-c", f"ulimit -c 0; kill -{number} $$")
     result = run("run", "f", "--", *killer, expect=-number)
     assert (result.stderr, f"ended by signal {number}," in caveats(data_dir)[0]) == ("", True)
