@@ -14,6 +14,7 @@ FULL_FIXTURES = {"browser", "cluster_installed"}
 # The files that take longest in either tier. They start first, or one of them would end the run on a single core.
 LONGEST_FIRST = [
     "frameworks/test_flower.py",
+    "frameworks/test_flower_simulation.py",
     "faults/test_faults.py",
     "frameworks/test_examples.py",
     "infra/test_cluster.py",
