@@ -119,6 +119,8 @@ def _add_charges(federation: OpenFederation, work_by_round: dict[int, SiteRound]
 
 def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: RoundState, order: Order) -> None:
     round.see_time(order[0], not isinstance(event, Finish))
+    if batch.role == "server" and not isinstance(event, Finish):  # which an operator sends too
+        federation.totals.add_server(batch.node, batch.name, order[0])
     match event:
         case RoundStart():
             round.active = True

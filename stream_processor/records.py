@@ -15,6 +15,7 @@ from fedgauge.model.rows import (
     ACCEPTANCES_KEPT,
     CAVEATS_LISTED,
     SENDERS_LISTED,
+    SERVERS_KEPT,
     Acceptance,
     FederationRow,
     PartRow,
@@ -49,6 +50,7 @@ class FederationState:
     deleted_at: float = 0.0
     left_out: int = 0
     server: ServerCourse = field(default_factory=ServerCourse)
+    servers: dict[str, tuple[float, str]] = field(default_factory=dict)  # each shown name after its Unix time
 
     @property
     def is_empty(self) -> bool:
@@ -73,6 +75,13 @@ class FederationState:
             self.tags[name] = max((at, value), self.tags.get(name, (at, value)))
         self.tags = dict(sorted(self.tags.items())[:MAX_TAGS])
 
+    def add_server(self, node: str, name: str | None, at: float) -> None:
+        """Note a server, under the latest name that it has shown. Beyond the limit, the first by the alphabet stay."""
+        shown = (at, name) if name else (0.0, "")
+        self.servers[node] = max(shown, self.servers.get(node, shown))
+        if len(self.servers) > SERVERS_KEPT:
+            del self.servers[max(self.servers)]
+
     def row(self, federation: str) -> FederationRow:
         """The federation's counts as a row of the series."""
         return FederationRow(
@@ -94,6 +103,7 @@ class FederationState:
             deleted_at=self.deleted_at,
             left_out_batches=self.left_out,
             server=self.server,
+            servers={node: name or None for node, (_, name) in sorted(self.servers.items())},
         )
 
 

@@ -1,6 +1,6 @@
 """A federation's rounds, sites and learning curve as DataFrames, and those as JSON for the way over HTTP."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any, Literal, Protocol
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgauge.model.phases import DIRECTIONS
-from fedgauge.model.rows import VariantRow
+from fedgauge.model.rows import FederationRow, PartRow, Site, VariantRow, site_key
 from fedgauge.model.values import MAX_ROUND
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.rescore import beside
@@ -71,9 +71,10 @@ class StoredResults(Scoreboard):
         return curve
 
     def _site_table(self, name: str) -> pd.DataFrame:
-        parts = {part.key: part for part in self._series.parts(self.totals(name).federation, "site")}
-        sites = list(parts.values())
-        rows = site_rows(sites, self._dropouts(self._scorer.latest(name, self._series), sites))
+        totals = self.totals(name)
+        sites = list(self._series.parts(totals.federation, "site"))
+        parts = {part.key: part for part in (*_unmetered_servers(totals), *sites)}
+        rows = site_rows(list(parts.values()), self._dropouts(self._scorer.latest(name, self._series), sites))
         records = [
             {"federation": name, **flat_site(site), "name": site["name"]}
             | {column: round(parts[key].sums.get(column, 0)) for column in _BYTES}
@@ -89,6 +90,13 @@ class StoredResults(Scoreboard):
 
     def _saved_scores(self, variant: VariantRow) -> pd.DataFrame:
         return stored_frame(variant.federation, self._series.scores(variant.federation, scores_name(variant.name), 1))
+
+
+def _unmetered_servers(totals: FederationRow) -> Iterator[PartRow]:
+    """An empty row for each server, which has none of its own until it reports energy or traffic."""
+    for node, name in totals.servers.items():
+        site = Site("server", node, name, None, None, None, [])
+        yield PartRow(totals.federation, "site", site_key("server", node), None, {}, site, None, 0, 0)
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:

@@ -23,7 +23,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def batches():
     sparse = tagged(ODD, {"rounds": "many"}, [None, 0.4, None, 0.6], tester="client", finish=False)
-    return [*sweep(), *sparse]
+    unmetered = Run(ODD).add("standby", event("config", 1), role="server")
+    return [*sweep(), *sparse, unmetered]
 
 
 def everything(**where):
@@ -124,6 +125,19 @@ def test_sites_has_every_node_however_many_and_adds_up_to_the_report():
         22_920_000,
     ]
     assert frame["total_g"].sum() == pytest.approx(fedgauge.report("f")["emissions_g"]["total"], rel=1e-12)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_sites_has_a_server_that_measures_nothing_but_not_the_operator_who_ends_the_run(order):
+    made = Run("f")
+    made.add("client", grid(1), energy(1, 10.0))
+    made.add("server", event("round_start", 1), name="Old name")
+    made.add("server", event("round_start", 2), name="Hub")
+    made.add("server", event("evaluation", 3, accuracy=0.9))
+    store(made.batches[::order])
+    run("finish", "f")
+    frame = fedgauge.sites("f")
+    assert frame[["site", "role", "total_kwh"]].to_numpy().tolist() == [["client", "client", 10], ["Hub", "server", 0]]
 
 
 def test_a_run_with_nothing_valid_has_empty_tables():

@@ -21,6 +21,9 @@ SENDERS_LISTED = 3
 # Beyond this many acceptances of incidents, those of the lowest rounds are forgotten.
 ACCEPTANCES_KEPT = 1000
 
+# A federation remembers this many servers. Those that report energy or traffic are also sites, however many.
+SERVERS_KEPT = 20
+
 # Every stream that an importer writes starts with this.
 IMPORTED = "import/"
 
@@ -54,6 +57,7 @@ class FederationRow:
 
     The series should hold at least `round_rows` rounds and `site_rows` sites' totals. `deleted_at` is when an earlier
     run of its name was deleted, and `left_out_batches` have been taken for that run's by their date.
+    `servers` has the shown name, if any, of each node that has led the run or stated something as its server.
     """
 
     federation: str
@@ -74,6 +78,7 @@ class FederationRow:
     deleted_at: float = 0.0
     left_out_batches: int = 0
     server: ServerCourse = field(default_factory=ServerCourse, compare=False)
+    servers: dict[str, str | None] = field(default_factory=dict, compare=False)
 
     @property
     def is_imported(self) -> bool:
