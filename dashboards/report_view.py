@@ -73,6 +73,8 @@ def _heading(report: Report) -> RenderableType:
         trust.append(f"  {'provisional; ' if report['provisional'] else ''}coverage {report['coverage']:.0%}")
         trust.append(f", so {low:.2f} to {high:.2f}")
     lines = [Text.assemble(plain(report["federation"], "bold"), "  ", ", ".join(facts)), trust]
+    if tags := report.get("tags"):
+        lines.insert(1, plain("Tags: " + ", ".join(f"{name}={value}" for name, value in tags.items())))
     if "variant" in report:
         changes = " ".join(cause["change"] for cause in report["causes"]) or "no changes"
         about = f"A what-if up to round {report['last_round']:,}, saved {report['variant']['saved_at']}"

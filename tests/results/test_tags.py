@@ -7,6 +7,7 @@ import pytest
 import fedgauge
 from fedgauge import Collector
 from support.batches import Run, event
+from support.environment import run
 from support.memory import Memory
 
 
@@ -40,6 +41,11 @@ def test_later_tags_add_to_the_earlier_ones_and_replace_their_own():
     assert report_after({"a": 1, "b": 1}, {"b": 0, "c": 2}, None)["tags"] == {"a": "1", "b": "0", "c": "2"}
 
 
+def test_the_printed_report_shows_them_as_text():
+    report_after({"strategy": "[red]FedProx", "seed": 3})
+    assert run("report", "f").stdout.splitlines()[1].rstrip() == "Tags: seed=3, strategy=[red]FedProx"
+
+
 @pytest.mark.parametrize(
     ("given", "kept", "said"),
     [
@@ -58,12 +64,12 @@ def test_a_bad_tag_is_named_and_costs_nothing_else(given, kept, said):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_tags_are_the_same_in_any_order_of_arrival(seed):
-    random, run, latest = Random(seed), Run(), {}
+    random, made, latest = Random(seed), Run(), {}
     for second in range(30):
         tags = {f"t{random.randrange(50):02}": str(second) for _ in range(4)}
-        run.add(f"node-{second % 3}", event("config", 1, second, tags=tags))
+        made.add(f"node-{second % 3}", event("config", 1, second, tags=tags))
         latest |= tags
-    batches = run.batches * 2
+    batches = made.batches * 2
     random.shuffle(batches)
     assert len(latest) > 32
     assert Memory().feed(batches).report()["tags"] == dict(sorted(latest.items())[:32])
