@@ -17,8 +17,16 @@ from pathlib import Path
 from fedgauge.collectors.importers import federatedscope as batches
 from fedgauge.collectors.importers import federatedscope_files as files
 from fedgauge.collectors.importers.doubts import Doubt, Warn
-from fedgauge.collectors.importers.federatedscope import Draft, Folder, Output
+from fedgauge.collectors.importers.federatedscope_drafts import (
+    BY_PLACE,
+    Draft,
+    evaluations,
+    is_test,
+    named_by_content,
+    work_drafts,
+)
 from fedgauge.collectors.importers.federatedscope_files import EnergyRow
+from fedgauge.collectors.importers.federatedscope_output import Folder, Output
 from fedgauge.collectors.importers.federatedscope_plan import Stated, plan, setting
 from fedgauge.collectors.importers.federatedscope_results import Results, read_results
 from fedgauge.collectors.importers.growth import Growth, NotYetError, OverdueError
@@ -164,7 +172,7 @@ def _has_all_work(output: Output, growth: Growth) -> bool:
     if not rows or not (output.results.whole or growth.has_waited):
         return False
     last, planned = rows[-1], plan(output.config, output.sheet)[0].get("rounds")
-    is_tested = any(batches.is_test(result) and result.state == last.round for result in output.results.whole)
+    is_tested = any(is_test(result) and result.state == last.round for result in output.results.whole)
     if not output.folder.emissions:
         return has_ended or (is_tested and last.round == planned)
     if last.round == planned:
@@ -191,7 +199,7 @@ def _settled_rows(output: Output, rows: list[EnergyRow], logged: LogSummary, gro
         rows = _with_results(output, rows)
     elif rows:
         awaited = f"{folder.path / _PLAIN}, which says which client did which row"
-        if _WORK in logged.streams and batches.BY_PLACE not in logged.caveats:
+        if _WORK in logged.streams and BY_PLACE not in logged.caveats:
             raise NotYetError(awaited)
         if not growth.has_waited:
             raise OverdueError(awaited)
@@ -206,9 +214,9 @@ def _settled_drafts(output: Output, rows: Sequence[EnergyRow], warn: Warn) -> li
     tested = max((result.state for result in output.trainings), default=0)
     closed = max(row.round - (row.role != "server") for row in rows)
     tests = [result for result in output.results.whole if max(result.state, 1) <= min(tested, closed)]
-    work = batches.work_drafts(output, rows, warn)[1]
+    work = work_drafts(output, rows, warn)[1]
     selections = [draft for draft in work.selections if draft.round <= closed]
-    return [_early_plan(output), *work.energy, *selections, *batches.evaluations(tests, closed, warn)]
+    return [_early_plan(output), *work.energy, *selections, *evaluations(tests, closed, warn)]
 
 
 def _early_plan(output: Output) -> Draft:
@@ -218,5 +226,5 @@ def _early_plan(output: Output) -> Draft:
     if True not in switches and None in switches:
         fields = {name: value for name, value in fields.items() if name not in ("differential_privacy", "dp_epsilon")}
     origin = output.folder.file(files.CONFIG) or output.folder.path
-    draft = batches.named_by_content(str(origin), 0, {"type": "config"} | fields | output.statistics)
+    draft = named_by_content(str(origin), 0, {"type": "config"} | fields | output.statistics)
     return replace(draft, stream=batches.EARLY_PLAN + draft.stream)

@@ -8,8 +8,8 @@ from typing import Literal
 
 from fedgauge.collectors.importers import codecarbon_rows, federatedscope_files
 from fedgauge.collectors.importers.doubts import Doubt, Warn
-from fedgauge.collectors.importers.federatedscope import Folder
 from fedgauge.collectors.importers.federatedscope_files import CONFIG, EMISSIONS, FACTSHEET, RESULTS, STATISTICS
+from fedgauge.collectors.importers.federatedscope_output import Folder
 from fedgauge.errors import InputError
 from fedgauge.hardware_refs.tabular import find_header
 from fedgauge.text import open_text
