@@ -11,7 +11,6 @@ from fedgauge.infra.alerting.monitor import Evaluation, Monitor
 from fedgauge.infra.http.one_federation import only
 from fedgauge.infra.http.scopes import Reach, Scope
 from fedgauge.infra.pipeline import Pipeline
-from fedgauge.model.series import Series
 from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.alerts.health import Health
 from fedgauge.scoring.scoreboard import Scoreboard
@@ -49,8 +48,18 @@ class Reader:
         # Before the figures, since it must be true of them. Until the service has caught up once, it is unknown.
         lag = None if self._monitor.freshness.current_at is None else self.age_seconds()
         settings, last = self._monitor.settings, self.series.last_score(federation, self._profile)
-        more = {"round": last and last.round, "kwh_per_byte": settings.kwh_per_byte, "lag_seconds": lag}
-        return spending(self.series, federation, settings.budget_of(federation)) | more
+        sums = added(region.sums for region in self.series.parts(federation, "region"))  # which are few
+        kwh, grams = by_phase(sums, "kwh")["total"], by_phase(sums, "g")["total"]
+        budget_g = settings.budget_of(federation)
+        return {
+            "energy_kwh": kwh if kwh else None,
+            "emissions_g": grams if kwh else None,
+            "budget_g": budget_g,
+            "budget_spent": None if budget_g is None else grams > budget_g,
+            "round": last and last.round,
+            "kwh_per_byte": settings.kwh_per_byte,
+            "lag_seconds": lag,
+        }
 
     def consumer_lag(self) -> int | None:
         """The records that the processor has yet to count, or None if that is unknown or counts others' too."""
@@ -74,14 +83,6 @@ class Reader:
 
     def _of_all_federations(self, count: int | None) -> int | None:
         return count if self.scope.reach is Reach.EVERYTHING else None
-
-
-def spending(series: Series, federation: str, budget_g: float | None) -> dict[str, Any]:
-    """A federation's energy and emissions against its budget. It reads the regions' totals, which are few."""
-    sums = added(region.sums for region in series.parts(federation, "region"))
-    kwh, grams = by_phase(sums, "kwh")["total"], by_phase(sums, "g")["total"]
-    figures = {"energy_kwh": kwh if kwh else None, "emissions_g": grams if kwh else None}
-    return figures | {"budget_g": budget_g, "budget_spent": None if budget_g is None else grams > budget_g}
 
 
 async def _admitted(request: Request) -> Reader:

@@ -154,11 +154,6 @@ def has_members(settings: Settings, group: str) -> bool:
         return bool(admin.describe_consumer_groups([name], request_timeout=TIMEOUT_SECONDS)[name].result().members)
 
 
-def read_key(settings: Settings, topic: str, key: bytes) -> Iterator[bytes]:
-    """Every record that the topic now holds under a key."""
-    return (payload for _, payload, _ in read_records(settings, topic, key))
-
-
 def read_records(settings: Settings, topic: str, key: bytes | None) -> Iterator[tuple[int, bytes, float]]:
     """The offset, payload and Unix time of every record under a key, or with None, in a topic of one partition."""
     with consumer(settings, "export") as client:

@@ -159,8 +159,8 @@ def test_tls_and_a_login_each_work_alone(secured, ports, protocol, change):
     env = secured[0] | {f"FEDGAUGE_KAFKA_{name}": value for name, value in change.items()}
     env |= {"FEDGAUGE_URL": f"kafka://127.0.0.1:{ports[protocol]}", "FEDGAUGE_TOPIC_PREFIX": f"fedgauge.{protocol}"}
     send(env)
-    stored = kafka_topics.read_key(settings_from(env), f"fedgauge.{protocol}.events", b"mnist")
-    assert list(stored) == [payload(Run().round(1)[0])]
+    stored = kafka_topics.read_records(settings_from(env), f"fedgauge.{protocol}.events", b"mnist")
+    assert [value for _, value, _ in stored] == [payload(Run().round(1)[0])]
 
 
 def test_a_collector_creates_the_events_topic_if_it_may(secured):
