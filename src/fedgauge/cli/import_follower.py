@@ -1,6 +1,7 @@
 """`import --follow`: looking at files again as they change, and sending what they have gained."""
 
 import hashlib
+import json
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -158,9 +159,7 @@ class Follower:
 
     def _queue(self, converted: Converted, lines: list[tuple[Record, bool]]) -> None:
         for name, records in converted.records.items():
-            sent = LogSummary()
-            sent.add(record.payload for record in records)
-            self._streams |= {(name, stream) for stream in sent.streams}
+            self._streams |= {(name, json.loads(record.payload)["stream"]) for record in records}
             self._logged[name].add(record.payload for record in records)
         for record, is_valid in lines:
             if (mark := hashlib.sha256(record.payload).digest()) not in self._lines:
