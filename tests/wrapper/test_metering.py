@@ -134,7 +134,8 @@ os.read(reader, 1)
 @pytest.mark.parametrize("code", CHILDREN.values(), ids=CHILDREN)
 def test_every_child_counts_once(data_dir, code):
     run("run", "f", *script(code), env={"FEDGAUGE_SLICE_SECONDS": "0.01"})  # so that children end between readings
-    assert 0.4 <= cpu_seconds(data_dir)[1] < 0.7
+    most = 0.7 if code == CHILDREN["short-lived"] else 0.52  # forty forks take time of their own
+    assert 0.4 <= cpu_seconds(data_dir)[1] < most
     assert caveats(data_dir) == []
 
 
@@ -325,7 +326,7 @@ def test_a_script_without_a_first_line_runs_as_in_a_shell_and_keeps_its_options(
     assert run("run", "f", "--", "./job", *words).stdout == "|".join(words) + "|"
 
 
-@pytest.mark.parametrize("number", [2, 9, 11])
+@pytest.mark.parametrize("number", [2, 9, 11, 13, 15])
 def test_death_by_a_signal_shows_as_that_signal(data_dir, number):
     killer = ("sh", "-c", f"ulimit -c 0; kill -{number} $$")
     result = run("run", "f", "--", *killer, expect=-number)
