@@ -8,7 +8,10 @@ from fedgauge.settings import Settings, load_settings
 
 
 def plain(settings: Settings) -> None:
-    """Run a plain Quix Streams app that keeps two running totals per site. It prices, checks and stores nothing."""
+    """Run a plain Quix Streams app that keeps two running totals per site. It prices, checks and stores nothing.
+
+    It validates with the processor's own `parse_batch`, so a faster validator gives neither an advantage.
+    """
     from quixstreams import Application, State
 
     def count(batch: Batch, state: State) -> None:

@@ -17,7 +17,7 @@ from statistics import median
 FRESH_TURNS = 9
 WARM_TURNS = 9
 SPANS_PER_TURN = 20
-MOST = 1 / 5
+MOST_FRESH, MOST_WARM = 0.1, 0.2
 
 _TRACKER = """
 from codecarbon import OfflineEmissionsTracker
@@ -95,13 +95,13 @@ def _check_stored(folder: Path, federation: str, spans: int) -> None:
         raise RuntimeError(f"{spans} spans were timed, and the log holds {found}.")
 
 
-def _compared(what: str, ours: float, theirs: float) -> list[dict]:
+def _compared(what: str, most: float, ours: float, theirs: float) -> list[dict]:
     ratio = ours / theirs
     return [
         _figure(f"collector, {what}", 1000 * ours, "ms"),
         _figure(f"CodeCarbon, {what}", 1000 * theirs, "ms"),
         _figure(f"collector / CodeCarbon, {what}", ratio, "ratio")
-        | {"target": f"at most {MOST}", "met": ratio <= MOST},
+        | {"target": f"at most {most}", "met": ratio <= most},
     ]
 
 
@@ -120,8 +120,8 @@ def measure() -> list[dict]:
         _check_stored(folder, "warm", 2 * (1 + WARM_TURNS) * SPANS_PER_TURN)
     seconds = {side: median(turn[side] for turn in warm) for side in warm[0]}
     return [
-        *_compared("fresh process", *map(median, zip(*turns[1:], strict=True))),
-        *_compared("warm span", seconds["ours"], seconds["theirs"]),
+        *_compared("fresh process", MOST_FRESH, *map(median, zip(*turns[1:], strict=True))),
+        *_compared("warm span", MOST_WARM, seconds["ours"], seconds["theirs"]),
         _figure("collector, warm span and waiting for its delivery", 1000 * seconds["delivered"], "ms"),
     ]
 

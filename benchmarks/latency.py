@@ -12,7 +12,6 @@ from fedgauge.transports.transport import Record
 CLIENTS, ROUNDS = 1000, 100
 BASELINE_ROUNDS = 20
 _WARM_UP_ROUNDS = 3
-_ASK_EVERY_SECONDS = 0.02
 
 
 def measure() -> list[dict]:
@@ -40,20 +39,13 @@ def _latencies(deployed: Deployment, federation: Federation, rounds: int) -> lis
     """Each round's latency in the worst case: all its batches come at once, so the last waits behind the others."""
     random, seconds = Random(0), []
 
-    def is_served() -> bool:
-        try:
-            rows = deployed.get(f"{federation.name}/rounds?first={federation.rounds}")
-        except OSError:  # the service is starting, or has yet to hear of the federation
-            return False
-        return any(not row["open"] and row["participants"] == federation.clients for row in rows)
-
     for _ in range(_WARM_UP_ROUNDS + rounds):
         *others, last = (Record(federation.name, payload) for payload in federation.next_round())
         time.sleep(random.uniform(0, 0.1))  # or the rounds would fall into step with the services' polling
         deployed.pipeline.log.send(others)
         sent = time.perf_counter()
         deployed.pipeline.log.send([last])
-        deployed.wait(is_served, _ASK_EVERY_SECONDS)
+        deployed.wait_until_served(federation)
         seconds.append(time.perf_counter() - sent)
     deployed.check(federation)
     return seconds[_WARM_UP_ROUNDS:]

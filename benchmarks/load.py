@@ -44,6 +44,13 @@ class Federation:
         payloads += self._work("server", "aggregation", "downlink", 22_920_000 * len(nodes))
         return [*payloads, self._batch("server", {"type": "round_end", "failed": []})]
 
+    def late(self, round: int) -> list[bytes]:
+        """More of a client's work in an earlier round."""
+        reached, self.rounds = self.rounds, round
+        payloads = self._work(self._nodes[0], "training", "uplink", 22_920_000)
+        self.rounds = reached
+        return payloads
+
     def _site(self) -> tuple[dict, dict]:
         region, g_per_kwh = self._random.choice(_PLACES)
         processor = {"kind": "cpu", "name": self._random.choice(_CPUS), "count": 1, "used": True}

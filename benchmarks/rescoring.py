@@ -22,12 +22,13 @@ from rig import FEDGAUGE, deployment, figure, servers, show
 from fedgauge.infra.pipeline import Pipeline, open_pipeline
 from fedgauge.infra.rescoring import rescored
 from fedgauge.scoring.rescoring.what_if import WhatIf
-from fedgauge.scoring.scorer import Scorer
+from fedgauge.scoring.score_rows import score_row
+from fedgauge.scoring.timeline import Timeline
 from fedgauge.settings import Settings, load_settings
 from fedgauge.transports.transport import Record
 
 _NAME = "long"
-_REPEATS = 7
+_REPEATS, _MOVES = 7, 3
 _CPUS = {"server": "Intel Xeon E5-2650 v2", "a": "Intel Core i7-8650U", "b": "AMD FX-9590"}
 
 
@@ -65,10 +66,9 @@ def _compare(store: str, settings: Settings, pipeline: Pipeline, rounds: int) ->
     series, profile = pipeline.series, pipeline.scorer.profile
     live, results, moving = [], deque(maxlen=1), WhatIf(profile)
     moving.move([("ZA", "CH")])
-    scorer = Scorer(series, profile, settings.window_rounds)
-    singly = _cpu_seconds(
-        lambda: scorer.revise({_NAME: 1}, lambda rows: live.extend(row.window.trust_score for row in rows))
-    )
+    snapshots = Timeline(series, _NAME, settings.window_rounds).replay()
+    rows = (score_row(one, profile, settings.window_rounds, is_last=one.row.round == rounds) for one in snapshots)
+    singly = _cpu_seconds(lambda: live.extend(row.window.trust_score for row in rows))
     turns = [
         (
             _cpu_seconds(lambda: deque(series.rounds(_NAME), maxlen=0)),
@@ -81,8 +81,14 @@ def _compare(store: str, settings: Settings, pipeline: Pipeline, rounds: int) ->
     started = time.monotonic()
     rescored(settings, _NAME, WhatIf(profile))
     waited = time.monotonic() - started
-    sites = _cpu_seconds(lambda: deque(series.round_parts(_NAME, "site", 1, rounds), maxlen=0))
-    repricing = _cpu_seconds(lambda: rescored(settings, _NAME, moving))
+    moves = [
+        (
+            _cpu_seconds(lambda: deque(series.round_parts(_NAME, "site", 1, rounds), maxlen=0)),
+            _cpu_seconds(lambda: rescored(settings, _NAME, moving)),
+        )
+        for _ in range(_MOVES)
+    ]
+    sites, repricing = map(median, zip(*moves, strict=True))
     reading, rescoring = map(median, zip(*turns, strict=True))
     return [
         figure(f"{store}: speed-up over scoring each round singly", singly / rescoring, "ratio", least=20),
@@ -90,7 +96,7 @@ def _compare(store: str, settings: Settings, pipeline: Pipeline, rounds: int) ->
         figure(f"{store}: rescoring {rounds:,} rounds", rescoring, "CPU s"),
         figure(f"{store}: the same by the clock", waited, "s"),
         figure(f"{store}: with --move", repricing, "CPU s"),
-        figure(f"{store}: with --move, over reading rounds and sites", repricing / (reading + sites), "ratio"),
+        figure(f"{store}: with --move, over reading rounds and sites", repricing / (reading + sites), "ratio", most=2),
     ]
 
 

@@ -28,6 +28,7 @@ from fedgauge.transports.transport import Record
 
 FEDGAUGE = [sys.executable, "-P", "-m", "fedgauge.cli"]
 _PATIENCE_SECONDS = 1800
+_ASK_EVERY_SECONDS = 0.02
 
 
 def figure(name: str, value: float, unit: str, *, least: float | None = None, most: float | None = None) -> dict:
@@ -89,9 +90,9 @@ class Deployment:
 
     def run(self, *command: object) -> int:
         """Run a command to its end, and return its exit status."""
-        status = self.start(*command).wait()
-        self._running.pop()
-        return status
+        process = self.start(*command)
+        self._running.remove(process)  # its end is no failure
+        return process.wait()
 
     def serve(self, command: str) -> psutil.Popen:
         """Start `up` or `serve`, which then listens at `url`."""
@@ -100,9 +101,19 @@ class Deployment:
         self.url = f"http://127.0.0.1:{port}"
         return self.start(*FEDGAUGE, command, "--port", port)
 
-    def get(self, route: str) -> Any:
-        with urlopen(f"{self.url}/v1/federations/{route}") as reply:
+    def kill(self, process: psutil.Popen) -> None:
+        """Kill a command that was started."""
+        self._running.remove(process)
+        process.kill()
+        process.wait()
+
+    def ask(self, route: str) -> Any:
+        """The service's answer on a route under /v1."""
+        with urlopen(f"{self.url}/v1/{route}") as reply:
             return json.load(reply)
+
+    def get(self, route: str) -> Any:
+        return self.ask(f"federations/{route}")
 
     def produce(self, payloads: Sequence[tuple[str, bytes]]) -> None:
         """Send records, much faster than any contender reads them, so that each works from a backlog."""
@@ -122,6 +133,18 @@ class Deployment:
 
         if not wait_until(lambda: bool(condition()) or ended(), _PATIENCE_SECONDS, step) or ended():
             raise RuntimeError(f"The run did not finish:\n{(self.folder / 'log').read_text()[-3000:]}")
+
+    def wait_until_served(self, federation: Federation) -> None:
+        """Wait until the service gives the score of a federation's latest round, closed and with every client."""
+
+        def is_served() -> bool:
+            try:
+                rows = self.get(f"{federation.name}/rounds?first={federation.rounds}")
+            except OSError:  # the service is starting, or has yet to hear of the federation
+                return False
+            return any(not row["open"] and row["participants"] == federation.clients for row in rows)
+
+        self.wait(is_served, _ASK_EVERY_SECONDS)
 
     def wait_for_commits(self, group: str = kafka_topics.PROCESSOR_GROUP) -> None:
         with kafka_topics.consumer(self.settings, group) as client:

@@ -16,8 +16,8 @@ from rich.console import Console
 from rich.table import Table
 
 BENCHMARKS = (
-    *("collector", "processor", "latency", "scaling", "rescoring", "statement"),
-    *("views", "updates", "incidents", "pairs", "wrapper"),
+    *("collector", "processor", "latency", "scaling", "revising", "isolation", "memory", "fleet"),
+    *("rescoring", "statement", "views", "updates", "incidents", "pairs", "wrapper"),
 )
 _VERDICTS = {True: "[green]met", False: "[red]missed", None: ""}
 

@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from pydantic import SecretStr
-
 from fedgauge.collectors.arguments import Fields, number
 from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.delivery.senders import process_sender
@@ -37,7 +35,7 @@ from fedgauge.model.values import (
     Role,
     is_name,
 )
-from fedgauge.settings import ReadToken, Settings, load_settings
+from fedgauge.settings import Settings, load_settings
 from fedgauge.text import printable
 
 if TYPE_CHECKING:
@@ -117,11 +115,7 @@ class Publisher:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may end up in a published checkpoint, so tokens and passwords stay behind."""
-        withheld: dict[str, Any] = {
-            name: type(value)() if isinstance(value, dict | list) else None
-            for name, value in self.settings
-            if _is_secret(value)
-        }
+        withheld = {name: Settings.model_fields[name].make_default() for name in self.settings.holding_secrets()}
         settings = self.settings.model_copy(update=withheld)
         state = {name: value for name, value in vars(self).items() if name != "_contributor"}
         return state | {"settings": settings, "grid": SiteGrid(self.grid.yearly), "_withheld": list(withheld)}
@@ -129,8 +123,6 @@ class Publisher:
     def __setstate__(self, state: dict[str, Any]) -> None:
         withheld = state.pop("_withheld")
         vars(self).update(state, _caveats=set())
-        # A setting that is newer than the pickle takes its default.
-        self.settings = Settings.model_construct(**vars(self.settings))
         with suppress(SettingsError):
             own = load_settings()
             self.settings = self.settings.model_copy(update={name: getattr(own, name) for name in withheld})
@@ -276,12 +268,22 @@ def _import_ratings(settings: Settings) -> None:
         import fedgauge.hardware_refs.processors  # noqa: F401
 
 
+def import_validator_for(round: object) -> None:
+    """Import now what the slices of a span would otherwise import on the spans' thread, if they will be invalid."""
+    if not _is_valid_time(round, datetime.now(UTC)):
+        import fedgauge.model.events  # noqa: F401
+
+
+def _is_valid_time(round: object, now: datetime) -> bool:
+    return isinstance(round, int) and 1 <= round <= MAX_ROUND and 2000 <= now.year < 2100
+
+
 def _is_surely_valid(event: Fields, now: datetime) -> bool:
     """Whether the batch that ends with this event has nothing in it that the processor could reject.
 
-    Validating here only words a warning, and loading the validator would add a tenth to a new process's start.
+    Validating here only words a warning, and loading the validator would double a new process's start.
     """
-    if not (isinstance(event["round"], int) and 1 <= event["round"] <= MAX_ROUND and 2000 <= now.year < 2100):
+    if not _is_valid_time(event["round"], now):
         return False
     match event:
         case {"type": "energy", "kwh": kwh}:
@@ -308,9 +310,3 @@ def _warn_if_invalid(payload: bytes, event: Fields, first_round: int) -> None:
         elif round == 0:
             hint = " Rounds count from 1. For a loop that counts from 0, give the Collector first_round=0."
         warn_once(f"invalid {event['type']}", f"a batch will not be counted: {parsed.reason}.{hint}")
-
-
-def _is_secret(value: object) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_is_secret, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, SecretStr | ReadToken)

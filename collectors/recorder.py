@@ -14,7 +14,7 @@ from fedgauge.collectors.meters.choice import process_ledger
 from fedgauge.collectors.meters.idle import IdlePower
 from fedgauge.collectors.meters.ledger import Ledger
 from fedgauge.collectors.notices import contained, listening, warn_once
-from fedgauge.collectors.publisher import Publisher
+from fedgauge.collectors.publisher import Publisher, import_validator_for
 from fedgauge.collectors.spans import Span, open_spans
 from fedgauge.collectors.termination import close_guard, guard_spans, release_guard
 from fedgauge.collectors.ticker import process_ticker
@@ -95,6 +95,8 @@ class Recorder:
         )
         # Wherever an interrupt comes, even within the first `_end`, the second is reached.
         try:
+            with suppress(Exception):  # only a warning depends on it
+                import_validator_for(plain_round)
             with contained(phase):
                 span.begin(self._refreshed_ledger)
                 guard_spans()

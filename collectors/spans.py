@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fedgauge.collectors.meters.idle import IdlePower
 from fedgauge.collectors.meters.ledger import Account, Ledger
@@ -14,8 +14,7 @@ from fedgauge.collectors.ticker import process_ticker
 from fedgauge.collectors.uninterrupted import uninterrupted
 
 
-@dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(NamedTuple):
     """The energy that a span has used since it last reported, and the meters' doubts about it.
 
     `failed` is true if its block raised. `idle` is the machine's idle power, as measured so far.

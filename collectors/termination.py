@@ -5,11 +5,11 @@ and only in place of Python's own. Where the signal would have killed the proces
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would turn our handler into the default that it equals
+import _socket  # `socket` adds nothing that is used here, and a fortieth to a process's start
 import atexit
 import ctypes
 import os
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -85,7 +85,7 @@ class _Watch:
     tick_seconds = 0.25
 
     def __init__(self) -> None:
-        self._ends: tuple[socket.socket, socket.socket] | None = None
+        self._ends: tuple[_socket.socket, _socket.socket] | None = None
         self._is_on = False
 
     def start(self) -> bool:
@@ -138,11 +138,11 @@ class _Watch:
         return numbers
 
 
-def _socket_pair() -> tuple[socket.socket, socket.socket]:
-    reader, writer = socket.socketpair()
+def _socket_pair() -> tuple[_socket.socket, _socket.socket]:
+    reader, writer = _socket.socketpair()
     reader.setblocking(False)
     writer.setblocking(False)
-    reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    reader.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
     return reader, writer
 
 

@@ -1,15 +1,21 @@
 """Each federation's latest scores and totals, as Prometheus metrics. A score without evidence has no sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
+from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from fedgauge.model.phases import PHASES
 from fedgauge.model.rows import FederationRow, ScoreRow
 from fedgauge.model.units import JOULES_PER_KWH
 from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.rules import SILENCES
+from fedgauge.scoring.alerts.signals import of_silence
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -31,6 +37,8 @@ METRICS = {
     "budget_grams": ((), "The carbon budget, if one is set."),
     "forecast_grams": ((), "Emissions forecast for the last planned round."),
     "alert_signal": (("alert",), "The number that an alert compares with its threshold. None once training has ended."),
+    "alert_signal_unknown": (("alert",), "1 while a signal is yet to be worked out. Its alert keeps its state."),
+    "evaluation_failed": ((), "1 while an error keeps the alerts from being evaluated. The service's log has it."),
     "missing_batches": ((), "Batches that a stream has skipped, and that may still arrive."),
     "batches_total": ((), "Batches counted."),
     "repeated_batches_total": ((), "Batches that arrived again, and were not counted again."),
@@ -38,40 +46,86 @@ METRICS = {
 }
 
 _Sample = tuple[str, tuple[str, ...], float | None]
+_number: Callable[[float], str] = floatToGoString
 
 
-class _FederationMetrics(Collector):
-    def __init__(self, federations: Sequence[Health], consumer_lag: int | None, age_seconds: float) -> None:
-        self._federations, self._consumer_lag, self._age_seconds = federations, consumer_lag, age_seconds
+class Exposition:
+    """Makes the body of /metrics, in Prometheus's text format. A federation's lines are kept until it changes.
 
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for name, (labels, text) in METRICS.items():
+    prometheus-client takes a millisecond for each federation and can keep nothing, so it writes only the rest.
+    """
+
+    def __init__(self) -> None:
+        self._kept: WeakKeyDictionary[Health, tuple[bytes, ...]] = WeakKeyDictionary()
+
+    def prepare(self, federations: Iterable[Health]) -> list[tuple[bytes, ...]]:
+        """Each federation's lines, by metric. Call it as they change, and no scrape has to make them."""
+        return [self._kept.get(one) or self._kept.setdefault(one, _lines_by_metric(one)) for one in federations]
+
+    def text(self, federations: Sequence[Health], now: float, consumer_lag: int | None, age_seconds: float) -> bytes:
+        """The metrics at the Unix time `now`. `consumer_lag` is None if it is unknown."""
+        kept, pieces = self.prepare(federations), []
+        for place, (name, (_, text)) in enumerate(METRICS.items()):
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            families[name] = kind(f"fedgauge_{name}", text, labels=("federation", *labels))
-        for health in self._federations:
-            totals, last = health.totals, health.last
-            for name, labels, value in (
-                *_telemetry(totals),
-                *_budget_and_signals(health),
-                *(_scores(last) if last else ()),
-            ):
-                if value is not None:
-                    families[name].add_metric((totals.federation, *labels), value)
-        yield from families.values()
-        yield GaugeMetricFamily(
-            "fedgauge_backlog_records", "Records that the processor has yet to count.", self._consumer_lag
-        )
-        yield GaugeMetricFamily(
-            "fedgauge_age_seconds", "Everything that arrived longer ago has been counted and scored.", self._age_seconds
-        )
+            pieces.append(_written(kind(f"fedgauge_{name}", text)))
+            pieces += [lines[place] for lines in kept]
+            if name == "alert_signal":
+                pieces.append("".join(_silences(federations, now)).encode())
+        backlog = "Records that the processor has yet to count."
+        age = "Everything that arrived longer ago has been counted and scored."
+        pieces.append(_written(GaugeMetricFamily("fedgauge_backlog_records", backlog, consumer_lag)))
+        pieces.append(_written(GaugeMetricFamily("fedgauge_age_seconds", age, age_seconds)))
+        return b"".join(pieces)
 
 
-def exposition(federations: Sequence[Health], consumer_lag: int | None, age_seconds: float) -> bytes:
-    """The body of /metrics, in Prometheus's text format. `consumer_lag` is None if it is unknown."""
+class _One(Collector):
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
+
+    def collect(self) -> list[Metric]:
+        return [self._metric]
+
+
+def _written(metric: Metric) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_FederationMetrics(federations, consumer_lag, age_seconds))
+    registry.register(_One(metric))
     return generate_latest(registry)
+
+
+def _lines_by_metric(health: Health) -> tuple[bytes, ...]:
+    """A federation's lines for each of METRICS, but for its silence, which grows."""
+    federation, last = _escaped(health.totals.federation), health.last
+    lines: dict[str, list[str]] = {name: [] for name in METRICS}
+    for name, labels, value in chain(
+        _telemetry(health.totals) if health.has_totals else (),
+        _budget_and_signals(health),
+        _scores(last) if last else (),
+    ):
+        if value is not None:
+            before, after = _around_federation(name, labels)
+            lines[name].append(f"{before}{federation}{after}{_number(value)}\n")
+    return tuple("".join(own).encode() for own in lines.values())
+
+
+def _silences(federations: Sequence[Health], now: float) -> Iterator[str]:
+    for health in federations:
+        if name := health.silence:
+            before, after = _around_federation("alert_signal", (name,))
+            seconds = of_silence(name, health.totals, now).value
+            yield f"{before}{_escaped(health.totals.federation)}{after}{_number(seconds)}\n"
+
+
+@lru_cache(maxsize=4096)
+def _around_federation(name: str, values: tuple[str, ...]) -> tuple[str, str]:
+    """A sample's line before the federation's name, and from there to the value. Labels are in order of name."""
+    labels = sorted(zip(METRICS[name][0], map(_escaped, values), strict=False))
+    before = "".join(f'{label}="{value}",' for label, value in labels if label < "federation")
+    after = "".join(f',{label}="{value}"' for label, value in labels if label > "federation")
+    return f'fedgauge_{name}{{{before}federation="', f'"{after}}} '
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
 def _telemetry(totals: FederationRow) -> Iterator[_Sample]:
@@ -86,7 +140,12 @@ def _budget_and_signals(health: Health) -> Iterator[_Sample]:
         yield "budget_grams", (), health.forecast.budget_g
         yield "forecast_grams", (), health.forecast.forecast_g
     for name, signal in health.signals.items():
-        yield "alert_signal", (name,), signal.value
+        if name not in SILENCES:
+            yield "alert_signal", (name,), signal.value
+    for name in sorted(health.unknown):
+        yield "alert_signal_unknown", (name,), 1
+    if health.has_failed:
+        yield "evaluation_failed", (), 1
 
 
 def _scores(row: ScoreRow) -> Iterator[_Sample]:

@@ -31,6 +31,9 @@ def _on_federations(rule: Rule) -> dict[str, Any]:
         expression += f" or ({signal} {beyond} {rule.recovery} and on (federation) {firing})"
     # It does so too for as long as no service answers at all.
     expression += f" or (-max by (federation) ({firing}) unless on () ({_AGE} or fedgauge_batches_total))"
+    # And while its signal is unknown, as when a service that has just started has yet to read the run.
+    unknown = f'fedgauge_alert_signal_unknown{{alert="{rule.signal}"}}'
+    expression += f" or (-max by (federation) ({firing}) and on (federation) {unknown})"
     return _rule(rule, expression, "{{ $labels.federation }} ", f"had {rule.name} firing when scoring stopped")
 
 

@@ -4,7 +4,6 @@ import gettext
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def named_areas(name: str, country: str | None = None) -> list[Place]:
 def countries_around(region: str) -> list[Place]:
     """The countries that stand in for a region of which only the English name is known, such as Tuscany."""
     codes = sorted({country for country, area in _towns()[""] if area and fold(area) == fold(region)})
-    return [replace(countries()[code.lower()], stands_in=True) for code in codes if code.lower() in countries()]
+    return [countries()[code.lower()]._replace(stands_in=True) for code in codes if code.lower() in countries()]
 
 
 def has_town(place: Place, town: str) -> bool:

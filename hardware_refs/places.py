@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from fedgauge.errors import SettingsError
-from fedgauge.hardware_refs import codecarbon_data
+from fedgauge.hardware_refs import codecarbon_data, iso_3166
 from fedgauge.hardware_refs.cloud_regions import CLOUD_PLACES
 
 # Names in everyday use that ISO 3166 does not list.
@@ -29,11 +28,11 @@ _ALIASES = {
     "TL": ("East Timor",),
     "MM": ("Burma",),
 }
+_WORD = re.compile(r"[^\W_]+")
 _PROVIDERS = {"aws": "aws", "amazon": "aws", "gcp": "gcp", "google": "gcp", "azure": "azure"}
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     """A country, subdivision or cloud region, with its yearly grid intensity.
 
     `grid` is the code of the area that `g_per_kwh` describes, which may be wider than `region`. `stands_in` is set
@@ -67,7 +66,7 @@ def listed_place(text: str) -> Place | None:
 
     A country wins over a state of the same name or code.
     """
-    if place := countries().get(fold(text)) or _cloud_region(text):
+    if place := _country_by_code(text) or countries().get(fold(text)) or _cloud_region(text):
         return place
     return only_place(text, subdivisions().get(fold(text), []) or list(_within_country(text)))
 
@@ -94,9 +93,11 @@ def spellings() -> Iterator[str]:
 def fold(text: str) -> str:
     """A name without case, accents or punctuation."""
     letters = text.casefold()
+    if letters.isascii() and letters.isalnum():
+        return letters
     if not letters.isascii():
         letters = "".join(c for c in unicodedata.normalize("NFKD", letters) if not unicodedata.combining(c))
-    return " ".join(re.findall(r"[^\W_]+", letters.replace(".", "").replace("&", " and "))).removeprefix("the ")
+    return " ".join(_WORD.findall(letters.replace(".", "").replace("&", " and "))).removeprefix("the ")
 
 
 def _within_country(text: str) -> Iterator[Place]:
@@ -116,24 +117,33 @@ def _cloud_region(text: str) -> Place | None:
     region = re.sub(r"(?<=\d)-?[a-f]$", "", written.replace(" ", ""))
     for name in (f"{each}:{region}" for each in ([provider] if provider else ("aws", "azure", "gcp"))):
         if name in CLOUD_PLACES and (around := listed_place(CLOUD_PLACES[name])):
-            return replace(around, region=name, name=name)
+            return around._replace(region=name, name=name)
         if name.startswith("gcp:") and region in codecarbon_data.google_cloud_regions():
             country, g_per_kwh = codecarbon_data.google_cloud_regions()[region]
             return Place(name, name, countries()[country.lower()].region, name, g_per_kwh)
     return None
 
 
+def _country(row: dict[str, str]) -> Place:
+    code, g_per_kwh = row["alpha_2"], codecarbon_data.country_g_per_kwh().get(row["alpha_3"])
+    return Place(code, row.get("common_name", row["name"]), code, code, g_per_kwh)
+
+
+@lru_cache(maxsize=256)
+def _country_by_code(text: str) -> Place | None:
+    """The usual case, which needs no index of all the names."""
+    code = text.upper() if text.isascii() else None
+    return next((_country(row) for row in iso_3166.country_rows() if code in (row["alpha_2"], row["alpha_3"])), None)
+
+
 @cache
 def countries() -> dict[str, Place]:
     """The countries, by their folded codes and English names."""
-    import pycountry
-
     found = dict.fromkeys(("xk", "xkx", "kosovo"), _KOSOVO)
-    for country in pycountry.countries:
-        fields, code = dict(country), country.alpha_2
-        g_per_kwh = codecarbon_data.country_g_per_kwh().get(country.alpha_3)
-        place = Place(code, fields.get("common_name", country.name), code, code, g_per_kwh)
-        names = (code, country.alpha_3, country.name, place.name, fields.get("official_name", code))
+    for row in iso_3166.country_rows():
+        place = _country(row)
+        code = place.region
+        names = (code, row["alpha_3"], row["name"], place.name, row.get("official_name", code))
         found |= {fold(name): place for name in (*names, *_ALIASES.get(code, ()))}
     return found
 
@@ -141,18 +151,15 @@ def countries() -> dict[str, Place]:
 @cache
 def subdivisions() -> dict[str, list[Place]]:
     """The states, provinces and bidding zones, by their folded codes and ISO names."""
-    import pycountry
-
     figures = codecarbon_data.subdivision_g_per_kwh()
-    listed: Any = pycountry.subdivisions
-    names = {code: code[3:] for code in figures} | {area.code: area.name for area in listed}
+    names = {code: code[3:] for code in figures} | {row["code"]: row["name"] for row in iso_3166.subdivision_rows()}
     found: dict[str, list[Place]] = {}
     for code, name in names.items():
         # ISO gives "Wales [Cymru GB-CYM]", and "Guangdong Sheng" for Guangdong province.
         short = re.sub(r" \[.*| (Sheng|Shi|(\w+zu |Uygur )?Zizhiqu)$", "", name)
-        place = replace(countries()[code[:2].lower()], region=code, name=short)
+        place = countries()[code[:2].lower()]._replace(region=code, name=short)
         if code in figures:
-            place = replace(place, grid=code, g_per_kwh=figures[code])
+            place = place._replace(grid=code, g_per_kwh=figures[code])
         for spelling in {fold(code), fold(name), fold(short)}:
             found.setdefault(spelling, []).append(place)
     return found

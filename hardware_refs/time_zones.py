@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from importlib.resources import files
 
 
 def system_zone() -> str | None:
@@ -30,5 +29,7 @@ def zone_country(zone: str | None) -> str | None:
 
 
 def _table(name: str) -> list[list[str]]:
+    from importlib.resources import files  # a collector that is told its place never needs it
+
     lines = (files("tzdata") / "zoneinfo" / name).read_text(encoding="utf-8").splitlines()
     return [line.split() for line in lines if line]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 
 from fedgauge.errors import SettingsError
@@ -71,10 +70,10 @@ def _narrowed(place: Place, inner: Sequence[str]) -> Place | None:
     if place.region == place.country:
         areas = named_areas(last, place.country)
         if len({area.grid for area in areas}) == 1:
-            return replace(areas[0], stands_in=bool(towns))
+            return areas[0]._replace(stands_in=bool(towns))
         if _is_mistake(last, place):
             return None
-    return replace(place, stands_in=True)
+    return place._replace(stands_in=True)
 
 
 def _is_mistake(part: str, country: Place) -> bool:

@@ -11,6 +11,7 @@ from fedgauge.errors import UnavailableError
 from fedgauge.extras import require_extra
 from fedgauge.infra.embedded.read_only import is_read_only, working_copy
 from fedgauge.infra.health import Check
+from fedgauge.infra.rebuilt import Rebuilt
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import Rule
@@ -56,10 +57,12 @@ class Pipeline(Protocol):
     def catch_up(self, *, scores: bool) -> None:
         """Process, and with `scores` score, what is outstanding, if this pipeline needs no service for that."""
 
-    def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
-        """Write the rows and scores of one federation, or with None of each, again from the processor's state.
+    def rebuild(
+        self, federation: str | None, notify: Callable[[str], object], *, reprice: bool = False
+    ) -> list[Rebuilt]:
+        """Make the rows and scores of one federation, or with None of each, again from the log, or else from the state.
 
-        Returns the names of those that it has a state of. `notify` is told what remains to be done.
+        A run keeps the pricing that it was counted with, unless `reprice`. `notify` is told what the user should know.
         """
 
     def holds(self, federation: str) -> bool:
@@ -73,6 +76,9 @@ class Pipeline(Protocol):
 
     def settled(self, *, scores: bool) -> bool:
         """Whether everything in the log has been aggregated, and with `scores`, scored."""
+
+    def has_caught_up(self, federation: str | None) -> bool:
+        """Whether a read of one federation, or with None of any, need not wait for what was just sent."""
 
     def backlog(self, *, scores: bool) -> dict[int, range]:
         """By partition, the positions that wait for the processor, or with `scores` for the scorer, where any do."""

@@ -1,8 +1,11 @@
 """Running the processor, the scoring service and the HTTP routes, apart or together, until a signal."""
 
 import gc
+import logging
+import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +16,18 @@ from fedgauge.errors import InputError, UnavailableError
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.health import Check, Fault, Watchdog, WatchedLog, disk_check
 from fedgauge.infra.http.access import Access
+from fedgauge.infra.http.limits import DEFAULT_LIMITS, Limits
 from fedgauge.infra.pipeline import Pipeline, Worker
 from fedgauge.settings import Settings
 
 DEFAULT_PORT = 8750
+# Connections that the kernel keeps waiting until the service accepts them.
+_BACKLOG = 4096
 # Embedded, a read waits this long for batches that were just posted to be scored.
 _READ_WAIT_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 2.0
+_STOP_SECONDS = 90.0
+_SWITCH_SECONDS = 0.001
 # A worker that failed once, as some do on a first start, is over it by then.
 _RECOVERY_SECONDS = 10.0
 
@@ -37,7 +45,8 @@ def wait_until(condition: Callable[[], bool], seconds: float, step: float = 0.02
 def listen(host: str, port: int) -> socket.socket:
     """Open the service's listening socket. Raises InputError if the address cannot be used."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
 
@@ -50,27 +59,39 @@ def run_processor(pipeline: Pipeline, heartbeat: Path | None) -> None:
         while not stop.wait(_HEARTBEAT_SECONDS):
             if heartbeat is not None and not processor.trouble:
                 with suppress(UnavailableError):
-                    pipeline.series.federations()  # an idle processor would not notice that its store is gone
+                    # An idle processor would not notice that its store is gone. No run has this name.
+                    pipeline.series.federation("")
                     heartbeat.touch()
 
     _run([processor, Worker("heartbeat", beat, processor.stop)])
 
 
 def run_server(
-    pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket, *, with_processor: bool
+    pipeline: Pipeline,
+    settings: Settings,
+    access: Access,
+    listener: socket.socket,
+    limits: Limits,
+    *,
+    with_processor: bool,
 ) -> None:
     """Run the scoring service, the alerts, the routes and optionally the processor, until SIGINT or SIGTERM."""
     processor, scorer = Worker.both(pipeline, _stop_on_signal())
-    _run(with_server([processor, scorer] if with_processor else [scorer], pipeline, settings, access, listener))
+    workers = [processor, scorer] if with_processor else [scorer]
+    _run(with_server(workers, pipeline, settings, access, listener, limits))
 
 
 def with_server(
-    workers: Sequence[Worker], pipeline: Pipeline, settings: Settings, access: Access, listener: socket.socket
+    workers: Sequence[Worker],
+    pipeline: Pipeline,
+    settings: Settings,
+    access: Access,
+    listener: socket.socket,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> list[Worker]:
     """Add the workers of the alerts, the health checks and the HTTP routes to `workers`. They all stop together."""
-    import uvicorn
-
     from fedgauge.infra.http.api import create_app
+    from fedgauge.infra.http.server import Server
 
     stop, monitor = workers[0].stop, Monitor(pipeline, settings)
     watched = [*workers, Worker("alert evaluator", monitor.run, stop), Worker("webhook", monitor.run_webhook, stop)]
@@ -83,12 +104,10 @@ def with_server(
         monitor,
         access,
         troubles=watchdog.causes,
-        before_reading=lambda: (
-            settings.destination == "kafka" or wait_until(lambda: pipeline.settled(scores=True), _READ_WAIT_SECONDS)
-        ),
+        before_reading=lambda federation: wait_until(lambda: pipeline.has_caught_up(federation), _READ_WAIT_SECONDS),
+        limits=limits,
     )
-    config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=5, **access.tls)
-    server = uvicorn.Server(config)
+    server = Server(app, listener, limits, access.tls)
 
     def end_server(stop: threading.Event) -> None:
         stop.wait()
@@ -100,7 +119,7 @@ def with_server(
         Worker("freshness", monitor.freshness.run, stop),
         Worker("fleet summary", monitor.run_fleet, stop),
         Worker("watchdog", watchdog.run, stop),
-        Worker("server", lambda _: server.run([listener]), stop),
+        Worker("server", lambda _: server.serve_until_told(), stop),
         Worker("shutdown", end_server, stop),
     ]
 
@@ -134,6 +153,8 @@ def _run(workers: Sequence[Worker]) -> None:
     # A full commit holds over 200,000 objects, none in a cycle. By default the garbage collector keeps walking them.
     gc.freeze()
     gc.set_threshold(300_000, 1, 10)
+    # Beside a thread that computes, every other waits this long after each call of I/O, and a request makes dozens.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     first, *others = workers
     with in_background(others):
         first.run()
@@ -142,8 +163,23 @@ def _run(workers: Sequence[Worker]) -> None:
 
 
 def _stop_on_signal() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # On a thread, because the handler may interrupt a wait that holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    """An event that SIGINT and SIGTERM set, also while the main thread is in a call that does not return."""
+    stop, stop_signals = threading.Event(), {signal.SIGINT, signal.SIGTERM}
+    # A handler runs only between the main thread's steps, but the signal's number is written to this socket at once.
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+    signal.set_wakeup_fd(told.detach(), warn_on_full_buffer=False)
+
+    def end() -> None:
+        while stop_signals.isdisjoint(heard.recv(1)):
+            pass
+        stop.set()
+        # A client of a server that is gone can hang as it closes. A kill is safe at any moment.
+        time.sleep(_STOP_SECONDS)
+        logging.getLogger("fedgauge").error("The service has not stopped within %g s, so it ends now.", _STOP_SECONDS)
+        os._exit(1)
+
+    for number in stop_signals:
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=end, name="signals", daemon=True).start()
     return stop

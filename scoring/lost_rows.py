@@ -29,12 +29,14 @@ def lost_rows(series: Series, totals: FederationRow, sites: Sequence[PartRow], r
         lost.append(f"the totals of {totals.site_rows - len(sites):,} of its {totals.site_rows:,} sites")
     if _kwh(regions) < _kwh(sites) * (1 - _ROUNDING):
         lost.append("the totals of some regions")
-    if not lost:
+    # Only a store that can refuse single rows has this method.
+    refused: list[str] = getattr(series, "refusals", lambda _: [])(totals.federation)
+    if not (lost or refused):
         return []
-    return [
-        f"Rows are missing from this run's series: {', and '.join(lost)}. Totals may be too low, and scores wrong. "
-        f"`fedgauge rebuild {shlex.quote(totals.federation)}` writes them again."
-    ]
+    what = f": {', and '.join(lost)}" if lost else ", or out of date"
+    rebuild = f"`fedgauge rebuild {shlex.quote(totals.federation)}` writes them again."
+    remedy = " ".join([*refused, "Once that is mended,", rebuild]) if refused else rebuild
+    return [f"Rows are missing from this run's series{what}. Totals may be too low, and scores wrong. {remedy}"]
 
 
 def _kwh(parts: Iterable[PartRow]) -> float:

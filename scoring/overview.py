@@ -14,6 +14,7 @@ from fedgauge.scoring.listing import Listing, Row
 
 # Runs that were stopped without a word fall silent, and would otherwise bury those that are going wrong.
 STATES = ("critical", "warning", "silent", "running", "finished")
+EVALUATION_FAILED = "evaluation_failed"
 _COLUMNS = {name: itemgetter(name) for name in ("federation", "last_round", "last_event_at", "emissions_g")}
 _COLUMNS |= {name: itemgetter(name) for name in ("trust_score", "sustainability")}
 
@@ -38,6 +39,12 @@ def headline(totals: FederationRow, last: ScoreRow | None) -> Row:
     }
 
 
+def headline_of(health: Health) -> Row:
+    """The same from a federation's health."""
+    row = headline(health.totals, health.last)
+    return row if health.has_totals else row | {"batches": None}
+
+
 def overview(federations: Sequence[Health], alerts: Sequence[Row], listing: Listing) -> Row:
     """A page of the federations, and the number in each state. Unless sorted, they go by urgency, newest first."""
     own = defaultdict(list)
@@ -57,8 +64,10 @@ def overview_row(health: Health, alerts: list[Row]) -> Row:
     firing = [alert for alert in alerts if alert["state"] == "firing"]
     # An incident counts even if its alert is switched off.
     troubles = [*health.incidents, *(alert for alert in firing if alert["name"] != "federation_silent")]
+    if health.has_failed:
+        troubles.append({"name": EVALUATION_FAILED, "severity": "warning"})
     quiet = "silent" if firing else "finished" if last and is_over(last) else "running"
-    return headline(health.totals, last) | {
+    return headline_of(health) | {
         "state": min((one["severity"] for one in troubles), key=STATES.index, default=quiet),
         "troubles": list(dict.fromkeys(one["name"] for one in troubles)),
         "incidents": len(health.incidents),

@@ -12,6 +12,8 @@ from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.model.rows import FederationRow, PartRow, ScoreRow, VariantRow
 from fedgauge.model.series import Series
 from fedgauge.scoring.alerts.baselines import FIGURES
+from fedgauge.scoring.alerts.latest import last_closed, present_scores
+from fedgauge.scoring.alerts.signals import Forecast, forecast
 from fedgauge.scoring.factsheet import FactSheet
 from fedgauge.scoring.footprint import network
 from fedgauge.scoring.footprint.document import footprint, footprint_terms
@@ -45,10 +47,15 @@ class Scoreboard:
 
     def federations(self) -> list[dict[str, Any]]:
         """Every federation's headline figures."""
-        return [
-            headline(totals, present_score(self._series, totals.federation, self._profile.name))
-            for totals in self._series.federations()
-        ]
+        rows, scores = self._series.federations(), present_scores(self._series, self._profile.name)
+        return [headline(totals, scores.get(totals.federation)) for totals in rows]
+
+    def forecast(self, federation: str, budget_g: float | None) -> Forecast:
+        """A federation's emissions so far, and their forecast."""
+        last = present_score(self._series, self.totals(federation).federation, self._profile.name)
+        if last is None:
+            return Forecast(0.0, None, None)
+        return forecast(last, last_closed(self._series, last) if last.planned_rounds else None, budget_g)
 
     def report(
         self, federation: str, overrides: FactSheet | None = None, between: tuple[int, int] | None = None
@@ -194,15 +201,14 @@ class Scoreboard:
 
     def resolve(self, name: str) -> tuple[FederationRow, VariantRow | None]:
         """A federation, or for `F@name`, F and that variant. A federation's own name wins."""
-        known = {row.federation: row for row in self._series.federations()}
-        if name in known:
-            return known[name], None
+        if totals := self._series.federation(name):
+            return totals, None
         federation = name.rpartition("@")[0]
-        saved = self._series.variants(federation) if federation in known else []
-        variants = {f"{federation}@{row.name}": row for row in saved}
-        if name not in variants:
-            raise UnknownFederationError(name, variants or known)
-        return known[federation], variants[name]
+        totals = self._series.federation(federation) if federation else None
+        variants = {f"{federation}@{row.name}": row for row in (self._series.variants(federation) if totals else ())}
+        if totals is None or name not in variants:
+            raise UnknownFederationError(name, variants or self._series.federation_versions())
+        return totals, variants[name]
 
     def _dropouts(self, run: Snapshot | None, sites: Sequence[PartRow]) -> dict[str, int]:
         if run is None or not (total := round(run.cumulative.get("dropouts", 0))):

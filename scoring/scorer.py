@@ -1,24 +1,26 @@
 """Follows the aggregates, and keeps every round's two scores current."""
 
+import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
-from fedgauge.model.rows import ScopeScore, ScoreRow
-from fedgauge.model.run_state import RunState
+from fedgauge.model.rows import ScoreRow
 from fedgauge.model.series import Series
-from fedgauge.model.sums import Sums, by_phase, mean
-from fedgauge.scoring.engine import Scores, score
-from fedgauge.scoring.evidence import factsheet
+from fedgauge.scoring.checkpoints import Cache
 from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
+from fedgauge.scoring.score_rows import REVISION, row_of_scores, score_row
+from fedgauge.scoring.slices import SLICE_SECONDS, Steps, finish
 from fedgauge.scoring.timeline import Snapshot, Timeline
+from fedgauge.scoring.turns import Turns
 
-_ROWS_PER_WRITE = 500
-# Raise it with any correction to the scores, or a new stored field, so that the stored ones are made again.
-REVISION = 4
+Emit = Callable[[Sequence[ScoreRow]], None]
+
+_ROWS_PER_WRITE = 100
+# Rounds are scored together, as columns, if there are enough of them.
+_FEWEST_TOGETHER, _MOST_TOGETHER = 30, 500
 # The profile that the first release stored its scores under as `default`: its name now, and its version.
 _FIRST_DEFAULT = ("default-v1", "3a1d59c9438d")
 
@@ -26,13 +28,25 @@ _FIRST_DEFAULT = ("default-v1", "3a1d59c9438d")
 class Scorer:
     """Scores each round as it changes, and tells its `watcher` of incidents which rounds those are.
 
-    It holds nothing that the series do not, so after any failure it is right to call `revise` with the same changes.
+    It holds nothing that the series do not, so after any failure it is right to go on, or to note the same changes.
+    Only one thread at a time may note changes, work or forget.
     """
 
-    def __init__(self, series: Series, profile: Profile, window_rounds: int, watcher: Watcher | None = None) -> None:
+    def __init__(
+        self,
+        series: Series,
+        profile: Profile,
+        window_rounds: int,
+        watcher: Watcher | None = None,
+        cache: Cache[tuple[int, Snapshot]] | None = None,
+    ) -> None:
         self.series, self.profile, self.window_rounds = series, profile, window_rounds
-        self.watcher = watcher or Watcher()
+        self.watcher, self._cache = watcher or Watcher(), cache
+        self.turns = Turns(self._pass)
+        self._emit: Emit = series.write_scores
+        self._listeners: list[Callable[[str], object]] = []
         self._timelines: dict[str, Timeline] = {}
+        self._unsaved: dict[str, Timeline] = {}  # which readers have made
         self._latest: dict[str, Snapshot] = {}
         self._forgotten = 0
         self._lock = threading.Lock()
@@ -53,39 +67,57 @@ class Scorer:
                 changes[row.federation] = last.round
         return changes
 
-    def revise(self, changes: Mapping[str, int], emit: Callable[[Sequence[ScoreRow]], None]) -> None:
-        """Score each federation from its first changed round on, and hand the rows to `emit` in order."""
+    def on_scored(self, listener: Callable[[str], object]) -> None:
+        """Have a federation's name told, on the scoring thread, each time that a pass over it has been stored."""
+        self._listeners.append(listener)
+
+    def note(self, changes: Mapping[str, int], position: int = 0) -> None:
+        """Note each federation's first changed round. `position` says how far the caller's notices had got."""
         for federation, changed in changes.items():
             self.watcher.changed(federation, changed)
-            # Taken out while it is in use, so that a failure cannot leave a half-read one behind.
-            timeline = self._timelines.pop(federation, None) or Timeline(self.series, federation, self.window_rounds)
-            rows = self._rows(timeline.replay(changed))
-            while piece := list(islice(rows, _ROWS_PER_WRITE)):
-                emit(piece)
-            self._timelines[federation] = timeline
-            if timeline.latest is not None:
-                with self._lock:
-                    self._latest[federation] = timeline.latest.present()
+        self.turns.add(changes, position)
+
+    def work(self, emit: Emit, seconds: float = SLICE_SECONDS) -> None:
+        """Do a slice of what has been noted, and hand each federation's rows to `emit` in order."""
+        self._emit = emit
+        self.turns.take(seconds)
+
+    def revise(self, changes: Mapping[str, int], emit: Emit) -> None:
+        """Note some changes, and do all the work."""
+        self.note(changes)
+        while self.turns.oldest_position() is not None:
+            self.work(emit, math.inf)
 
     def forget(self, federation: str) -> None:
-        """Drop what is held of a deleted run. Call it on the thread that calls `revise`."""
+        """Drop what is held of a deleted run."""
+        self.turns.drop(federation)
         self._timelines.pop(federation, None)
         self.watcher.forget(federation)
         with self._lock:
             self._latest.pop(federation, None)
+            self._unsaved.pop(federation, None)
             self._forgotten += 1
 
     def latest(self, federation: str, series: Series) -> Snapshot | None:
-        """The federation as it stands. Any thread may call this, with its own `series`."""
+        """The federation as it stands. Any thread may call this, with its own `series`. It writes nothing."""
         while (snapshot := self._latest.get(federation)) is None:
             timeline, forgotten = Timeline(series, federation, self.window_rounds), self._forgotten
-            timeline.catch_up()
+            if self._cache:
+                finish(timeline.restore(self._cache))
+            finish(None for _ in timeline.read())
             if timeline.latest is None:
                 return None
             with self._lock:
                 if forgotten == self._forgotten:  # or else it may have read a run that is deleted now
                     self._latest.setdefault(federation, timeline.latest.present())
+                    if self._cache and timeline.is_worth_saving:
+                        self._unsaved[federation] = timeline
         return snapshot
+
+    def save(self) -> None:
+        """Cache the snapshots that readers have worked out."""
+        while self._cache and self._unsaved:
+            self._unsaved.popitem()[1].save(self._cache)
 
     def _keep_first_default(self, federation: str) -> None:
         name, version = _FIRST_DEFAULT
@@ -96,39 +128,54 @@ class Scorer:
             while piece := list(islice(rows, _ROWS_PER_WRITE)):
                 self.series.write_scores(piece)
 
-    def _rows(self, snapshots: Iterator[Snapshot]) -> Iterator[ScoreRow]:
-        snapshot = next(snapshots, None)
-        while snapshot is not None:
-            following = next(snapshots, None)
-            yield score_row(snapshot, self.profile, self.window_rounds, is_last=following is None)
-            snapshot = following
+    def _pass(self, federation: str, changed: int) -> Steps:
+        """Score a federation from a round on. That starts one earlier, which a later round has closed."""
+        if (timeline := self._timelines.get(federation)) is None:
+            timeline = Timeline(self.series, federation, self.window_rounds)
+            if self._cache and changed > 1:
+                yield from timeline.restore(self._cache)
+            self._timelines[federation] = timeline
+        unscored: list[Snapshot] = []
+        yield from timeline.go_back(changed)
+        for snapshot in timeline.read():
+            if snapshot.row.round < changed:
+                unscored.clear()
+            elif len(unscored) >= _MOST_TOGETHER:
+                yield from self._score(unscored, ends_the_run=False)
+                unscored.clear()
+            unscored.append(snapshot)
+            yield
+        if unscored:
+            yield from self._score(unscored, ends_the_run=True)
+            with self._lock:
+                self._latest[federation] = unscored[-1].present()
+        for listener in self._listeners:
+            listener(federation)
+        if self._cache and timeline.is_worth_saving:
+            timeline.save(self._cache)
 
+    def _score(self, snapshots: Sequence[Snapshot], *, ends_the_run: bool) -> Steps:
+        """Score some consecutive rounds, and emit their rows."""
+        profile, window_rounds, rows = self.profile, self.window_rounds, []
+        earlier = snapshots[:-1] if ends_the_run else snapshots
+        if len(earlier) >= _FEWEST_TOGETHER:
+            # It brings NumPy, which a command that finds little to score can do without.
+            from fedgauge.scoring.many_rounds import scope_scores
 
-def score_row(snapshot: Snapshot, profile: Profile, window_rounds: int, *, is_last: bool) -> ScoreRow:
-    """A round's own figures, with its cumulative and its window score."""
-    row = snapshot.row
-    if is_last:
-        snapshot = snapshot.present()
-    return ScoreRow(
-        federation=row.federation,
-        round=row.round,
-        profile=profile.name,
-        profile_version=profile.version,
-        window_rounds=window_rounds,
-        at=row.last_at,
-        **(present_state(snapshot) if is_last else {"open": False, "finished": row.finished}),
-        **round_figures(row.sums, snapshot.facts),
-        cumulative=scope_score(snapshot, snapshot.cumulative, profile),
-        window=scope_score(snapshot, snapshot.window, profile),
-        stamp_ns=row.stamp_ns,
-        revision=REVISION,
-    )
-
-
-def present_state(run: Snapshot) -> dict[str, Any]:
-    """The fields of the highest round's ScoreRow that are about the run as it stands."""
-    current_round = run.row.round if run.progress.strays else None
-    return {"open": run.is_open, "finished": run.progress.finished, "current_round": current_round}
+            cumulative, window = yield from scope_scores(earlier, profile)
+            for scored in zip(earlier, cumulative, window, strict=True):
+                rows.append(row_of_scores(*scored, profile, window_rounds, is_last=False))
+                yield
+        else:
+            for snapshot in earlier:
+                rows.append(score_row(snapshot, profile, window_rounds, is_last=False))
+                yield
+        if ends_the_run:
+            rows.append(score_row(snapshots[-1], profile, window_rounds, is_last=True))
+        for start in range(0, len(rows), _ROWS_PER_WRITE):
+            if start:
+                yield
+            self._emit(rows[start : start + _ROWS_PER_WRITE])
 
 
 def present_score(series: Series, federation: str, profile: str) -> ScoreRow | None:
@@ -138,40 +185,3 @@ def present_score(series: Series, federation: str, profile: str) -> ScoreRow | N
         return last
     own = next(series.scores(federation, profile, last.current_round), last)
     return replace(own, open=last.open, finished=last.finished, cumulative=last.cumulative)
-
-
-def round_figures(sums: Sums, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a ScoreRow that are about its round alone."""
-    return {
-        "planned_rounds": round(facts.get("rounds", 0)) or None,
-        "participants": round(sums.get("participants", 0)),
-        "dropouts": round(sums.get("dropouts", 0)),
-        "energy_kwh": by_phase(sums, "kwh"),
-        "emissions_g": by_phase(sums, "g"),
-    }
-
-
-def scope_score(run: RunState, scope: Sums, profile: Profile) -> ScopeScore:
-    """The scores and figures of one scope, which is the run's cumulative or its window sums."""
-    scores = score(factsheet(run, scope, profile, profile.fields), profile)
-    return ScopeScore(
-        rounds=round(scope.get("rounds", 0)),
-        trust_score=scores.trust.value,
-        without_sustainability=scores.without_sustainability,
-        coverage=scores.trust.coverage,
-        bounds=(scores.trust.low, scores.trust.high),
-        provisional=scores.provisional,
-        pillars={name: pillar.value for name, pillar in scores.pillars.items()},
-        notions={".".join(key): notion.value for key, notion in scores.notions.items()},
-        energy_kwh=by_phase(scope, "kwh"),
-        emissions_g=by_phase(scope, "g"),
-        client_g_per_kwh=mean(scope, "client_intensity"),
-        ceilings=_ceilings(scores, profile) if profile.missing == "unearned" else {},
-    )
-
-
-def _ceilings(scores: Scores, profile: Profile) -> dict[str, float]:
-    counted = dict.fromkeys(key[:2] for key in profile.counted)
-    return {name: scores.pillars[name].high for name, _ in counted} | {
-        ".".join(key): scores.notions[key].high for key in counted
-    }

@@ -3,19 +3,27 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from fedgauge.model.facts import standing
 from fedgauge.model.progress import Progress
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.run_state import ClassTotals, RunState
+from fedgauge.model.seals import MODULUS, mark
 from fedgauge.model.series import Series
-from fedgauge.model.sums import added, consumed, counts_after
+from fedgauge.model.sums import Sums, added, added_alike, consumed, counts_after
 from fedgauge.model.tally import NO_TALLY, Tally
 from fedgauge.model.values import MAX_CLASSES, Scalar
+from fedgauge.scoring.checkpoints import Cache, last_true, thinned
+from fedgauge.scoring.slices import Steps, finish
 
-# A late event this many rounds back is handled from memory. An older one reads the series from its start.
-_REVISABLE_ROUNDS = 64
+# The sums of this many rounds are held beyond the window, so that a change in one of them reads no earlier round.
+_REVISABLE_ROUNDS = 16
+# The snapshots are thinned out each time that this many have been added.
+_THINNING_ROUNDS = 16
+# A run is cached again once it has come this many rounds further.
+_ROUNDS_PER_SAVE = 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,7 @@ class Snapshot(RunState):
     progress: Progress
     before_strays: "Snapshot | None" = None  # if this round is a stray
     tally: Tally = NO_TALLY
+    checksum: int = 0  # of the rounds up to this one
 
     def present(self) -> "Snapshot":
         """The run as it stands, if this is its highest round. Strays add their energy and traffic, and nothing else."""
@@ -60,69 +69,98 @@ _NO_ROUND = RoundRow("", 0, 0, 0, True, False, {}, {}, {}, 0)
 BEFORE_ANY_ROUND = Snapshot({}, {}, {}, ClassCounts(0, 0, 0, {}), math.inf, -math.inf, 0, _NO_ROUND, Progress())
 
 
-@dataclass(slots=True)
 class Timeline:
-    """A federation's snapshot after each round, of which it keeps the latest few.
+    """A federation's snapshot after each round. It keeps some to go back to: the older, the further apart.
 
     It always adds rounds in ascending order from the first, so every route to a figure gives the same digits.
     """
 
-    series: Series
-    federation: str
-    window_rounds: int
-    _recent: deque[Snapshot] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._recent = deque(maxlen=self.window_rounds + _REVISABLE_ROUNDS)
+    def __init__(self, series: Series, federation: str, window_rounds: int) -> None:
+        self._series, self._federation, self._window_rounds = series, federation, window_rounds
+        self._kept = [BEFORE_ANY_ROUND]
+        self._until_thinning = _THINNING_ROUNDS
+        # The latest rounds, each with its own sums, and none left out.
+        self._recent: deque[tuple[int, Sums]] = deque(maxlen=window_rounds + _REVISABLE_ROUNDS)
+        self._first_round = 0  # once it has been read
+        self._cached: dict[int, float] = {}  # the rounds that are cached and still true, each with the count of rounds
 
     @property
     def latest(self) -> Snapshot | None:
         """The snapshot after the highest round that has been read."""
-        return self._recent[-1] if self._recent else None
+        return self._kept[-1] if len(self._kept) > 1 else None
 
-    def replay(self, changed: int = 1) -> Iterator[Snapshot]:
-        """Read on from the first changed round, and yield each snapshot that it affects.
-
-        That starts one round earlier, since a round is no longer open once a later one exists.
-        """
-        recent = self._recent
-        while recent and recent[-1].row.round >= changed:
+    def go_back(self, changed: int) -> Steps:
+        """Drop the snapshots from a changed round on, and put the sums of the last one's window in place."""
+        self._kept = [one for one in self._kept if one.row.round < changed]
+        self._cached = {round: count for round, count in self._cached.items() if round < changed}
+        recent, round = self._recent, self._kept[-1].row.round
+        while recent and recent[-1][0] > round:
             recent.pop()
-        if len(recent) < self.window_rounds:
-            recent.clear()
-        before = self.latest
-        for row in self.series.rounds(self.federation, before.row.round + 1 if before else 1):
-            snapshot = self._after(row)
-            recent.append(snapshot)
-            if row.round < changed:
-                before = snapshot
-                continue
-            if before is not None:
-                yield before
-                before = None
-            yield snapshot
-        if before is not None:
-            yield before
+        is_enough = len(recent) >= self._window_rounds or (recent and recent[0][0] == self._first_round)
+        if not round or (is_enough and recent[-1][0] == round):
+            return
+        recent.clear()
+        earlier = takewhile(lambda one: one.row.round <= round - self._window_rounds, self._kept)
+        start = [BEFORE_ANY_ROUND, *earlier][-1]
+        tally = start.tally
+        for row in self._series.rounds(self._federation, start.row.round + 1):
+            if row.round > round:
+                return
+            tally = tally.after(row)
+            recent.append((row.round, tally.sums))
+            yield
 
-    def catch_up(self) -> None:
-        """Read the whole series, for the sake of `latest`."""
-        deque(self.replay(), maxlen=0)
+    def read(self) -> Iterator[Snapshot]:
+        """Yield the latest snapshot, if there is one, and that of every later round."""
+        last = self._kept[-1]
+        if self.latest:
+            yield last
+        for row in self._series.rounds(self._federation, last.row.round + 1):
+            if last is BEFORE_ANY_ROUND:
+                self._first_round = row.round
+            last = self._after(last, row)
+            self._kept.append(last)
+            self._until_thinning -= 1
+            if not self._until_thinning:
+                self._kept, self._until_thinning = thinned(self._kept, _round_of), _THINNING_ROUNDS
+            yield last
 
-    def _after(self, row: RoundRow) -> Snapshot:
-        last = self.latest or BEFORE_ANY_ROUND
-        tally = last.tally.after(row)
-        in_window = [tally.sums]
-        for snapshot in reversed(self._recent):
-            if snapshot.row.round <= row.round - self.window_rounds:
-                break
-            in_window.append(snapshot.tally.sums)
-        window = added(reversed(in_window))
+    def replay(self) -> Iterator[Snapshot]:
+        """Yield every round's snapshot."""
+        finish(self.go_back(1))
+        return self.read()
+
+    def restore(self, cache: Cache[tuple[int, Snapshot]]) -> Steps:
+        """Take over those cached snapshots whose rounds have not changed since."""
+        cached = [one for window, one in cache.load(self._federation) if window == self._window_rounds]
+        if cached and (totals := self._series.federation(self._federation)):
+            true = yield from last_true(self._series, totals, {one.row.round: one.checksum for one in cached})
+            self._kept[1:] = cached
+            self._note_cached()
+            yield from self.go_back(true + 1)
+
+    @property
+    def is_worth_saving(self) -> bool:
+        """Whether it has come far beyond what is cached."""
+        return _count(self._kept[-1]) - max(self._cached.values(), default=0) >= _ROUNDS_PER_SAVE
+
+    def save(self, cache: Cache[tuple[int, Snapshot]]) -> None:
+        """Cache the snapshots that it keeps."""
+        cache.save(self._federation, [(self._window_rounds, one) for one in self._kept[1:]])
+        self._note_cached()
+
+    def _note_cached(self) -> None:
+        self._cached = {one.row.round: _count(one) for one in self._kept}
+
+    def _after(self, last: Snapshot, row: RoundRow) -> Snapshot:
+        tally, before_window = last.tally.after(row), row.round - self._window_rounds
+        self._recent.append((row.round, tally.sums))
         worked = row.round if "rounds" in row.sums else 0
         stated = {name: standing(name, last.facts.get(name, value), value) for name, value in tally.facts.items()}
         progress = last.progress.after(row)
         return Snapshot(
             added((last.cumulative, tally.sums)),
-            window,
+            added_alike([sums for round, sums in self._recent if round > before_window]),
             last.facts | stated,
             last.classes and last.classes.after(row.classes),
             min(last.first_at, row.first_at),
@@ -132,4 +170,13 @@ class Timeline:
             progress,
             (last.before_strays or last) if progress.strays else None,
             tally,
+            (last.checksum + mark(row)) % MODULUS,
         )
+
+
+def _round_of(snapshot: Snapshot) -> int:
+    return snapshot.row.round
+
+
+def _count(snapshot: Snapshot) -> float:
+    return snapshot.cumulative.get("rounds", 0)

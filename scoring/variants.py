@@ -30,7 +30,7 @@ def check_unused(series: Series, federation: str, name: str) -> None:
     """Raise InputError unless a new variant can have this name."""
     if not _NAME.fullmatch(name):
         raise InputError(f"--save: a name has up to 63 letters, digits, dots, dashes and underscores (got {name!r}).")
-    if any(row.federation == f"{federation}@{name}" for row in series.federations()):
+    if series.federation(f"{federation}@{name}"):
         raise InputError(f"{federation}@{name} is a federation's name. Choose another one.")
     if any(row.name == name for row in series.variants(federation)):
         raise InputError(f"{federation}@{name} exists already, and a variant never changes. Choose another name.")

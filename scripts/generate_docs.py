@@ -5,7 +5,7 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from fedgauge.model.events import Batch
+from fedgauge.model.schema import Batch
 from fedgauge.scoring.engine import score, weights
 from fedgauge.scoring.profile import Metric, Profile
 from fedgauge.scoring.profile_files import load_profile

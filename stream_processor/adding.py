@@ -30,17 +30,21 @@ from fedgauge.model.remarks import LOCAL_RESULT, PROTECTIONS, RESULTS
 from fedgauge.model.rows import Acceptance
 from fedgauge.model.site_round import SiteRound
 from fedgauge.stream_processor.beginnings import recall_beginning, record_beginnings
-from fedgauge.stream_processor.evidence import record_benefit, record_evidence, record_selection, record_update
+from fedgauge.stream_processor.evidence import record_benefit, record_evidence, record_update
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.open_site import OpenSite
-from fedgauge.stream_processor.records import Order, RoundState
+from fedgauge.stream_processor.records import FederationState, Order, RoundState
+from fedgauge.stream_processor.selections import rank_late_selections, record_selection
 from fedgauge.stream_processor.sites import SiteState
 
 # The events that describe the sender's own work. The others are about the round, or are evidence.
 OWN_WORK = frozenset({Grid, Hardware, Energy, Transfer})
 # The events by which a server shows that a round is under way.
 _ROUND_WORK = frozenset({RoundStart, RoundEnd, Energy, Transfer})
+_ABOUT_THE_RUN = frozenset({UnknownEvent, Caveat, Accept, Config})
 _ONLY_TAGS = frozenset({"type", "at", "round", "tags"})
+# About so many events cost as much as a site's usual round.
+_EVENTS_PER_WEIGHT = 8
 
 _Other = EvidenceEvent | RoundStart | RoundEnd | Updates | Finish
 
@@ -50,9 +54,18 @@ def add(federation: OpenFederation, batch: Batch, charges: list[Charge]) -> None
     if batch.role == "server":
         recall_beginning(federation)
     _add_events(federation, batch)
+    if federation.evidence:
+        # By round, or each of many small statements could take the place of the same large one.
+        for event, round, order in sorted(federation.evidence, key=lambda one: one[0].round):
+            record_evidence(federation.state, batch, event, round, order)
+        federation.evidence.clear()
     if charges:
         _add_charges(federation, federation.sites[batch.role][batch.node].changing, charges)
     record_beginnings(federation, batch)
+    if federation.late_selections:
+        rank_late_selections(federation)
+    if len(batch.events) >= _EVENTS_PER_WEIGHT:
+        federation.state.weight += len(batch.events) // _EVENTS_PER_WEIGHT
 
 
 def _add_events(federation: OpenFederation, batch: Batch) -> None:
@@ -60,36 +73,40 @@ def _add_events(federation: OpenFederation, batch: Batch) -> None:
     number, work, is_named, is_server = 0, None, batch.name is not None, batch.role == "server"
     event: Any  # mypy cannot rule a type out by `is`
     for position, event in enumerate(batch.events):
-        if (kind := type(event)) is UnknownEvent:
-            federation.totals.ignored_events += 1
-            continue
-        if kind is Caveat:
-            federation.totals.add_caveat(event.text, None if event.whole_run else batch.name or batch.node, event.round)
-            continue
-        if kind is Accept:
-            federation.totals.accept(Acceptance(event.round, event.incident))
+        if (kind := type(event)) in _ABOUT_THE_RUN and not _add_to_run(federation.totals, batch, event):
             continue
         at = event.at.timestamp()
-        if kind is Config and event.tags:
-            federation.totals.add_tags(event.tags, at)
-            if event.model_fields_set <= _ONLY_TAGS:  # which may come days later, and must not lengthen a round
-                continue
         if event.round != number:
             number, work = event.round, None
-            round = federation.round(number, at)
+            round = federation.rounds.get(number) or federation.round(number, at)
             round.arrivals += 1
         if is_server and kind in _ROUND_WORK:
             round.server_at = max(at, round.server_at or at)
         if kind not in OWN_WORK:
             _add_other(federation, batch, event, round, (at, batch.stream, batch.seq, position))
             continue
-        round.see_time(at, True)
+        if (times := round.times) is None or not (times[0] and times[1] <= at <= times[2]):
+            round.see_time(at, True)
         if work is None or is_named:
             work = _reported_work(federation, batch, round, at)
         if kind is Grid:
             work.add_grid(event, at)
         elif kind is Hardware:
             work.add_hardware(event, at, federation.ratings.used(event))
+
+
+def _add_to_run(totals: FederationState, batch: Batch, event: UnknownEvent | Caveat | Accept | Config) -> bool:
+    """Add what an event says of the whole run, and return whether it says something of its round too."""
+    if isinstance(event, UnknownEvent):
+        totals.ignored_events += 1
+    elif isinstance(event, Caveat):
+        totals.add_caveat(event.text, None if event.whole_run else batch.name or batch.node, event.round)
+    elif isinstance(event, Accept):
+        totals.accept(Acceptance(event.round, event.incident))
+    elif event.tags:
+        totals.add_tags(event.tags, event.at.timestamp())
+        return not event.model_fields_set <= _ONLY_TAGS  # which may come days later, and must not lengthen a round
+    return isinstance(event, Config)
 
 
 def _add_charges(federation: OpenFederation, work_by_round: dict[int, SiteRound], charges: list[Charge]) -> None:
@@ -126,13 +143,14 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
             round.active = True
             if batch.role == "server":
                 round.started_at = max(order[0], round.started_at or 0.0)
+            clients = federation.sites["client"]
             for node in event.selected:
-                site = federation.site("client", node, round)
+                site = clients.get(node) or federation.site("client", node, round)
                 work = federation.work(site, round)
                 if not work.flags & SELECTED:
                     work.flags |= SELECTED
                     _count_once(federation, site.state, round, "new_selected")
-                    record_selection(federation.state, site.state, round)
+                    record_selection(federation, site, round)
         case RoundEnd():
             round.active = round.ended = True
             if batch.role == "server":
@@ -152,7 +170,7 @@ def _add_other(federation: OpenFederation, batch: Batch, event: _Other, round: R
         case _:
             if batch.role != "server":
                 _add_to_sender(federation, batch, event, round, order[0])
-            record_evidence(federation.state, batch, event, round, order)
+            federation.evidence.append((event, round, order))
 
 
 def _add_to_sender(
@@ -180,8 +198,9 @@ def _add_to_sender(
 
 def _reported_work(federation: OpenFederation, batch: Batch, round: RoundState, at: float) -> SiteRound:
     """The sender's work in a round, marked as one in which it has reported."""
-    sender = _sender(federation, batch, round, at)
-    work = federation.work(sender, round)
+    if batch.name is not None or (sender := federation.sites[batch.role].get(batch.node)) is None:
+        sender = _sender(federation, batch, round, at)
+    work = sender.changing.get(round.round) or federation.work(sender, round)
     if not work.flags & REPORTED:
         work.flags |= REPORTED
         round.active = True

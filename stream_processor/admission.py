@@ -3,6 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 
+import msgspec
+
 from fedgauge.model.events import MAX_NODES_PER_BATCH, MAX_NODES_PER_FEDERATION, Batch, Invalid, nodes_named
 from fedgauge.model.rows import IMPORTED, RejectedRow, site_key
 from fedgauge.stream_processor.adding import OWN_WORK
@@ -11,6 +13,8 @@ from fedgauge.stream_processor.deleted_runs import screen
 from fedgauge.stream_processor.open_federation import OpenFederation
 from fedgauge.stream_processor.records import stamp
 from fedgauge.stream_processor.sites import SiteState
+
+_DEAD_LETTER_WEIGHT = 5  # and 1 for each kB
 
 
 @dataclass(slots=True)
@@ -36,7 +40,7 @@ def admit(federation: OpenFederation, record: Batch | Invalid, received_at: floa
         return None
     if totals.sites >= MAX_NODES_PER_FEDERATION - MAX_NODES_PER_BATCH and _overfills(federation, record):
         reason = f"the federation would have over {MAX_NODES_PER_FEDERATION:,} nodes: give each one a lasting name"
-        payload = record.model_dump_json(exclude_unset=True).encode()
+        payload = msgspec.json.encode(record)
         _reject(federation, Invalid(payload, reason, record.federation, (record.stream, record.seq)), received_at)
         return None
     if (missing := record_arrival(federation.state, record.stream, record.seq)) is None:
@@ -69,5 +73,6 @@ def _reject(federation: OpenFederation, record: Invalid, received_at: float) -> 
         federation.state.edit(f"rejected/{digest}", _Seen, _Seen)
         federation.totals.rejected += 1
         federation.totals.last_loss_at = received_at
+        federation.state.weight += _DEAD_LETTER_WEIGHT + len(record.payload) // 1000
         stamp_ns = stamp(int(received_at), int(digest, 16))
         federation.rejected.append(RejectedRow(federation.name, digest, record.reason, record.payload, stamp_ns))

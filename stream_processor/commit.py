@@ -1,15 +1,17 @@
 """The last stage: writing a federation's changed state to its store, and making a row of each change."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from fedgauge.model.exact import ONE, add_all
-from fedgauge.model.layouts import FiguresByLayout, add_figures
+from fedgauge.model.layouts import add_figures
 from fedgauge.model.phases import PHASE_KEYS
 from fedgauge.model.rows import AggregateRow, PackedRow, PartRow, RoundRow
+from fedgauge.model.seals import mark
 from fedgauge.stream_processor.deleted_runs import deleted_before
 from fedgauge.stream_processor.open_federation import OpenFederation
-from fedgauge.stream_processor.open_site import ROUNDS_PER_PAGE
+from fedgauge.stream_processor.open_site import ROUNDS_PER_PAGE, AddedFigures
 from fedgauge.stream_processor.records import FederationState, RegionState, RoundState
 from fedgauge.stream_processor.sites import SiteState
 
@@ -24,7 +26,7 @@ class Rewrite(NamedTuple):
     rows: list[RowName]
 
 
-def commit(federation: OpenFederation) -> list[AggregateRow]:
+def commit(federation: OpenFederation, give_way: Callable[[], None] = lambda: None) -> list[AggregateRow]:
     """Save a federation's state, and return every row that changed."""
     rows: list[AggregateRow] = [*federation.rejected]
     state, name = federation.state, federation.name
@@ -37,21 +39,33 @@ def commit(federation: OpenFederation) -> list[AggregateRow]:
     if deleted := deleted_before(state):
         totals.deleted_at, totals.left_out = deleted.at, deleted.left_out
 
-    added: dict[int, FiguresByLayout] = {number: {} for number in federation.rounds}
-    for sites in federation.sites.values():
-        for site in sites.values():
-            if site.changing:
-                rows += site.close(name, added)
+    added: dict[int, AddedFigures] = {number: defaultdict(list) for number in federation.rounds}
+    changing = (site for sites in federation.sites.values() for site in sites.values() if site.changing)
+    sums_of = {site.state.number: site.close(name, added, rows) for site in changing}
     for number, round in federation.rounds.items():
+        give_way()
         add_figures(round.sums, added[number])
         add_figures(round.sums, federation.replaced[number], -1)
     for (number, region, phase), (kwh, grams, size) in federation.regional.items():
+        give_way()
         sums = dict(zip(PHASE_KEYS[phase], (kwh, grams, size * ONE), strict=True))
         for key in (f"region/all/{region}", f"region/{number}/{region}"):
             add_all(state.existing(key, RegionState).sums, sums)
 
-    has_row = (SiteState, RegionState, RoundState, FederationState)
-    return rows + [value.row(name) for value in state.save() if isinstance(value, has_row)]
+    for round in state.edited(RoundState):
+        give_way()
+        rows.append(row := round.row(name))
+        if totals.marks:
+            before, round.mark = round.mark, mark(row)
+            totals.marks.add(round.round, round.mark - before)
+
+    for value in state.save():
+        give_way()
+        if type(value) is SiteState:
+            rows.append(value.row(name, sums_of.get(value.number)))
+        elif type(value) is RegionState or type(value) is FederationState:
+            rows.append(value.row(name))
+    return rows
 
 
 def reopen_rows(federation: OpenFederation, names: Iterable[RowName]) -> None:
@@ -68,7 +82,7 @@ def reopen_rows(federation: OpenFederation, names: Iterable[RowName]) -> None:
             site = federation.site(known.role, known.node, federation.round(number, 0))
             if number not in site.changing and (work := site.reopen(number, federation.replaced[number])):
                 site.changing[number] = work
-                federation.weight += 1
+                state.weight += 1
 
 
 def names_in(keys: Iterable[str]) -> list[RowName]:

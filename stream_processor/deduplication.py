@@ -37,14 +37,16 @@ def highest_number(state: State, stream_id: str) -> int:
 def record_arrival(state: State, stream_id: str, seq: int) -> int | None:
     """Record a valid batch, and return the change in the number missing. None means it was counted before."""
     stream = state.edit(STREAMS + stream_id, _Stream, _Stream)
+    if seq == stream.complete + 1 > stream.highest and not stream.rejected_ahead:  # as nearly always
+        stream.complete = stream.highest = seq
+        return 0
     if (missing := _mark_arrived(state, stream_id, stream, seq)) is None:
         if state.read(f"refused/{seq}/{stream_id}", _Rejected) is None:
             return None
         state.delete(f"refused/{seq}/{stream_id}")
         return 0
-    if stream.rejected_ahead:
-        waiting, stream.rejected_ahead = stream.rejected_ahead, []
-        missing += sum(record_rejection(state, stream_id, rejected) for rejected in waiting)
+    while stream.rejected_ahead and stream.rejected_ahead[0] <= stream.highest + 1:
+        missing += record_rejection(state, stream_id, stream.rejected_ahead.pop(0))
     return missing
 
 
@@ -83,6 +85,8 @@ def _mark_arrived(state: State, stream_id: str, stream: _Stream, seq: int) -> in
         following = state.read(key, _Bitmap)
         if following is None or not following.bits >> bit & 1:
             return missing
-        stream.complete += 1
-        if following.bits >> bit == 1:
+        rest = following.bits >> bit
+        unbroken = (rest ^ (rest + 1)).bit_length() - 1  # the ones at its low end
+        stream.complete += unbroken
+        if not rest >> unbroken:
             state.delete(key)

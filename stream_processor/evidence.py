@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from fedgauge.model.events import Batch, Dataset, Evaluation, EvidenceEvent, Membership, Predictions, Probe
-from fedgauge.model.exact import ONE, ExactSums, add, add_all, difference, exact
+from fedgauge.model.exact import ONE, ExactSums, add_all, difference, exact
 from fedgauge.model.facts import PROBES
 from fedgauge.model.fields import CLASSES, QUANTITIES
 from fedgauge.model.pooling import share_of_membership, share_of_predictions
@@ -20,11 +20,12 @@ from fedgauge.model.rows import site_key
 from fedgauge.model.site_round import SiteRound
 from fedgauge.stream_processor.records import ANY_TIME, Order, RoundState
 from fedgauge.stream_processor.site_history import find_entry
-from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import State
 
 # Taken off the time of an initial result, so that every other of its round is later.
 _AGES = 1e10
+# A few counts may replace those of 10,000 classes.
+_AMOUNTS_PER_WEIGHT = 50
 # The flags of an update that can spoil the model. One that is idle or copied only fails to help.
 _HARMFUL = frozenset({"broken", "scaled", "opposed"})
 
@@ -57,14 +58,6 @@ def record_evidence(state: State, batch: Batch, event: EvidenceEvent, round: Rou
             round.record_fact(quantity.name, value, order)
     if isinstance(event, Dataset) and batch.role != "server":
         _record_classes(state, site, event, round, order)
-
-
-def record_selection(state: State, site: SiteState, round: RoundState) -> None:
-    """Update the sum of each site's selections squared. Its k-th adds 2k - 1, and moves each later one up a rank."""
-    rank, later_rounds = site.select(state, round.round)
-    add(round.sums, "selection_squares", (2 * rank - 1) * ONE)
-    for later in later_rounds:
-        add(state.existing(f"round/{later}", RoundState).sums, "selection_squares", 2 * ONE)
 
 
 def record_benefit(state: State, work: SiteRound, round: RoundState) -> None:
@@ -145,11 +138,12 @@ def _replace(
     state: State, history: str, round: RoundState, order: Order, value: ExactSums
 ) -> Iterator[tuple[RoundState, ExactSums]]:
     """Make `value` the site's from this round until its next, and yield what that changes in which rounds."""
-    entry, previous, later_rounds = find_entry(state, history, round.round)
+    entry, previous, next_round = find_entry(state, history, round.round)
     if entry.order is not None and entry.order > order:
         return
     replaced = entry.value if entry.order else previous.value if previous else {}
     entry.order, entry.value = order, value
     yield round, difference(value, replaced)
-    if later_rounds:
-        yield state.existing(f"round/{later_rounds[0]}", RoundState), difference(replaced, value)
+    state.weight += (len(value) + len(replaced)) // _AMOUNTS_PER_WEIGHT
+    if next_round is not None:
+        yield state.existing(f"round/{next_round}", RoundState), difference(replaced, value)

@@ -4,18 +4,20 @@ from collections import defaultdict
 
 from fedgauge.errors import FormatError
 from fedgauge.hardware_refs.processors import Catalogue
+from fedgauge.model.events import EvidenceEvent
 from fedgauge.model.layouts import FiguresByLayout
 from fedgauge.model.rows import RejectedRow, site_key
+from fedgauge.model.seals import Marks
 from fedgauge.model.site_round import SiteRound
 from fedgauge.model.values import Role
 from fedgauge.stream_processor.deleted_runs import deleted_before
 from fedgauge.stream_processor.open_site import OpenSite
 from fedgauge.stream_processor.ratings import Ratings
-from fedgauge.stream_processor.records import FederationState, RegionState, RoundState, stamp
+from fedgauge.stream_processor.records import FederationState, Order, RegionState, RoundState, stamp
 from fedgauge.stream_processor.sites import SiteState
 from fedgauge.stream_processor.state import STATE_VERSION, State, Store
 
-_SITE_WEIGHT, _ROUND_WEIGHT = 5, 10
+_SITE_WEIGHT, _ROUND_WEIGHT = 3, 10  # besides that of reading their keys
 
 
 class OpenFederation:
@@ -27,7 +29,7 @@ class OpenFederation:
 
     def __init__(self, name: str | None, store: Store, received_at: float, catalogue: Catalogue) -> None:
         self.name, self._store, self.state = name, store, State(store)
-        self.ratings = Ratings(catalogue)
+        self.ratings = Ratings(catalogue, self.state)
         self.rounds: dict[int, RoundState] = {}
         self.sites: dict[Role, dict[str, OpenSite]] = {"client": {}, "server": {}, "peer": {}}
         # By round, what the site-rounds that are being changed had added before.
@@ -35,8 +37,12 @@ class OpenFederation:
         # By round, region and phase: the energy, emissions and bytes that have been added.
         self.regional: dict[tuple[int, str, str], list[int]] = {}
         self.rejected: list[RejectedRow] = []
-        self.weight = 0  # what it holds in memory, in site-rounds
-        self.totals = self.state.edit("federation", FederationState, lambda: FederationState(int(received_at)))
+        # What waits for the end of the batch that is being added.
+        self.evidence: list[tuple[EvidenceEvent, RoundState, Order]] = []
+        self.late_selections: defaultdict[OpenSite, list[int]] = defaultdict(list)
+        self.totals = self.state.edit(
+            "federation", FederationState, lambda: FederationState(int(received_at), marks=Marks())
+        )
         if self.totals.version != STATE_VERSION:
             raise FormatError(f"The processor's state of {name!r}", self.totals.version, STATE_VERSION)
         self.follows_a_deleted_run = deleted_before(self.state) is not None
@@ -44,6 +50,10 @@ class OpenFederation:
     def round(self, number: int, at: float) -> RoundState:
         """A round. A new one is stamped with the Unix time `at`."""
         return self.rounds.get(number) or self._open_round(number, at)
+
+    def existing_round(self, number: int) -> RoundState:
+        """A round that other state refers to."""
+        return self.round(number, self.state.required(f"round/{number}", RoundState).second)
 
     def site(self, role: Role, node: str, round: RoundState) -> OpenSite:
         """A site. A new one is stamped within the second of `round`."""
@@ -56,7 +66,7 @@ class OpenFederation:
             stored = site.reopen(number, self.replaced[number]) if number <= state.highest_round else None
             work = stored or SiteRound(state.role, state.node, state.number, number, self._part_stamp(round))
             site.changing[number] = work
-            self.weight += 1
+            self.state.weight += 1
         return work
 
     def open_region(self, number: int, region: str, phase: str) -> list[int]:
@@ -80,17 +90,17 @@ class OpenFederation:
             return RoundState(number, int(at))
 
         round = self.rounds[number] = self.state.edit(f"round/{number}", RoundState, new_round)
-        self.weight += _ROUND_WEIGHT
+        self.state.weight += _ROUND_WEIGHT
         return round
 
     def _open_site(self, role: Role, node: str, round: RoundState) -> OpenSite:
-        def new_site() -> SiteState:
+        key = site_key(role, node)
+        if (state := self.state.keep(f"site/{key}", SiteState)) is None:
             self.totals.sites += 1
-            return SiteState(role, node, self.totals.sites, stamp(round.second, self.totals.sites))
-
-        state = self.state.edit(f"site/{site_key(role, node)}", SiteState, new_site)
-        site = self.sites[role][node] = OpenSite(state, self._store)
-        self.weight += _SITE_WEIGHT
+            new = SiteState(role, node, self.totals.sites, stamp(round.second, self.totals.sites))
+            state = self.state.edit(f"site/{key}", SiteState, lambda: new)
+        site = self.sites[role][node] = OpenSite(key, state, self._store)
+        self.state.weight += _SITE_WEIGHT
         return site
 
     def _part_stamp(self, round: RoundState) -> int:

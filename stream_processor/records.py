@@ -1,5 +1,6 @@
 """The state kept for a federation, a round and a region, and the row that each becomes."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -22,6 +23,7 @@ from fedgauge.model.rows import (
     RoundRow,
     StoredCaveat,
 )
+from fedgauge.model.seals import Marks
 from fedgauge.model.values import MAX_CLASSES, MAX_TAGS, Scalar
 from fedgauge.stream_processor.state import STATE_VERSION
 
@@ -51,6 +53,7 @@ class FederationState:
     left_out: int = 0
     server: ServerCourse = field(default_factory=ServerCourse)
     servers: dict[str, tuple[float, str]] = field(default_factory=dict)  # each shown name after its Unix time
+    marks: Marks | None = None  # unless an earlier release has counted some of the run
 
     @property
     def is_empty(self) -> bool:
@@ -59,7 +62,9 @@ class FederationState:
 
     def accept(self, acceptance: Acceptance) -> None:
         """Note that an incident was accepted."""
-        self.accepted = tuple(sorted({*self.accepted, acceptance})[-ACCEPTANCES_KEPT:])
+        place = bisect_left(self.accepted, acceptance)
+        if self.accepted[place : place + 1] != (acceptance,):
+            self.accepted = (*self.accepted[:place], acceptance, *self.accepted[place:])[-ACCEPTANCES_KEPT:]
 
     def add_caveat(self, text: str, sender: str | None, round: int) -> None:
         """Note a caveat. Beyond the limits, the first by the alphabet stay, whatever the order of arrival."""
@@ -104,6 +109,7 @@ class FederationState:
             left_out_batches=self.left_out,
             server=self.server,
             servers={node: name or None for node, (_, name) in sorted(self.servers.items())},
+            seal=self.marks.seal() if self.marks else (0, 0),
         )
 
 
@@ -147,6 +153,7 @@ class RoundState:
     # The server's latest start and end of it: a restarted server begins a round again.
     started_at: float | None = None
     ended_at: float | None = None
+    mark: int = 0  # of its row as it was last written
 
     def see_time(self, at: float, is_work: bool) -> None:
         """Widen the round's first and last times.

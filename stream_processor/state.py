@@ -1,12 +1,13 @@
 """One federation's working state: small values under small keys, in whatever store the runtime has."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, TypeVar
 
 from fedgauge.errors import FedgaugeError
 from fedgauge.model.codec import decode, encode
 
 STATE_VERSION = 1
+_BYTES_PER_WEIGHT = 2000
 
 T = TypeVar("T")
 
@@ -47,13 +48,17 @@ class State:
         self._store = store
         self._values: dict[str, object | None] = {}
         self._edited: dict[str, object | None] = {}
+        self.weight = 0  # the work and memory of this commit so far, in site-rounds
+        self.walked: dict[str, list[int]] = {}  # by site's history, the rounds that have been walked, from the last
 
     def read(self, key: str, kind: type[T]) -> T | None:
         """The value under `key`, if any. Changes to it are not saved."""
-        if key not in self._values:
-            stored = self._store.get(key)
-            self._values[key] = None if stored is None else decode(kind, stored)
-        return cast(T | None, self._values[key])
+        if key in self._values:
+            return self._values[key]  # type: ignore[return-value]
+        stored = self._store.get(key)
+        self.weight += 1 if stored is None else 1 + len(stored) // _BYTES_PER_WEIGHT
+        value = self._values[key] = None if stored is None else decode(kind, stored)
+        return value
 
     def edit(self, key: str, kind: type[T], create: Callable[[], T]) -> T:
         """The value under `key`, made if absent. Changes to it are saved."""
@@ -63,11 +68,15 @@ class State:
             self._edited[key] = value
         return value  # type: ignore[return-value]
 
+    def required(self, key: str, kind: type[T]) -> T:
+        """Like `read`, for a value that other state refers to."""
+        if (value := self.read(key, kind)) is None:
+            raise FedgaugeError(f"The processor's state is damaged: {key!r} is missing.")
+        return value
+
     def existing(self, key: str, kind: type[T]) -> T:
         """Like `edit`, for a value that other state refers to."""
-        value = self.keep(key, kind)
-        if value is None:
-            raise FedgaugeError(f"The processor's state is damaged: {key!r} is missing.")
+        value = self._edited[key] = self.required(key, kind)
         return value
 
     def keep(self, key: str, kind: type[T]) -> T | None:
@@ -80,6 +89,10 @@ class State:
         """Remove the value under `key` at the next `save`."""
         self._values[key] = None
         self._edited[key] = None
+
+    def edited(self, kind: type[T]) -> list[T]:
+        """The values of one kind that `save` would write."""
+        return [value for value in self._edited.values() if type(value) is kind]
 
     def save(self) -> list[object]:
         """Write the edited values to the store, and return them."""

@@ -13,9 +13,11 @@ from fedgauge.collectors.notices import warn_once
 from fedgauge.collectors.uninterrupted import uninterrupted
 from fedgauge.settings import Settings
 from fedgauge.transports import open_transport
+from fedgauge.transports.transport import TooFastError
 
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
+_LONGEST_TOLD_SECONDS = 300.0
 _BUSY_RETRY_SECONDS = 0.02
 # A round's batches come close together, and one send for them all spares the disk and the training thread.
 _GATHER_SECONDS = 0.05
@@ -46,7 +48,8 @@ class Sender:
         # Now, and not on the thread that sends: a fork during an import leaves the child unable to finish it.
         import filelock  # noqa: F401
 
-        self._transport, self.flush_seconds = open_transport(settings), settings.flush_seconds
+        # The thread serves every federation, so it must not sit out the limit on the rate of one.
+        self._transport, self.flush_seconds = open_transport(settings, waits=False), settings.flush_seconds
         # The global generator belongs to the training code, whose results may depend on its state.
         self._jitter = random.Random()
         self._changed = threading.Condition()
@@ -148,17 +151,22 @@ class Sender:
             return None
 
     def _attempt(self, outbox: Outbox) -> None:
-        request, turn = outbox.requests, self._turns[outbox]
+        request, turn, told_to_wait = outbox.requests, self._turns[outbox], 0.0
         try:
             is_done, has_failed = outbox.deliver(self._transport.send), False
         except Exception as error:
             warn_once("send", f"{error} Training goes on, and events wait to be sent.")
             is_done, has_failed = False, True
+            told_to_wait = error.seconds if isinstance(error, TooFastError) else 0.0
         with self._changed:
             pause = _BUSY_RETRY_SECONDS
             if has_failed:
-                pause = turn.pause * self._jitter.uniform(0.5, 1)
-                turn.pause, outbox.tried = min(2 * turn.pause, _LONGEST_RETRY_SECONDS), request
+                # The backoff comes on top, so that the many processes of one sender do not all return at once.
+                pause = min(told_to_wait, _LONGEST_TOLD_SECONDS) + turn.pause * self._jitter.uniform(0.5, 1)
+                turn.pause = min(2 * turn.pause, _LONGEST_RETRY_SECONDS)
+                # A flush can outlast a short wait, and so goes on waiting.
+                if not (told_to_wait and pause < self.flush_seconds):
+                    outbox.tried = request
             elif is_done:
                 pause, turn.pause, self._impatient_until = _GATHER_SECONDS, _FIRST_RETRY_SECONDS, 0.0
                 if outbox.requests == request:

@@ -91,11 +91,6 @@ class Spool:
         return cls._matching(data_dir / "relay", f"{digest(federation)}-*.db", federation)
 
     @classmethod
-    def all_local(cls, data_dir: Path) -> list["Spool"]:
-        """Every federation's spool for the data folder itself."""
-        return [spool for spool in cls._matching(data_dir / "spool", "*.db", None) if spool._is_local]
-
-    @classmethod
     def _matching(cls, folder: Path, pattern: str, federation: str | None) -> list["Spool"]:
         first_queues = {folder / f"{path.name.partition('.')[0]}.db" for path in folder.glob(pattern)}
         return [cls(path, federation=federation) for path in sorted(first_queues)]

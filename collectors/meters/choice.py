@@ -3,11 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fedgauge.collectors.meters.cpu_time import CpuClock, CpuTimeMeter, host_busy_seconds, linux_busy_seconds
 from fedgauge.collectors.meters.gaps import Gaps
@@ -32,8 +31,7 @@ _ALLOW_RAPL = "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
 _NO_GPU_METER = "the machine has a GPU whose meter did not start, so any GPU energy is missing."
 
 
-@dataclass(frozen=True, slots=True)
-class MeterChoice:
+class MeterChoice(NamedTuple):
     """The ledger over the chosen meters, and advice on what would make their figures better."""
 
     ledger: Ledger

@@ -5,8 +5,8 @@ import os
 import platform
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fedgauge.files import private_folder
 from fedgauge.text import digest
@@ -17,8 +17,7 @@ _RENEW_SECONDS = 10
 _SILENT_SECONDS = 90
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """A machine's running totals at one instant: two clocks, the CPU time of all processes, and joules by counter."""
 
     monotonic_seconds: float
@@ -62,7 +61,7 @@ class Gaps:
         self._marker.unlink(missing_ok=True)
         if not self._others_work():
             with open(self._start, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(json.dumps(asdict(now)))
+                file.write(json.dumps(now._asdict()))
 
     def _mark(self) -> None:
         self._renewed_at = time.monotonic()

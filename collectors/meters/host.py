@@ -5,9 +5,9 @@ import os
 import platform
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fedgauge.files import private_folder
 from fedgauge.hardware_refs import codecarbon_data
@@ -16,8 +16,7 @@ from fedgauge.text import digest
 _CACHE_VERSION = 2
 
 
-@dataclass(frozen=True, slots=True)
-class HostCpu:
+class HostCpu(NamedTuple):
     """The host's CPU: its name, one busy thread's draw, and whether CodeCarbon can read a sensor for it.
 
     `share` is the part of it that this machine has, which is below 1 only for a virtual guest.
@@ -67,7 +66,7 @@ def host_cpu(data_dir: Path) -> HostCpu:
     cpu = HostCpu(name[:200], watts_per_thread(name, threads, virtual=virtual), codecarbon_data.has_cpu_sensor(), share)
     with suppress(OSError):
         private_folder(path.parent)
-        path.write_text(json.dumps(asdict(cpu)))
+        path.write_text(json.dumps(cpu._asdict()))
     return cpu
 
 

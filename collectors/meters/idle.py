@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fedgauge.collectors.meters.gaps import Gaps, Snapshot
 from fedgauge.collectors.meters.meter import Device, EnergyCounter, HasCounters
@@ -25,15 +25,13 @@ _SPIKE_FACTOR = 1.25
 _MOST_WATTS = 1e7
 
 
-@dataclass(frozen=True, slots=True)
-class IdlePower:
+class IdlePower(NamedTuple):
     """A machine's draw while nobody works on it. It is `estimated` if it covers the GPUs but not the CPU."""
 
     watts: float
     source: str
 
 
-@dataclass(slots=True)
 class _Sum:
     joules: float = 0.0
     seconds: float = 0.0
@@ -43,14 +41,12 @@ class _Sum:
         self.seconds += seconds
 
 
-@dataclass(slots=True)
 class _Tally:
     """What one counter has shown in quiet gaps, and in this process's spans."""
 
-    device: Device
-    shortest_gap_seconds: float
-    idle: _Sum = field(default_factory=_Sum)
-    work: _Sum = field(default_factory=_Sum)
+    def __init__(self, device: Device, shortest_gap_seconds: float) -> None:
+        self.device, self.shortest_gap_seconds = device, shortest_gap_seconds
+        self.idle, self.work = _Sum(), _Sum()
 
     def add_gap(self, joules: float, seconds: float) -> None:
         if seconds < self.shortest_gap_seconds:

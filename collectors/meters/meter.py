@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fedgauge.model.values import ProcessorKind
 
@@ -18,8 +18,7 @@ class Device:
     index: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Draw:
+class Draw(NamedTuple):
     """The energy that one device used. `worked` is false for a GPU that was held but left idle."""
 
     device: Device
@@ -27,8 +26,7 @@ class Draw:
     worked: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class EnergyCounter:
+class EnergyCounter(NamedTuple):
     """A running total of a device's energy, whoever used it. Totals of one `name` can be compared across processes.
 
     It starts again from 0 at `range_joules`, and follows the draw too slowly for gaps under `shortest_gap_seconds`.

@@ -1,7 +1,6 @@
 """CPU and memory energy from the RAPL counters that Linux shows under /sys/class/powercap."""
 
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedgauge.collectors.meters.cpu_time import CpuClock, host_share, linux_busy_seconds
@@ -14,12 +13,10 @@ _MIRROR_MICROJOULES = 1_000_000
 _IMPOSSIBLE_WATTS = 1000
 
 
-@dataclass(slots=True)
 class _Counter:
-    path: Path
-    range_microjoules: int
-    last: int
-    read_at: float = field(default_factory=time.monotonic)
+    def __init__(self, path: Path, range_microjoules: int, last: int) -> None:
+        self.path, self.range_microjoules = path, range_microjoules
+        self.last, self.read_at = last, time.monotonic()
 
     def lap_joules(self) -> float:
         before, self.last = self.last, int(self.path.read_text())

@@ -22,7 +22,9 @@ from fedgauge.model.pricing import price_batch
 from fedgauge.model.sums import added, by_phase
 from fedgauge.settings import Settings
 
-_MARK = """SELECT (SELECT position FROM cursors WHERE name = ?2), (SELECT doc FROM federations WHERE federation = ?1)"""
+# A federation is counted as far as the whole log ?2 is, or further by a cursor of its own.
+_MARK = """SELECT (SELECT max(position) FROM cursors WHERE name IN ('log/' || ?2, 'ahead/' || ?2 || '/' || ?1)),
+    (SELECT doc FROM federations WHERE federation = ?1)"""
 # One statement, so that all its parts are of one commit.
 _COUNTED = f"""{_MARK},
     (SELECT max(round) FROM rounds WHERE federation = ?1),
@@ -52,7 +54,7 @@ class FolderSource:
         spooled, is_whole = self._spooled()
         with closing(self._log), closing(self._series):
             has_log = self._log.is_ready()
-            self._start_from_series(f"log/{self._log.query('SELECT id FROM identity')[0][0]}" if has_log else "")
+            self._start_from_series(self._log.query("SELECT id FROM identity")[0][0] if has_log else "")
             for payload in self._uncounted() if has_log else ():
                 if parse_deletion(payload):
                     self._sum = _Sum()
@@ -73,20 +75,20 @@ class FolderSource:
             return [], False
         return [payload for _, _, payload in rows], len(rows) >= waiting
 
-    def _start_from_series(self, cursor: str) -> None:
+    def _start_from_series(self, log_id: str) -> None:
         """Start again from what the processor has counted, if that has changed."""
         is_ready = self._series.is_ready()
-        mark = self._series.query(_MARK, self._federation, cursor)[0] if is_ready else (None, None)
-        if self._mark == (cursor, *mark):
+        mark = self._series.query(_MARK, self._federation, log_id)[0] if is_ready else (None, None)
+        if self._mark == (log_id, *mark):
             return
         start = _Sum()
         if is_ready:
-            *mark, round, regions, streams, blocks = self._series.query(_COUNTED, self._federation, cursor)[0]
+            *mark, round, regions, streams, blocks = self._series.query(_COUNTED, self._federation, log_id)[0]
             sums = added(json.loads(regions))
             kwh, grams = by_phase(sums, "kwh")["total"], by_phase(sums, "g")["total"]
             seen = {key: block["bits"] for key, block in json.loads(blocks).items()}
             start = _Sum(kwh, grams, round or 0, json.loads(streams), seen)
-        self._sum, self._mark, self._position = start, (cursor, *mark), mark[0] or 0
+        self._sum, self._mark, self._position = start, (log_id, *mark), mark[0] or 0
 
     def _uncounted(self) -> Iterator[bytes]:
         while rows := self._log.query(_UNCOUNTED, self._federation, self._position):

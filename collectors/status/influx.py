@@ -18,6 +18,8 @@ _ITS_OWN = """"federation" = $federation AND time >= 0 AND time < '2262-01-01T00
 _QUERIES = (
     f'SELECT sum("total_kwh"), sum("total_g") FROM "region_total" WHERE {_ITS_OWN}',
     f'SELECT last("round") FROM "round" WHERE {_ITS_OWN}',
+    # Rounds with odd dates are kept in a week of 1970, so they may be later than the last.
+    f"""SELECT last("round") FROM "round" WHERE {_ITS_OWN} AND time >= '1970-01-05' AND time < '1970-01-12'""",
     'SELECT last("age_seconds") FROM "pipeline"',
 )
 
@@ -42,11 +44,11 @@ class InfluxSource:
     def read(self) -> Totals:
         status, content = self._client.request(self._url, headers=self._headers)
         try:
-            sums, latest, heartbeat = map(_only_row, json.loads(content)["results"])
+            sums, *latest, heartbeat = map(_only_row, json.loads(content)["results"])
             _, kwh, grams = sums or (0, 0, 0)
             # Only the scoring service measures how far behind the processor is.
             lag = max(0.0, time.time() - heartbeat[0] / 1000) + heartbeat[1] if heartbeat else None
-            return Totals(float(kwh), float(grams), int(latest[1]) if latest else 0, lag)
+            return Totals(float(kwh), float(grams), max(int(one[1]) if one else 0 for one in latest), lag)
         except (ValueError, LookupError, TypeError):
             said = self._settings.quoted(content.decode(errors="replace"))
             raise UnavailableError(f"InfluxDB at {self._settings.influx_url} answered {status}: {said}") from None

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from fedgauge.collectors.collector import Collector, recorder_of
 from fedgauge.collectors.meters.choice import process_ledger
@@ -45,8 +45,8 @@ class Usage:
         """Give the stretch before this one our part up to `until`, in proportion to time."""
         until = min(max(until, self.start), self.end)
         share = (until - self.start) / (self.end - self.start) if until < self.end else 1.0
-        earlier.add((replace(draw, kwh=draw.kwh * share) for draw in self.draws.values()), until)
-        self.draws = {device: replace(draw, kwh=draw.kwh * (1 - share)) for device, draw in self.draws.items()}
+        earlier.add((draw._replace(kwh=draw.kwh * share) for draw in self.draws.values()), until)
+        self.draws = {device: draw._replace(kwh=draw.kwh * (1 - share)) for device, draw in self.draws.items()}
         self.start = until
 
 

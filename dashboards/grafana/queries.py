@@ -13,6 +13,7 @@ ROUND = "Round"
 # A chart has about this many rounds, and the most extreme one of each thousand.
 ROUNDS_DRAWN = 500
 SITES_LISTED = 20
+REGIONS_DRAWN = 1000
 
 # Without both bounds, some versions of InfluxDB leave out old points or those from a fast clock.
 ANY_TIME = "time >= 0 AND time < '2262-01-01T00:00:00Z'"
@@ -62,7 +63,7 @@ def by_round(columns: Columns, source: str, group_by: str = "") -> str:
 
 
 def extremes(pick: Literal["min", "max"], field: str, columns: Columns, source: str, group_by: str = "") -> str:
-    """The chosen round in each thousand with a field's lowest or highest value, which a sample may miss."""
+    """The chosen round in each block with a field's lowest or highest value, which a sample may miss."""
     chosen = f'{source} AND {CHOSEN_ROUNDS} AND "{field}" >= 0'
     groups = ", ".join(filter(None, ['"block"', group_by]))
     return select({"_extreme": f'{pick}("{field}")', ROUND: '"round"', **columns}, chosen, groups)

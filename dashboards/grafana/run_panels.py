@@ -62,8 +62,12 @@ def sustainability(settings: AlertSettings) -> list[Any]:
     """Where a run's emissions come from."""
     phases = fields({phase: f"{phase}_g" for phase in PHASES})
     emissions = [queries.by_round(phases, _ROUNDS), queries.extremes("max", "total_g", phases, _ROUNDS)]
-    regions = f'"region" WHERE {RUN} AND "region" != \'\' AND "total_kwh" > 0'
-    intensity = queries.by_round({"intensity": '"total_g" / "total_kwh"'}, regions, '"region"')
+    regions, ratio = f'"region" WHERE {RUN} AND "total_kwh" > 0', {"intensity": '"total_g" / "total_kwh"'}
+    untagged = f"""{regions} AND "region" = '' AND "number" <= {queries.REGIONS_DRAWN}"""
+    intensity = [
+        queries.by_round(ratio, f"""{regions} AND "region" != ''""", '"region"'),
+        queries.by_round({**ratio, **fields({"region": "key"})}, untagged),
+    ]
     hardware = queries.by_round(fields({side: f"{side}_mark_per_watt" for side in ("client", "server")}), _ROUNDS)
     by_phase = f"CO2-equivalent by phase. A transfer is priced at its sender's grid. {_SAMPLE_AND_WORST}"
     by_region = f"Emissions over energy, in each region. {_SAMPLE}."
@@ -72,7 +76,7 @@ def sustainability(settings: AlertSettings) -> list[Any]:
         rounds_panel(PanelSpec("Emissions per round", by_phase, emissions, GRAMS), stacked=True),
         _sustainability_chart(settings, 12),
         rounds_panel(
-            PanelSpec("Grid intensity by region", by_region, [intensity], number("suffix: g/kWh"), 8),
+            PanelSpec("Grid intensity by region", by_region, intensity, number("suffix: g/kWh"), 8),
             split=("region", "intensity"),
         ),
         rounds_panel(PanelSpec("Hardware efficiency", efficiency, [hardware], number("suffix: mark/W"), 8)),
@@ -167,7 +171,7 @@ def _incidents() -> Any:
 
 
 def _heaviest_sites() -> Any:
-    # Not the top one of each tag: beyond the first thousand, sites have none.
+    # Not the top one of each tag: many sites have none.
     columns = {"CO2e": f'top("total_g", {queries.SITES_LISTED})', **fields({"Name": "name", "Site": "site"})}
     query = queries.select(columns, f'"site_total" WHERE {RUN}')
     text = f"The {queries.SITES_LISTED} sites that emitted most in the whole run. One is named only if it chose to be."

@@ -2,15 +2,15 @@
 
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fedgauge.amounts import iso_time
 from fedgauge.database import Database, Schema
 from fedgauge.scoring.alerts.health import Health
-from fedgauge.scoring.alerts.rules import INCIDENT_KINDS, Rule
-from fedgauge.scoring.alerts.signals import Signal
+from fedgauge.scoring.alerts.rules import INCIDENT_KINDS, SILENCES, Rule
+from fedgauge.scoring.alerts.signals import Signal, of_silence
 
 ALERTS_SCHEMA = Schema(
     [
@@ -63,22 +63,45 @@ class AlertEvaluator:
         self._profile, self._rules, self._notify = profile, {rule.signal: rule for rule in rules}, notify
         self._unsaved: list[_Transition] = []
         self._saved_count = 0
+        # By federation, its health at its last evaluation, and the alerts that have ever fired.
+        self._evaluated: dict[str, tuple[Health | None, list[_Alert]]] = {}
         self._lock = threading.Condition()
 
-    def evaluate(self, federations: Sequence[Health], now: float) -> None:
-        """Compare every federation's signals with the rules, and change the alerts' states in memory."""
+    def evaluate(self, federations: Sequence[Health], now: float, among: Collection[str] | None = None) -> set[str]:
+        """Compare the federations' signals with the rules, and change the alerts' states in memory.
+
+        The alerts of any other federation resolve, if `among` names it or is None. Returns the federations that must
+        be evaluated again although they do not change: an alert is about to fire, or a change may yet be overruled.
+        """
+        present = {health.totals.federation: health for health in federations}
         signals = {
-            (health.totals.federation, name): (rule, signal)
-            for health in federations
+            (federation, name): (rule, signal)
+            for federation, health in present.items()
             for name, rule, signal in self._signals(health)
         }
         with self._lock:
-            alerts = self._current()
+            alerts = self._current(among)
+            evaluated: dict[str, list[_Alert]] = {federation: [] for federation in among or ()}
+            unsettled = set()
             for key in sorted(signals.keys() | alerts.keys()):
-                before = alerts.get(key) or _Alert(*key)
-                rule, signal = signals.get(key) or (None, None)
-                if (after := _next_state(before, rule, signal, now)) != before:
+                after = before = alerts.get(key) or _Alert(*key)
+                if key in signals or not _is_unknown(before, present.get(key[0])):
+                    rule, signal = signals.get(key) or (None, None)
+                    after = _next_state(self._as_of(before, now), rule, signal, now)
+                    if after.pending_since is not None and after.state != "firing":
+                        unsettled.add(key[0])
+                if after != before:
                     self._unsaved.append(_Transition(before, after))
+                if after.state:
+                    evaluated.setdefault(key[0], []).append(after)
+            # Replaced and not changed, since `last_evaluated` takes no lock.
+            last = {} if among is None else self._evaluated.copy()
+            for federation, fired in evaluated.items():
+                last[federation] = (present.get(federation), fired)
+                if not fired:
+                    del last[federation]
+            self._evaluated = last
+            return unsettled | {after.federation for _, after in self._unsaved}
 
     def forget(self, deletions: Mapping[str, float], federations: Sequence[Health], now: float) -> None:
         """End the alerts of runs that were deleted at these Unix times, and drop them. A firing one resolves first."""
@@ -86,12 +109,12 @@ class AlertEvaluator:
             return
         present = {health.totals.federation for health in federations}
         with self._lock:
-            for (federation, name), alert in sorted(self._current().items()):
-                if federation not in deletions or alert == (nothing := _Alert(federation, name)):
+            for (federation, name), alert in sorted(self._current(deletions).items()):
+                if alert == (nothing := _Alert(federation, name)):
                     continue
                 since = alert.since if alert.state else alert.pending_since or 0.0
                 if federation not in present or since < deletions[federation] <= now:
-                    ended = _next_state(alert, None, None, now)
+                    ended = _next_state(self._as_of(alert, now), None, None, now)
                     self._unsaved += [_Transition(alert, ended), _Transition(ended, nothing)]
 
     def save(self) -> None:
@@ -99,7 +122,7 @@ class AlertEvaluator:
         if not (changes := self._unsaved.copy()):
             return
         with self.database.transaction() as sql:
-            stored = self._stored(self.database)
+            stored = self._stored(self.database, {after.federation for _, after in changes})
             for before, after in changes:
                 key = (after.federation, after.name)
                 if stored.get(key, _Alert(*key)) != before:
@@ -130,8 +153,27 @@ class AlertEvaluator:
     def alerts(self) -> list[dict[str, Any]]:
         """Every alert that has ever fired, as JSON: firing ones first, and the newest first among equals."""
         with self._lock:
-            fired = [alert for _, alert in sorted(self._current().items()) if alert.state]
-        return [_document(alert) for alert in sorted(fired, key=lambda alert: (alert.state != "firing", -alert.since))]
+            return _documents(alert for alert in self._current(None).values() if alert.state)
+
+    def last_evaluated(self, now: float, among: Collection[str] | None = None) -> list[dict[str, Any]]:
+        """The same from memory, as `evaluate` left them, of some federations or of all. Silences last until `now`."""
+        last = self._evaluated
+        names = last if among is None else last.keys() & among
+        return _documents(self._as_of(alert, now) for name in names for alert in last[name][1])
+
+    def federations(self) -> set[str]:
+        """The federations that have the state of any alert."""
+        with self._lock:
+            return {federation for federation, _ in self._current(None)}
+
+    def _as_of(self, alert: _Alert, now: float) -> _Alert:
+        """An alert with the summary that it has by now. A silence's grows, and is not stored anew every minute."""
+        if alert.name != SILENCES[0] or alert.state != "firing":
+            return alert
+        health, _ = self._evaluated.get(alert.federation, (None, None))
+        if health is None or (name := health.silence) is None:
+            return alert
+        return alert._replace(summary=_summary(alert, of_silence(name, health.totals, now)))
 
     def _signals(self, health: Health) -> Iterator[tuple[str, Rule, Signal]]:
         """A federation's signals, each with its alert's name and its rule, if that is switched on."""
@@ -142,13 +184,24 @@ class AlertEvaluator:
             if rule := self._rules.get(incident["name"]):
                 yield f"{rule.name}/{incident['id']}", rule, Signal(1, incident["summary"].removesuffix("."))
 
-    def _current(self) -> dict[tuple[str, str], _Alert]:
-        return self._stored(self._reader) | {(after.federation, after.name): after for _, after in self._unsaved}
+    def _current(self, among: Collection[str] | None) -> dict[tuple[str, str], _Alert]:
+        unsaved = (after for _, after in self._unsaved if among is None or after.federation in among)
+        return self._stored(self._reader, among) | {(alert.federation, alert.name): alert for alert in unsaved}
 
-    def _stored(self, database: Database) -> dict[tuple[str, str], _Alert]:
+    def _stored(self, database: Database, among: Collection[str] | None) -> dict[tuple[str, str], _Alert]:
         columns = "federation, name, state, coalesce(since, 0.0), pending_since, severity, summary"
-        rows = database.query(f"SELECT {columns} FROM alerts WHERE profile = ?", self._profile)
+        query = f"SELECT {columns} FROM alerts WHERE profile = ?"
+        if among is None:
+            rows = database.query(query, self._profile)
+        else:
+            query += " AND federation IN (SELECT value FROM json_each(?))"
+            rows = database.query(query, self._profile, json.dumps(list(among), ensure_ascii=False))
         return {row[:2]: _Alert(*row) for row in rows}
+
+
+def _is_unknown(alert: _Alert, health: Health | None) -> bool:
+    """Whether an alert's signal is yet to be worked out, as opposed to gone."""
+    return health is not None and alert.name.partition("/")[0] in health.unknown
 
 
 def _next_state(alert: _Alert, rule: Rule | None, signal: Signal | None, now: float) -> _Alert:
@@ -160,8 +213,17 @@ def _next_state(alert: _Alert, rule: Rule | None, signal: Signal | None, now: fl
     pending_since = now if alert.pending_since is None else alert.pending_since
     if not firing and now - pending_since < rule.for_seconds:
         return alert._replace(pending_since=pending_since)
-    since, summary = alert.since if firing else now, f"{alert.federation}: {signal.cause}."
+    since, summary = alert.since if firing else now, _summary(alert, signal)
     return _Alert(alert.federation, alert.name, "firing", since, pending_since, rule.severity, summary)
+
+
+def _summary(alert: _Alert, signal: Signal) -> str:
+    return f"{alert.federation}: {signal.cause}."
+
+
+def _documents(alerts: Iterable[_Alert]) -> list[dict[str, Any]]:
+    ranked = sorted(alerts, key=lambda alert: (alert.state != "firing", -alert.since, alert.federation, alert.name))
+    return [_document(alert) for alert in ranked]
 
 
 def _document(alert: _Alert) -> dict[str, Any]:

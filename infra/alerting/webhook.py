@@ -5,9 +5,8 @@ import json
 import logging
 from typing import Any
 
-from pydantic import SecretStr
-
 from fedgauge.database import Database
+from fedgauge.secret_text import SecretStr
 from fedgauge.transports.web import Client, UnreachableError
 
 _TIMEOUT_SECONDS = 10

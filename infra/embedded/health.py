@@ -1,7 +1,7 @@
 """Checks of the data folder's files, and of whether a processor works on them."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -83,6 +83,17 @@ def _has_processor(data_dir: Path) -> bool:
         return True
     except sqlite3.Error as error:
         raise UnavailableError(f"Cannot use {data_dir / _LOCK}: {error}.") from error
+
+
+def damage_check(set_aside: Callable[[], Iterable[str]]) -> Check:
+    """A check that the processor has set no federation aside for damage to its state."""
+    cause = "The state of a federation is damaged, so its new batches wait. `fedgauge rebuild` makes it again."
+
+    def look() -> Iterator[Fault]:
+        if names := list(set_aside()):
+            yield Fault("state", cause, detail=f"It is that of {names[0]!r}.")
+
+    return Check(look, Fault("store", "The store's file is damaged, or cannot be read.", patience=_START_SECONDS))
 
 
 def processor_check(series: Path, consumer_lag: Callable[[], int]) -> Check:

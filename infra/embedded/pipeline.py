@@ -2,42 +2,39 @@
 
 import logging
 import secrets
-import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from itertools import takewhile
 from typing import Any
 
-from fedgauge.collectors.delivery.spool import Spool
 from fedgauge.errors import FedgaugeError
-from fedgauge.hardware_refs.stored_table import load_catalogue
 from fedgauge.infra.embedded import health
-from fedgauge.infra.embedded.series import LAST_DELETION, SqliteSeries, SqliteStore
+from fedgauge.infra.embedded.places import DAMAGED, PENDING, Places
+from fedgauge.infra.embedded.pricings import Pricings
+from fedgauge.infra.embedded.processor import Processor
+from fedgauge.infra.embedded.rebuild_lock import as_the_only_rebuild
+from fedgauge.infra.embedded.rebuilding import Rebuild, allowing_for_gaps
+from fedgauge.infra.embedded.scoring import EmbeddedScoring
+from fedgauge.infra.embedded.scratch import scratch_series
+from fedgauge.infra.embedded.series import SqliteSeries, SqliteStore
+from fedgauge.infra.embedded.series_file import remove_remains
+from fedgauge.infra.embedded.spools import LocalSpools
 from fedgauge.infra.health import Check
-from fedgauge.infra.watch_cache import WatchFiles
+from fedgauge.infra.rebuilt import Rebuilt
 from fedgauge.model.deletion import Deletion, parse_deletion
-from fedgauge.model.events import parse_batch
-from fedgauge.pieces import in_pieces
 from fedgauge.scoring.alerts.health import Health, Heartbeat
 from fedgauge.scoring.alerts.rules import Rule
-from fedgauge.scoring.incidents.watcher import Watcher
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.scorer import Scorer
 from fedgauge.settings import Settings
-from fedgauge.stream_processor.commit import Rewrite, names_in
-from fedgauge.stream_processor.deleted_runs import completed, erasable, erase, present_run
-from fedgauge.stream_processor.process import Arrival, process
-from fedgauge.transports.folder import ERASED, FolderLog
+from fedgauge.stream_processor.deleted_runs import completed, present_run
+from fedgauge.transports.folder import FolderLog
 
-_RECORDS_PER_COMMIT = 2000
+_RECORDS_PER_COMMIT = 500  # that are pruned or erased
 _ROWS_PER_REWRITE = 10_000
 _POLL_SECONDS = 0.05
-_ERASE_PAUSE_SECONDS = 0.005
+_PAUSE_SECONDS = 0.005
 _CHORES_SECONDS = 5.0
 _SECONDS_PER_DAY = 86_400
-_PRUNED = "The totals lack %s batches that were pruned from the log. Restore %s from a backup to get them back."
 
 _log = logging.getLogger("fedgauge")
 
@@ -47,16 +44,14 @@ class Embedded:
 
     def __init__(self, settings: Settings, profile: Profile) -> None:
         self._settings = settings
+        remove_remains(settings.data_dir / "series.db")
         self.log = FolderLog(settings.data_dir)
         self.series = SqliteSeries(settings.data_dir)
-        self._writer = SqliteSeries(settings.data_dir)
-        self._watch_files = WatchFiles(settings.data_dir)
-        watcher = Watcher(settings.budget_of, self._watch_files)
-        self.scorer = Scorer(self._writer, profile, settings.window_rounds, watcher)
-        self._score_cursor = f"scores/{self.scorer.profile.name}"
-        self._scored: int | None = None
-        self._forgotten: dict[str, float] = {}
-        self._unreadable_spools: set[str] = set()
+        # The processor has connections of its own, so that it waits for no sender and no reader.
+        self._records, self._writer = FolderLog(settings.data_dir), SqliteSeries(settings.data_dir)
+        self._scoring = EmbeddedScoring(settings, profile, self.series)
+        self.scorer = self._scoring.scorer
+        self._spools = LocalSpools(settings.data_dir, self.log)
 
     def prepare(self) -> None:
         self.log.end()
@@ -67,56 +62,62 @@ class Embedded:
         return present_run(self.log.payloads(federation, position), deletion)
 
     def run_processor(self, stop: threading.Event) -> None:
-        chores_at, pruning = 0.0, False
+        processor, chores, chores_at = self._processor(), None, 0.0
         with health.as_a_processor(self._settings.data_dir):
             while not stop.is_set():
-                if time.monotonic() >= chores_at:
-                    self._collect_spools()
-                    chores_at, pruning = time.monotonic() + _CHORES_SECONDS, True
-                pruning = pruning and self._prune()
-                if not self._process():
-                    stop.wait(_POLL_SECONDS)
+                if chores is None and time.monotonic() >= chores_at:
+                    chores = self._chores()
+                deadline = time.monotonic() + _PAUSE_SECONDS
+                if chores is not None and all(time.monotonic() < deadline for _ in chores):
+                    chores, chores_at = None, time.monotonic() + _CHORES_SECONDS
+                if not processor.step():
+                    stop.wait(_POLL_SECONDS if chores is None else _PAUSE_SECONDS)
 
     def run_scorer(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            self._score()
-            stop.wait(_POLL_SECONDS)
+        self._scoring.run(stop)
 
     def catch_up(self, *, scores: bool) -> None:
         self._collect_spools()
-        end, cursor = self.log.end(), self._log_cursor()
-        while self._writer.cursor(cursor) < end and self._process():
-            pass
+        for name in self._processor().catch_up():
+            if self._places().of(name).is_held:
+                _log.warning("%r is being rebuilt, so its latest batches are not counted yet.", name)
         while self._prune():
-            time.sleep(_POLL_SECONDS)  # collectors wait for the same lock
+            time.sleep(_PAUSE_SECONDS)  # collectors wait for the same lock
         if scores:
-            self._score()
+            self._scoring.catch_up()
 
-    def rebuild(self, federation: str | None, notify: Callable[[str], object]) -> list[str]:
-        self.catch_up(scores=False)
-        chosen = [name for name in self._writer.federations_with_state() if federation in (None, name)]
-        for name in chosen:
-            # One transaction, or a running scoring service would score the whole run again after each piece.
-            with self._writer.database.transaction() as sql:
-                store = SqliteStore(sql, name)
-                for piece in in_pieces(names_in(store.keys()), lambda _: 1, _ROWS_PER_REWRITE):
-                    self._writer.write(process([(Rewrite(name, piece), 0, store)], self._settings.kwh_per_byte))
-            self._score()
-        return chosen
+    def rebuild(
+        self, federation: str | None, notify: Callable[[str], object], *, reprice: bool = False
+    ) -> list[Rebuilt]:
+        self._collect_spools()
+        self.prepare()
+        data_dir, pricing = self._settings.data_dir, Pricings(self._settings, self.log).present()
+        names, done = self._writer.names() | self.log.federations(), []
+        # Before anything new is counted, which on a lost state would write wrong rows over good ones.
+        with as_the_only_rebuild(data_dir, notify), scratch_series(data_dir) as scratch:
+            for name in ["", *sorted(names)] if federation is None else names & {federation}:
+                done.append(Rebuild(name, self._records, self._writer, notify).run(scratch, pricing, reprice=reprice))
+                self._scoring.remove_caches(name)
+        self._processor().catch_up(federation)
+        self._scoring.catch_up()
+        left = self._writer.names()
+        done = [one for one in done if one.obstacle or one.federation in left]
+        return allowing_for_gaps(done, federation, self.log, self._writer, notify)
 
     def holds(self, federation: str) -> bool:
-        self.catch_up(scores=False)
+        self._collect_spools()
+        self._catch_up_with(federation)
         return (
-            any(row.federation == federation for row in self.series.federations())
-            or federation in self.series.federations_with_state()
+            federation in self.series.names()
             or self.log.has_before(federation, self.log.last_deletion(federation)[0])
+            or self._places().of(federation).is_damaged
         )
 
     def delete(self, federation: str) -> None:
-        self._watch_files.remove(federation)
+        self._scoring.remove_caches(federation)
         earlier = self._writer.deletions().get(federation)
         self.log.add_deletion(federation, Deletion(federation, secrets.token_hex(16), time.time()).payload())
-        self.catch_up(scores=False)
+        self._catch_up_with(federation)
         if self._writer.deletions().get(federation) == earlier:
             raise FedgaugeError("A processor of an earlier release passed the deletion over. Stop it, and try again.")
         self.scorer.forget(federation)
@@ -126,25 +127,35 @@ class Embedded:
         # Or a loss of power could take the series back to a point from which the log no longer leads here.
         self._writer.database.sync()
         while self.log.erase(federation, position, _RECORDS_PER_COMMIT) == _RECORDS_PER_COMMIT:
-            time.sleep(_ERASE_PAUSE_SECONDS)  # collectors wait for the same lock
+            time.sleep(_PAUSE_SECONDS)  # collectors wait for the same lock
 
     def deletions(self) -> dict[str, float]:
         return self.series.deletions()
 
     def settled(self, *, scores: bool) -> bool:
-        return not (self.consumer_lag() or (scores and self.backlog(scores=True)))
+        is_counting = self.backlog(scores=False) or self.series.cursors(PENDING)
+        return not (is_counting or (scores and self.backlog(scores=True)))
+
+    def has_caught_up(self, federation: str | None) -> bool:
+        if federation is None:
+            return not self.backlog(scores=False) and self._scoring.has_caught_up(None)
+        end = self.log.end()
+        place = self._places().of(federation)
+        is_waiting = not place.is_damaged and self.log.has_between(federation, place.counted, end)
+        return not is_waiting and self._scoring.has_caught_up(federation)
 
     def backlog(self, *, scores: bool) -> dict[int, range]:
         if scores:
-            # This process's own scorer, if it runs one, has the latest snapshots to bring up to date as well.
-            done = self.series.cursor(self._score_cursor) if self._scored is None else self._scored
-            waiting = range(done, self.series.revision())
-        else:
-            waiting = range(self.series.cursor(self._log_cursor()), self.log.end())
+            return {0: waiting} if (waiting := self._scoring.backlog()) else {}
+        waiting = range(self._places().counted(), self.log.end())
         return {0: waiting} if waiting else {}
 
     def consumer_lag(self) -> int:
-        return sum(map(len, self.backlog(scores=False).values()))
+        if not (waiting := self.backlog(scores=False).get(0)):
+            return 0
+        ahead = self._places().ahead().items()
+        done = sum(self.log.count_between(name, waiting.start, min(at, waiting.stop)) for name, at in ahead)
+        return len(waiting) - done
 
     def checks(self) -> list[Check]:
         log, series = self._settings.data_dir / "log.db", self._settings.data_dir / "series.db"
@@ -152,6 +163,7 @@ class Embedded:
             *health.file_checks("log", log),
             *health.file_checks("store", series),
             health.processor_check(series, self.consumer_lag),
+            health.damage_check(lambda: self.series.cursors(DAMAGED)),
         ]
 
     def publish_status(self, federations: Sequence[Health], rules: Sequence[Rule], beat: Heartbeat) -> None:
@@ -161,99 +173,48 @@ class Embedded:
         """Grafana does not read the data folder."""
 
     def close(self) -> None:
-        self.scorer.watcher.save()
+        self._scoring.close()
         self.log.close()
+        self._records.close()
         self.series.database.close()
         self._writer.database.close()
 
-    def _log_cursor(self) -> str:
-        return f"log/{self.log.identity()}"
+    def _places(self) -> Places:
+        return Places(self.series, self.log.identity())
+
+    def _processor(self) -> Processor:
+        return Processor(self._settings, self._records, self._writer)
+
+    def _catch_up_with(self, federation: str) -> None:
+        """Count a federation's records, after any rebuild of it."""
+        while self._processor().catch_up(federation) and self._places().of(federation).is_held:
+            time.sleep(_POLL_SECONDS)
 
     def _last_deletion(self, federation: str) -> tuple[int, Deletion | None]:
         """The position of a federation's latest deletion, and that with all that the records before it could tell."""
         position, payload = self.log.last_deletion(federation)
         if (deletion := parse_deletion(payload)) and deletion.since is None:
-            self.catch_up(scores=False)
+            self._catch_up_with(federation)
             with self._writer.database.transaction() as sql:
                 store = SqliteStore(sql, federation)
                 deletion = completed(deletion, store, store.keys())
         return position, deletion
 
     def _collect_spools(self) -> None:
-        """Take in what killed training processes had spooled for this folder."""
-        for spool in Spool.all_local(self._settings.data_dir):
-            try:
-                with closing(spool):
-                    spool.drain(self.log.send, local=True)
-            except (FedgaugeError, OSError) as error:
-                if str(error) not in self._unreadable_spools:
-                    self._unreadable_spools.add(str(error))
-                    _log.warning("Spooled events cannot be collected: %s", error)
+        for _ in self._spools.collect():
+            pass
+
+    def _chores(self) -> Iterator[None]:
+        """Collect the spools and prune the log, in small steps."""
+        yield from self._spools.collect()
+        while self._prune():
+            yield
 
     def _prune(self) -> bool:
         """Delete one piece of what has been counted and is past its time. True if there may be more."""
         if (days := self._settings.log_retention_days) is None:
             return False
-        counted = self._writer.cursor(self._log_cursor())
+        counted = self._places().counted()
         # Or a loss of power could take the series back to before records that the log no longer has.
         self._writer.database.sync()
         return self.log.prune(counted, days * _SECONDS_PER_DAY, _RECORDS_PER_COMMIT) == _RECORDS_PER_COMMIT
-
-    def _process(self) -> bool:
-        """Aggregate the next records. State, rows and position commit together. False if there were none."""
-        settings, cursor = self._settings, self._log_cursor()
-        position, end = self._writer.cursor(cursor), self.log.end()
-        if position >= end:
-            return False
-        records = self.log.after(position, _RECORDS_PER_COMMIT)
-        # A deletion has a commit to itself.
-        records = list(takewhile(lambda record: not parse_deletion(record[2]), records)) or records[:1]
-        reached = records[-1][0] if records else end
-        self._writer.checkpoint()
-        with self._writer.database.transaction() as sql:
-            if self._writer.cursor(cursor) == position:  # or else another process has just done these
-                unread = iter(records)
-                if records and (deletion := parse_deletion(records[0][2])):
-                    next(unread)
-                    store = SqliteStore(sql, deletion.federation)
-                    erase(store, erasable(store.keys()), deletion)
-                    self._writer.delete(deletion.federation, deletion.at)
-                arrivals = (_arrival(sql, payload, at) for _, at, payload in unread if payload != ERASED)
-                self._writer.write(process(arrivals, settings.kwh_per_byte, lambda: load_catalogue(settings)))
-                if left := len(list(unread)):  # for the next commit
-                    records = records[:-left]
-                    reached = records[-1][0]
-                self._writer.set_cursor(cursor, reached)
-                if lacking := reached - position - len(records):
-                    _log.warning(_PRUNED, f"{lacking:,}", self._writer.database.path)
-        return True
-
-    def _score(self) -> None:
-        writer = self._writer
-        if self._scored == writer.revision():
-            return
-        # Under the write lock, so that a slower process cannot store older scores over newer ones.
-        with writer.database.transaction():
-            revision = writer.revision()
-            if self._scored is None or writer.cursor(LAST_DELETION) > self._scored:
-                self._forget_deleted()
-            changes = writer.changes(writer.cursor(self._score_cursor) if self._scored is None else self._scored)
-            if self._scored is None:
-                for federation, first in self.scorer.outdated().items():
-                    changes[federation] = min(first, changes.get(federation, first))
-            self.scorer.revise(changes, writer.write_scores)
-            writer.set_cursor(self._score_cursor, revision)
-        self._scored = revision
-
-    def _forget_deleted(self) -> None:
-        deletions = self._writer.deletions()
-        for federation, _ in deletions.items() - self._forgotten.items():
-            self.scorer.forget(federation)
-            if self._scored is not None:  # this process may have cached the run since it was deleted
-                self._watch_files.remove(federation)
-        self._forgotten = deletions
-
-
-def _arrival(sql: sqlite3.Connection, payload: bytes, received_at: float) -> Arrival:
-    record = parse_batch(payload)
-    return record, received_at, SqliteStore(sql, record.federation)

@@ -1,22 +1,25 @@
 """The embedded series store. It also holds the processor's state, so that one commit covers both."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from fedgauge.database import Database, Schema
+from fedgauge.database import Schema
 from fedgauge.errors import UnavailableError
+from fedgauge.infra.embedded.changes import ALL_ROUNDS, SET_STATE, apply, changes_of
+from fedgauge.infra.embedded.series_file import FairDatabase
 from fedgauge.model.codec import decode, encode
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import (
     AggregateRow,
     Dimension,
     FederationRow,
-    PackedRow,
     PartRow,
     RejectedRow,
     RoundRow,
@@ -57,17 +60,14 @@ SERIES_SCHEMA = Schema(
         ) WITHOUT ROWID""",
     ],
 )
-_ALL_ROUNDS = 0
+# The table of states also holds each federation's journal, under this and its name, which never has a backslash.
+ASIDE = "\\"
 _TABLES_BY_FEDERATION = ("federations", "rounds", "parts", "scores", "variants", "trend")
 # Cursors: the revision of the latest deletion, and for each name the time of its own in microseconds.
 LAST_DELETION, _DELETED = "deletion", "deleted/"
+_KEPT_REVISION = "revision"
+_ROWS_PER_PAGE = 500
 _LONG_JOURNAL_BYTES = 32 * 1024 * 1024
-# REPLACE would move the row and so write its page of the index too. With many sites, each has pages of its own.
-_SET_STATE = "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (federation, key) DO UPDATE SET value = excluded.value"
-_SET_PART = (
-    "INSERT INTO parts VALUES (?, ?, ?, ?, ?) "
-    "ON CONFLICT (federation, dimension, round, key) DO UPDATE SET doc = excluded.doc"
-)
 
 T = TypeVar("T")
 
@@ -76,10 +76,17 @@ class SqliteSeries:
     """The series store in `series.db`, with the positions that the processor and the scoring service have reached."""
 
     def __init__(self, data_dir: Path) -> None:
-        self.database = Database(data_dir / "series.db", SERIES_SCHEMA)
+        self.database = FairDatabase(data_dir / "series.db", SERIES_SCHEMA)
 
     def federations(self) -> list[FederationRow]:
         return self._rows(FederationRow, "SELECT doc FROM federations ORDER BY federation")
+
+    def federation(self, federation: str) -> FederationRow | None:
+        query = "SELECT doc FROM federations WHERE federation = ?"
+        return next(iter(self._rows(FederationRow, query, federation)), None)
+
+    def federation_versions(self) -> dict[str, int]:
+        return {name: hash(doc) for name, doc in self.database.query("SELECT federation, doc FROM federations")}
 
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return self._paged(RoundRow, "rounds WHERE federation = ?", first, federation)
@@ -88,7 +95,10 @@ class SqliteSeries:
         return int(self.database.query("SELECT count(*) FROM rounds WHERE federation = ?", federation)[0][0])
 
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
-        return [self._decoded(PartRow, doc) for doc in self._part_docs(federation, dimension, _ALL_ROUNDS, _ALL_ROUNDS)]
+        return list(self.each_part(federation, dimension))
+
+    def each_part(self, federation: str, dimension: Dimension) -> Iterator[PartRow]:
+        return (self._decoded(PartRow, doc) for doc in self._part_docs(federation, dimension, ALL_ROUNDS, ALL_ROUNDS))
 
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
         if dimension == "site":
@@ -110,6 +120,11 @@ class SqliteSeries:
     def last_score(self, federation: str, profile: str) -> ScoreRow | None:
         query = "SELECT doc FROM scores WHERE federation = ? AND profile = ? ORDER BY round DESC LIMIT 1"
         return next(iter(self._rows(ScoreRow, query, federation, profile)), None)
+
+    def last_scores(self, profile: str) -> dict[str, ScoreRow]:
+        last = "SELECT doc FROM scores WHERE federation = f.federation AND profile = ? ORDER BY round DESC LIMIT 1"
+        found = self.database.query(f"SELECT federation, ({last}) FROM federations AS f", profile)
+        return {name: self._decoded(ScoreRow, doc) for name, doc in found if doc is not None}
 
     def trend(self, federation: str, profile: str, width: int, rounds: range) -> list[TrendPoint]:
         query = (
@@ -140,36 +155,24 @@ class SqliteSeries:
 
     def write(self, rows: Sequence[AggregateRow]) -> None:
         with self.database.transaction() as sql:
-            revision = self.revision() + 1
-            parts: list[tuple[str, str, int, str, bytes]] = []
-            for row in rows:
-                if isinstance(row, PackedRow):
-                    parts.append((row.federation, "site", row.round, row.key, row.doc))
-                    continue
-                doc = encode(row)
-                if isinstance(row, PartRow):
-                    parts.append((row.federation, row.dimension, row.round or _ALL_ROUNDS, row.key, doc))
-                elif isinstance(row, RoundRow):
-                    sql.execute("REPLACE INTO rounds VALUES (?, ?, ?, ?)", (row.federation, row.round, revision, doc))
-                elif isinstance(row, FederationRow):
-                    sql.execute("REPLACE INTO federations VALUES (?, ?)", (row.federation, doc))
-                else:
-                    sql.execute("REPLACE INTO rejected VALUES (?, ?, ?)", (row.digest, row.stamp_ns, doc))
-            sql.executemany(_SET_PART, parts)
+            apply(sql, sorted(changes_of(rows), key=itemgetter(0)), self.revision() + 1)
 
     def delete(self, federation: str, at: float) -> None:
-        """Remove all of a federation's rows, and note that it was deleted at the Unix time `at`."""
+        """Remove a federation's rows but its dead letters, and note that it was deleted at the Unix time `at`."""
         with self.database.transaction() as sql:
             self.set_cursor(LAST_DELETION, self.revision() + 1)
             self.set_cursor(_DELETED + federation, round(at * 1e6))
             for table in _TABLES_BY_FEDERATION:
                 sql.execute(f"DELETE FROM {table} WHERE federation = ?", (federation,))
-            sql.execute("DELETE FROM rejected WHERE json_extract(CAST(doc AS TEXT), '$.federation') = ?", (federation,))
+
+    def keep_revision(self) -> None:
+        """Note the revision before rounds are removed, so that theirs is never given out again."""
+        with self.database.transaction():
+            self.set_cursor(_KEPT_REVISION, self.revision())
 
     def deletions(self) -> dict[str, float]:
         """By federation, the Unix time of its latest deletion."""
-        rows = self.database.query("SELECT name, position FROM cursors WHERE name GLOB ?", f"{_DELETED}*")
-        return {name.removeprefix(_DELETED): microseconds / 1e6 for name, microseconds in rows}
+        return {name: microseconds / 1e6 for name, microseconds in self.cursors(_DELETED).items()}
 
     def checkpoint(self) -> None:
         """Checkpoint the write-ahead log if it has grown long. Call it between transactions.
@@ -185,13 +188,19 @@ class SqliteSeries:
         """A number that rises with every change or deletion of a round. It stays up when scored rounds are lost."""
         written = "SELECT coalesce(max(revision), 0) FROM rounds"
         scored = "SELECT coalesce(max(position), 0) FROM cursors WHERE name GLOB 'scores/*'"
-        deleted = "SELECT coalesce(max(position), 0) FROM cursors WHERE name = ?"
-        return int(self.database.query(f"SELECT max(({written}), ({scored}), ({deleted}))", LAST_DELETION)[0][0])
+        deleted = "SELECT coalesce(max(position), 0) FROM cursors WHERE name IN (?, ?)"
+        query = f"SELECT max(({written}), ({scored}), ({deleted}))"
+        return int(self.database.query(query, LAST_DELETION, _KEPT_REVISION)[0][0])
 
     def federations_with_state(self) -> list[str]:
         """The federations that the processor has a state of, whether or not their rows are there."""
         query = "SELECT federation FROM state WHERE key = 'federation' AND federation != '' ORDER BY 1"
         return [name for (name,) in self.database.query(query)]
+
+    def names(self) -> set[str]:
+        """The federations that have a row or a state of their own, whether or not it can be read."""
+        rows = self.database.query("SELECT federation FROM federations")
+        return {*self.federations_with_state(), *(name for (name,) in rows)}
 
     def changes(self, since: int) -> dict[str, int]:
         """The first round of each federation that has changed after a revision."""
@@ -205,6 +214,16 @@ class SqliteSeries:
         """The position that is stored under a name, or 0."""
         rows = self.database.query("SELECT position FROM cursors WHERE name = ?", name)
         return int(rows[0][0]) if rows else 0
+
+    def cursors(self, prefix: str) -> dict[str, int]:
+        """The positions whose names have a prefix, by the rest of the name."""
+        rows = self.database.query("SELECT name, position FROM cursors WHERE name GLOB ?", f"{prefix}*")
+        return {name.removeprefix(prefix): position for name, position in rows}
+
+    def remove_cursor(self, name: str) -> None:
+        """Remove the position under a name, if there is one."""
+        with self.database.transaction() as sql:
+            sql.execute("DELETE FROM cursors WHERE name = ?", (name,))
 
     def set_cursor(self, name: str, position: int) -> None:
         """Store a position under a name."""
@@ -231,10 +250,20 @@ class SqliteSeries:
         return [self._decoded(kind, doc) for (doc,) in self.database.query(query, *parameters)]
 
     def _paged(self, kind: type[T], source: str, first: int, *parameters: Any) -> Iterator[T]:
-        query = f"SELECT round, doc FROM {source} AND round >= ? ORDER BY round LIMIT 500"
-        while page := self.database.query(query, *parameters, first):
-            first = page[-1][0] + 1
+        """The rows from round `first` on, up to the highest that there is when the reading begins.
+
+        A reader that followed a growing run would be told of the same rounds as changes, and do their work twice.
+        """
+        query = f"SELECT round, doc FROM {source} AND round BETWEEN ? AND ? ORDER BY round LIMIT {_ROWS_PER_PAGE}"
+        page = self.database.query(query, *parameters, first, sys.maxsize)
+        last = self.database.query(f"SELECT max(round) FROM {source}", *parameters)[0][0] if _is_full(page) else 0
+        while page:
             yield from (self._decoded(kind, doc) for _, doc in page)
+            page = self.database.query(query, *parameters, page[-1][0] + 1, last) if _is_full(page) else []
+
+
+def _is_full(page: Sequence[object]) -> bool:
+    return len(page) == _ROWS_PER_PAGE
 
 
 class SqliteStore:
@@ -244,7 +273,7 @@ class SqliteStore:
         self._sql, self._federation = sql, federation or ""
 
     def get(self, key: str) -> bytes | None:
-        query = "SELECT value FROM state WHERE federation = ? AND key = ?"
+        query = "SELECT CAST(value AS BLOB) FROM state WHERE federation = ? AND key = ?"
         row = self._sql.execute(query, (self._federation, key)).fetchone()
         return None if row is None else bytes(row[0])
 
@@ -253,7 +282,7 @@ class SqliteStore:
         return [key for (key,) in self._sql.execute("SELECT key FROM state WHERE federation = ?", (self._federation,))]
 
     def set(self, key: str, value: bytes) -> None:
-        self._sql.execute(_SET_STATE, (self._federation, key, value))
+        self._sql.execute(SET_STATE, (self._federation, key, value))
 
     def delete(self, key: str) -> None:
         self._sql.execute("DELETE FROM state WHERE federation = ? AND key = ?", (self._federation, key))

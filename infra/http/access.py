@@ -7,10 +7,9 @@ import ssl
 from pathlib import Path
 from typing import Any
 
-from pydantic import SecretStr
-
 from fedgauge.errors import SettingsError
 from fedgauge.infra.http.scopes import Scope
+from fedgauge.secret_text import SecretStr
 from fedgauge.settings import Settings
 
 ANY_FEDERATION = "*"

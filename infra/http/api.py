@@ -1,11 +1,9 @@
 """The HTTP application, which docs/api.md describes: who may call what, and the routes that write."""
 
-import codecs
 from collections.abc import Callable
 from typing import Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from fedgauge.dashboards.page.build import page
@@ -13,19 +11,17 @@ from fedgauge.errors import FedgaugeError, InputError, UnknownFederationError
 from fedgauge.infra import operating
 from fedgauge.infra.alerting.monitor import Monitor
 from fedgauge.infra.http.access import ANY_FEDERATION, Access
-from fedgauge.infra.http.bodies import read_body
+from fedgauge.infra.http.ingest import Ingest
+from fedgauge.infra.http.limits import DEFAULT_LIMITS, Limits
 from fedgauge.infra.http.readers import Reader
 from fedgauge.infra.http.reading import Federation, memory_routes, reading_routes
 from fedgauge.infra.http.scopes import Reach, Scope, open_to, reach_needed
 from fedgauge.infra.http.statement_route import statement_route
 from fedgauge.infra.http.table_route import table_route
 from fedgauge.infra.pipeline import Pipeline
-from fedgauge.model.events import MAX_BATCH_BYTES, Invalid, parse_batch
 from fedgauge.settings import Settings
-from fedgauge.transports.transport import Record, Transport
+from fedgauge.transports.transport import Transport
 
-MAX_BODY_LINES = 100_000
-_REASONS_LISTED = 100
 # FastAPI's own documentation pages load their scripts from another host.
 _NO_DOCUMENTATION: dict[str, Any] = {"docs_url": None, "redoc_url": None, "openapi_url": None}
 _NO_TELEMETRY: dict[str, Any] = {
@@ -40,12 +36,13 @@ def create_app(
     monitor: Monitor,
     access: Access,
     troubles: Callable[[], dict[str, str]],
-    before_reading: Callable[[], object],
+    before_reading: Callable[[str | None], object],
+    limits: Limits = DEFAULT_LIMITS,
 ) -> FastAPI:
     """Build the FastAPI application: ingest, the reading routes, the page and the health check.
 
     `troubles` gives each failing part with its cause, without waiting. `before_reading` runs before each route that
-    reads data, so that it can wait for batches that were just posted.
+    reads data, with the federation that it names, so that it can wait for batches that were just posted.
     """
 
     async def admit(request: Request) -> None:  # async, for the sake of /healthz
@@ -79,14 +76,15 @@ def create_app(
             raise _unauthorised("write")
         return writable
 
+    batches = Ingest(log, limits)
+
     @app.post("/v1/batches")
     @open_to(Reach.NOTHING)
     async def ingest(request: Request) -> JSONResponse:
         # Without tokens, any web page that the user has open could post to loopback.
         if "origin" in request.headers:
             raise HTTPException(403, "No batches are taken from a browser.")
-        writable = writable_by(request)
-        return await run_in_threadpool(_store, log, await read_body(request), writable)
+        return await batches.take(request, writable_by(request))
 
     @app.post("/v1/federations/{federation:path}/incidents/{incident}/accept")
     @open_to(Reach.NOTHING)
@@ -98,7 +96,7 @@ def create_app(
         # Its answers tell of a federation. With no write token to hold it back, a limited token must not get others'.
         is_limited = access.has_limited_tokens and access.anyone_may_write
         scope = _readable_by(access, request, Reach.FEDERATION) if is_limited else Scope()
-        before_reading()
+        before_reading(federation)
         try:
             return JSONResponse(
                 operating.accept(log, Reader(scope, pipeline, monitor).scoreboard, federation, incident)
@@ -106,8 +104,9 @@ def create_app(
         except UnknownFederationError:  # which names the others, and this token may not read
             raise HTTPException(404, f"There is no federation named {federation!r}.") from None
 
-    def wait_for_batches() -> None:
-        before_reading()
+    def wait_for_batches(request: Request) -> None:
+        named = request.path_params.get("federation")
+        before_reading(request.query_params.get("name", named) if named == "-" else named)
 
     app.include_router(memory_routes(troubles))
     for routes in (reading_routes(), statement_route(settings), table_route(pipeline.scorer)):
@@ -142,29 +141,3 @@ def _check_host(access: Access, request: Request, *, writing: bool) -> None:
 def _unauthorised(kind: str) -> HTTPException:
     detail = f"This needs a {kind} token, as FEDGAUGE_TOKEN or `Authorization: Bearer <token>`."
     return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-
-def _store(log: Transport, body: bytes, writable: set[str]) -> JSONResponse:
-    """Append a request's lines to the log. Invalid ones go there too, and from there to the dead-letter store."""
-    if max(body.count(b"\n"), body.count(b"\r")) > MAX_BODY_LINES:
-        raise HTTPException(413, f"The body has over {MAX_BODY_LINES:,} lines. Nothing was stored.")
-    records, accepted = [], 0
-    reasons: list[dict[str, object]] = []
-    for number, line in enumerate(body.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        if not line.strip():
-            continue
-        if len(line) > MAX_BATCH_BYTES:
-            raise HTTPException(413, f"Line {number} is over {MAX_BATCH_BYTES:,} bytes. Nothing was stored.")
-        parsed = parse_batch(line)
-        if parsed.federation is not None and writable.isdisjoint((parsed.federation, ANY_FEDERATION)):
-            raise HTTPException(403, f"Line {number}: the token is not for {parsed.federation!r}. Nothing was stored.")
-        if not isinstance(parsed, Invalid):
-            accepted += 1
-        elif len(reasons) < _REASONS_LISTED:
-            reasons.append({"line": number, "reason": parsed.reason})
-        records.append(Record(parsed.federation, line))
-    if not records:
-        raise HTTPException(400, "The body is empty. Send one batch per line.")
-    log.send(records)
-    receipt = {"stored": len(records), "accepted": accepted, "rejected": reasons}
-    return JSONResponse(receipt, 200 if accepted else 422)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from fedgauge.errors import UnknownFederationError
-from fedgauge.model.rows import FederationRow, RejectedRow
+from fedgauge.model.rows import FederationRow, RejectedRow, ScoreRow
 from fedgauge.model.series import Series
 
 # A store gives the newest dead letters of all federations together, and each may be nearly a megabyte.
@@ -21,7 +21,16 @@ class _OneFederation:
         self._federation, self._series = federation, series
 
     def federations(self) -> list[FederationRow]:
-        return [row for row in self._series.federations() if row.federation == self._federation]
+        return [row] if (row := self.federation(self._federation)) else []
+
+    def federation(self, federation: str) -> FederationRow | None:
+        return self._series.federation(federation) if federation == self._federation else None
+
+    def federation_versions(self) -> dict[str, int]:
+        return {row.federation: hash(repr(row)) for row in self.federations()}
+
+    def last_scores(self, profile: str) -> dict[str, ScoreRow]:
+        return {self._federation: last} if (last := self._series.last_score(self._federation, profile)) else {}
 
     def rejected(self, limit: int) -> list[RejectedRow]:
         wanted = searched = min(limit, sum(row.rejected_batches for row in self.federations()))

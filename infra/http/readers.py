@@ -13,6 +13,7 @@ from fedgauge.infra.http.scopes import Reach, Scope
 from fedgauge.infra.pipeline import Pipeline
 from fedgauge.model.sums import added, by_phase
 from fedgauge.scoring.alerts.health import Health
+from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.scoreboard import Scoreboard
 
 
@@ -24,17 +25,28 @@ class Reader:
         self.series = pipeline.series if scope.federation is None else only(scope.federation, pipeline.series)
         self.scoreboard = Scoreboard(self.series, pipeline.scorer)
 
-    def health(self) -> list[Health]:
-        """Each federation's present state."""
-        return self._own_health(self._monitor.health())
+    def federations(self) -> list[dict[str, Any]]:
+        """Each federation's headline figures."""
+        return self._monitor.headlines() if self.scope.federation is None else self.scoreboard.federations()
+
+    def forecast(self, federation: str) -> Forecast:
+        """A federation's emissions so far, their forecast, and its budget."""
+        return self.scoreboard.forecast(federation, self._monitor.settings.budget_of(federation))
+
+    def metrics(self) -> bytes:
+        """Each federation's present state, in Prometheus's text format."""
+        federations = self._own_health(self._monitor.health(self.scope.federation))
+        return self._monitor.exposition.text(federations, time.time(), self.consumer_lag(), self.age_seconds())
 
     def alerts(self) -> list[dict[str, Any]]:
         """The alerts as of this moment."""
-        return self._own_alerts(self._monitor.alerts())
+        return self._own_alerts(self._monitor.alerts(self.scope.federation))
 
-    def latest(self) -> Evaluation:
-        """The monitor's last evaluation, for which no store is asked."""
-        at, federations, alerts = self._monitor.latest()
+    def latest(self, among: list[str] | None = None) -> Evaluation:
+        """The monitor's last evaluation, of some federations or of all, for which no store is asked."""
+        if among is None and self.scope.federation is not None:
+            among = [self.scope.federation]
+        at, federations, alerts = self._monitor.latest(among)
         return Evaluation(at, self._own_health(federations), self._own_alerts(alerts))
 
     def age_seconds(self) -> float:

@@ -1,17 +1,18 @@
 """The HTTP routes that read. None of them writes."""
 
+import gzip
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import JSONResponse
+from prometheus_client.exposition import gzip_accepted
 
 from fedgauge.dashboards import prometheus
 from fedgauge.infra.http.readers import Admitted
 from fedgauge.infra.http.scopes import Reach, open_to
 from fedgauge.model.values import MAX_ROUND
-from fedgauge.scoring.alerts.signals import Forecast
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.listing import Listing
 from fedgauge.scoring.overview import overview
@@ -56,11 +57,10 @@ def memory_routes(troubles: Callable[[], dict[str, str]]) -> APIRouter:
     def all_federations(
         reader: Admitted, listing: Listed, federation: Annotated[list[str] | None, Query()] = None
     ) -> JSONResponse:
-        latest = reader.latest()
-        chosen = [one for one in latest.federations if federation is None or one.totals.federation in federation]
+        latest = reader.latest(federation)
         # The causes are those of /healthz, which anyone may read.
         service = reader.freshness(latest.at) | {"causes": troubles()}
-        return JSONResponse(overview(chosen, latest.alerts, listing) | {"service": service})
+        return JSONResponse(overview(latest.federations, latest.alerts, listing) | {"service": service})
 
     @routes.get("/v1/federations/{federation:path}/totals")
     @open_to(Reach.FEDERATION)
@@ -77,7 +77,7 @@ def reading_routes() -> APIRouter:
     @routes.get("/v1/federations")
     @open_to(Reach.FEDERATION)
     def federations(reader: Admitted) -> JSONResponse:
-        return JSONResponse(reader.scoreboard.federations())
+        return JSONResponse(reader.federations())
 
     @routes.get("/v1/federations/{federation:path}/report")
     @open_to(Reach.FEDERATION)
@@ -140,9 +140,7 @@ def reading_routes() -> APIRouter:
     @routes.get("/v1/federations/{federation:path}/forecast")
     @open_to(Reach.FEDERATION)
     def forecast(reader: Admitted, federation: Federation) -> JSONResponse:
-        reader.scoreboard.totals(federation)
-        ahead = next((one.forecast for one in reader.health() if one.totals.federation == federation), None)
-        return JSONResponse(asdict(ahead or Forecast(0.0, None, None)))
+        return JSONResponse(asdict(reader.forecast(federation)))
 
     @routes.get("/v1/alerts")
     @open_to(Reach.FEDERATION)
@@ -156,8 +154,11 @@ def reading_routes() -> APIRouter:
 
     @routes.get("/metrics")
     @open_to(Reach.FEDERATION)
-    def metrics(reader: Admitted) -> Response:
-        text = prometheus.exposition(reader.health(), reader.consumer_lag(), reader.age_seconds())
-        return Response(text, media_type=prometheus.CONTENT_TYPE)
+    def metrics(reader: Admitted, accept_encoding: Annotated[str, Header()] = "") -> Response:
+        body = reader.metrics()
+        headers = {"Vary": "Accept-Encoding"}
+        if gzip_accepted(accept_encoding):
+            body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+        return Response(body, headers=headers, media_type=prometheus.CONTENT_TYPE)
 
     return routes

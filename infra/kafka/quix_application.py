@@ -1,97 +1,170 @@
-"""Quix Streams' state, changelog, recovery and transactions, under a record loop of our own.
+"""Quix Streams' state, changelog, recovery and transactions, under a record loop and a commit of our own.
 
 This overrides private methods of Quix's, which is why its version is pinned.
 """
 
+import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count, islice
 from typing import Any, Protocol
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
-from quixstreams import Application, State
+from quixstreams import Application
+from quixstreams.state.base import PartitionTransactionCache
+from quixstreams.state.metadata import CHANGELOG_CF_MESSAGE_HEADER, CHANGELOG_PROCESSED_OFFSETS_MESSAGE_HEADER
 from quixstreams.state.rocksdb import RocksDBStorePartition
+from rocksdict import WriteBatch
 from typing_extensions import override
 
 from fedgauge.errors import UnavailableError
+from fedgauge.infra.kafka.backlog import Backlog, Reader
 from fedgauge.infra.kafka.topics import TIMEOUT_SECONDS
+from fedgauge.infra.kafka.transactions import commit_transaction
+from fedgauge.infra.kafka.turns import AbandonedError, Changes, Turn, Turns
 
-# A commit waits this long for more records. Behind a backlog it goes on until it is full, or for the longer time.
-_LINGER_SECONDS = 0.15
-_LONGEST_COMMIT_SECONDS = 5.0
-_IDLE_POLL_SECONDS = 0.1
+_FAMILY = "default"  # the column family of RocksDB that Quix keeps state in
 # Longer than the broker takes to abort a dead instance's transaction, and shorter than a rebalance may last.
 _OPEN_TRANSACTION_SECONDS = 180
 _BLOCKED = (
     "A transaction is still open on the changelog topic. "
     "Some Kafka versions can leave one open for good; docs/deployment.md says which, and what to do."
 )
+_NEW_CHANGELOG = (
+    "The changelog topic has lost the processor's state. "
+    "Remove the data folder's `state`, start the processor, and run `fedgauge rebuild`."
+)
 
 
 class Handler(Protocol):
     """What BulkApplication hands its records to."""
 
-    def process(self, messages: Iterator[Any]) -> None:
-        """Take as many records as fit one commit, and then write state and results.
+    def work(self, turn: Turn) -> None:
+        """Take some of each lane's records, write the results, and commit. It is called again while it gives way."""
 
-        The state is committed with the offsets of the records taken, or else the application ends. `messages` may
-        raise, and so no state may be written before the last one has been taken.
-        """
+    def abandoned(self) -> None:
+        """The open turns will not be committed."""
 
-    def committed(self) -> None:
-        """The state and the offsets are durable."""
-
-    def idle(self) -> None:
-        """No record has come for a moment."""
-
-
-class _RebalanceError(Exception):
-    """The records taken so far will come again, here or to another instance. `message` came after them, if any did."""
-
-    def __init__(self, message: Any) -> None:
-        self.message = message
+    def between_turns(self) -> None:
+        """No turn is open."""
 
 
 class BulkApplication(Application):
-    """A Quix application that hands a topic's records to a Handler, many to a commit.
+    """A Quix application that hands a topic's records to a Handler, in turns. It is their Host.
 
-    A dataframe's path through Quix costs 50 µs a record, which is more than we have for all our own work.
+    A dataframe's path through Quix costs 50 µs a record, which is more than we have for all our own work. Its
+    checkpoint holds one commit at a time, and so stays empty: it only keeps a transaction begun for ours.
     """
 
-    def __init__(self, topic: str, handler: Callable[["BulkApplication"], Handler], **options: Any) -> None:
+    def __init__(self, topic: str, log_id: str, reader: Reader, handler: Handler, **options: Any) -> None:
         # Or Quix guesses from recovered values whether they begin with a time of expiry, and warns of a migration.
         RocksDBStorePartition.uses_ttl_stamps = False
         super().__init__(processing_guarantee="exactly-once", **options)
-        self._topic = topic
+        self._topic, self._handler = topic, handler
         self._stream = self.dataframe(self.topic(topic))
         self._stream.register_store()
-        self._handler = handler(self)
-        self._revoked = self._blocked = False
-        self._offsets: dict[int, int] = {}  # by partition, of the last record that was taken
+        self._new_turns: Callable[[], Turns] = lambda: Turns(self, Backlog(reader), handler.work, log_id)
+        self._turns = self._new_turns()
+        self._rebalanced = self._blocked = False
+        self._committed: dict[int, tuple[int, int]] = {}  # by partition, its offset and the commits since it moved
+        self._families: dict[int, Any] = {}
 
-    def state_of(self, partition: int, key: bytes) -> State[str, Any]:
-        """The state under a record's key. It can be used until the commit ends."""
-        checkpoint = self._processing_context.checkpoint
-        return checkpoint.get_store_transaction(self._stream.stream_id, partition).as_state(key)
+    def read_into(self, backlog: Backlog, wait_seconds: float, until: float) -> None:
+        poll, add = self._consumer._consumer.poll, backlog.add
+        if backlog.is_full:
+            return
+        message = poll(wait_seconds)
+        for number in count(1):
+            if message is not None and message.error():
+                raise KafkaException(message.error())
+            if self._rebalanced:
+                if message is not None:  # the first of the new assignment
+                    self._turns.backlog.add(message)
+                raise AbandonedError
+            if message is None:
+                return
+            add(message)
+            if number % 64 == 0 and (time.monotonic() > until + wait_seconds or backlog.is_full):
+                return
+            message = poll(0)
 
-    def keys_of(self, partition: int, key: bytes) -> Iterator[bytes]:
-        """The committed keys of the state under a record's key, which Quix's own interface cannot list."""
+    def stored(self, partition: int) -> Callable[[bytes], bytes | None]:
+        # A turn must not hold the column family itself, which would keep the store locked after a rebalance.
+        families = self._families
+        if partition not in families:
+            families[partition] = self._store(partition).get_or_create_column_family(_FAMILY)
+        return lambda key: families[partition].get(key)
+
+    def stored_keys(self, partition: int, first: bytes, end: bytes, most: int) -> list[bytes]:
+        return [key for key, _ in islice(self._store(partition).iter_items(first, end), most)]
+
+    def commit(self, changes: Mapping[int, Changes], offsets: Mapping[int, int]) -> None:
+        """Write the changelog and the offsets in one transaction, and then the local state, as Quix does."""
+        written = {
+            partition: self._log(partition, one, offsets[partition]) for partition, one in changes.items() if one
+        }
+        if self._producer.flush():
+            raise UnavailableError("Kafka did not take the processor's state in time.")
+        commit_transaction(self._producer, list(self._positions(offsets)), self._consumer.consumer_group_metadata())
+        for partition, ends in written.items():
+            store, batch = self._store(partition), WriteBatch(raw_mode=True)
+            if (store.get_changelog_offset() or 0) > ends[0]:
+                raise UnavailableError(_NEW_CHANGELOG)
+            batch.set_default_column_family(store.get_column_family_handle(_FAMILY))
+            for key, value in changes[partition].items():
+                if value is None:
+                    batch.delete(key)
+                else:
+                    batch.put(key, value)
+            store.write(PartitionTransactionCache(), ends[0], batch)
+
+    def is_stopping(self) -> bool:
+        return self._stop_event.is_set()
+
+    def _positions(self, offsets: Mapping[int, int]) -> Iterator[TopicPartition]:
+        """The offsets to commit, of the partitions that have moved or have records waiting.
+
+        One that has not moved still fences off a processor that has lost the partition. Its note counts such commits,
+        which tells those who wait for it that work is going on.
+        """
+        waiting = {partition for partition, _ in self._turns.backlog.queues}
+        for partition, offset in offsets.items():
+            before, commits = self._committed.get(partition, (None, 0))
+            if offset != before or partition in waiting:
+                self._committed[partition] = _, commits = offset, commits + 1 if offset == before else 0
+                yield TopicPartition(self._topic, partition, offset, str(commits))
+
+    def _store(self, partition: int) -> RocksDBStorePartition:
         store = self._state_manager.get_store(self._stream.stream_id).partitions[partition]
         assert isinstance(store, RocksDBStorePartition)
-        # Quix joins the two with a bar. What has a second bar is the state of a longer key.
-        found = (joined[len(key) + 1 :] for joined, _ in store.iter_items(key + b"|", key + b"}"))
-        return (own for own in found if b"|" not in own)
+        return store
 
-    def commit_before(self, message: Any) -> None:
-        """Commit the state so far, without the last record that was taken. After a failure that one comes again."""
-        self._commit(self._offsets | {message.partition(): message.offset() - 1})
+    def _log(self, partition: int, changes: Changes, next_offset: int) -> list[int]:
+        """Send changes to the changelog. The list gets the offset of the last one, once that has been delivered.
 
-    def _commit(self, offsets: dict[int, int]) -> None:
-        for partition, offset in offsets.items():
-            if offset >= 0:
-                self._processing_context.store_offset(self._topic, partition, offset)
-        self._processing_context.commit_checkpoint(force=True)
-        self._handler.committed()
+        Quix's own way asks for a report on every record, which costs more than sending it. If any is not delivered,
+        the transaction fails all the same.
+        """
+        (changelog,) = self._topic_manager.changelog_topics_list
+        producer, topic, ends = self._producer._producer._producer, changelog.name, list[int]()
+        # Recovery applies a record only if this offset is below the committed one.
+        processed = json.dumps({self._topic: next_offset - 1}, separators=(",", ":")).encode()
+        headers: Any = [(CHANGELOG_CF_MESSAGE_HEADER, _FAMILY), (CHANGELOG_PROCESSED_OFFSETS_MESSAGE_HEADER, processed)]
+
+        def note_end(error: KafkaError | None, message: Any) -> None:
+            if error is None:
+                ends.append(message.offset())
+
+        last = next(reversed(changes))
+        for key, value in changes.items():
+            while True:
+                try:
+                    producer.produce(topic, value, key, partition, note_end if key is last else None, headers=headers)
+                    break
+                except BufferError:
+                    producer.poll(0.05)
+        return ends
 
     @override
     def _run_dataframe(self, sink: Any = None) -> None:
@@ -102,46 +175,29 @@ class BulkApplication(Application):
             if self._blocked:
                 raise UnavailableError(_BLOCKED) from error
             raise
+        finally:
+            self._turns.backlog.close()
+            self._families.clear()
 
     @override
     def _process_message(self, dataframe_composed: Any) -> None:
-        """Make one commit of many records."""
-        self._producer.poll(0)
-        first = self._consumer._consumer.poll(_IDLE_POLL_SECONDS)
-        while first is not None:
-            self._offsets = {}
-            try:
-                self._handler.process(self._messages_from(first, self._offsets))
-            except _RebalanceError as rebalance:
-                first = rebalance.message
-                continue
-            self._commit(self._offsets)
-            return
-        self._handler.idle()
-
-    def _messages_from(self, message: Any, offsets: dict[int, int]) -> Iterator[Any]:
-        """The records of one commit. `offsets` gets the last one that was taken from each partition."""
-        poll, began, self._revoked = self._consumer._consumer.poll, time.monotonic(), False
-        while message is not None:
-            if message.error():
-                raise KafkaException(message.error())
-            offsets[message.partition()] = message.offset()
-            yield message
-            if (seconds := time.monotonic() - began) > _LONGEST_COMMIT_SECONDS:
-                return
-            if (message := poll(0)) is None and seconds < _LINGER_SECONDS:
-                message = poll(_LINGER_SECONDS - seconds)
-            if self._revoked:
-                raise _RebalanceError(message)
+        """Have one turn, with any others that it gives way to."""
+        self._rebalanced = False
+        try:
+            self._turns.step()
+        except AbandonedError:
+            self._handler.abandoned()
+            if not self._rebalanced:  # it is stopping, and no turn may follow one that was left open
+                self.stop()
+        self._handler.between_turns()
 
     @override
     def _revoke_state_partitions(self, topic_partitions: list[TopicPartition]) -> None:
-        """Abandon the commit in progress. A rebalance takes all partitions, and the next owner reads them again."""
-        self._revoked = True
+        """Abandon the open turns. A rebalance takes all partitions, and the next owner reads them again."""
+        self._turns.backlog.close()
+        self._families.clear()
+        self._rebalanced, self._turns, self._committed = True, self._new_turns(), {}
         super()._revoke_state_partitions(topic_partitions)
-        if not self._failed:
-            # After losing partitions Quix keeps its checkpoint, whose stores it has just closed.
-            self._processing_context.commit_checkpoint(force=True, revoking=True)
 
     @override
     def _assign_partitions(self, topic_partitions: list[TopicPartition]) -> None:
@@ -164,6 +220,7 @@ class BulkApplication(Application):
                 self._blocked = not self._stop_event.is_set()
                 raise UnavailableError(_BLOCKED)
         super()._assign_partitions(topic_partitions)
+        self._rebalanced = True  # so that no turn begins before the recovery
 
     @override
     def _setup_signal_handlers(self) -> None:

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -56,24 +57,25 @@ class UncommittedRows:
 
     def __init__(self, events: Transport) -> None:
         self._events = events
-        self._writing: Iterable[AggregateRow] = ()
+        self._writing: list[Iterable[AggregateRow]] = []
         self._names: defaultdict[str, set[RowName]] = defaultdict(set)
         self._ask_at = 0.0
 
     def writing(self, rows: Iterable[AggregateRow]) -> None:
-        """Note the rows of a commit, before they are written."""
-        self._writing = rows
+        """Note the rows of a commit, before they are written. Another commit may begin and end meanwhile."""
+        self._writing.append(rows)
 
     def committed(self) -> None:
-        """That commit succeeded."""
-        self._writing, self._ask_at = (), 0.0
+        """The latest commit succeeded."""
+        self._writing.pop()
+        self._ask_at = 0.0
 
     def failed(self) -> None:
-        """That commit did not succeed, so its rows may be out of date."""
-        for row in self._writing:
+        """No open commit will succeed, so their rows may be out of date."""
+        for row in chain.from_iterable(self._writing):
             if row.federation is not None:
                 self._names[row.federation].add(name_of(row))
-        self._writing = ()
+        self._writing = []
 
     def request_rewrites(self, *, now: bool = False) -> None:
         """Name the rows of failed commits on the events topic, unless that has just been done."""

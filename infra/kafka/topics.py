@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
@@ -17,7 +18,9 @@ from fedgauge.transports.kafka_login import diagnosis
 
 PROCESSOR_GROUP = "processor"
 DELETIONS: Topic = "deletions"
+REBUILDS: Topic = "rebuilds"
 TIMEOUT_SECONDS = 10
+_WAIT_SECONDS = 0.01
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
@@ -61,6 +64,7 @@ def create_topics(settings: Settings) -> None:
         NewTopic(settings.topic("events"), EVENT_PARTITIONS, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("rejected"), 1, config=KEEP_FOR_EVER),
         NewTopic(settings.topic(DELETIONS), 1, config=KEEP_FOR_EVER),
+        NewTopic(settings.topic(REBUILDS), 1, config=KEEP_FOR_EVER),
         NewTopic(settings.topic("changes"), 1),
         NewTopic(settings.topic("scores"), 1),
     ]
@@ -132,12 +136,19 @@ def partitions(client: Consumer, topic: str) -> list[TopicPartition]:
 
 def backlog(settings: Settings, group: str, topic: str) -> dict[int, range]:
     """By partition, the offsets that the consumer group has not committed yet, where there are any."""
-    with consumer(settings, group) as client:
+    return {partition: offsets for partition, (offsets, _) in progress(settings, group, topic).items()}
+
+
+def progress(settings: Settings, group: str, topic: str) -> dict[int, tuple[range, int]]:
+    """The `backlog`, with the number of commits since each partition's offset last moved, as during long work."""
+    # Or it would wait, and time out, while a killed processor's transaction is open.
+    with consumer(settings, group, {"isolation.level": "read_uncommitted"}) as client:
         waiting = {}
         for partition in client.committed(partitions(client, topic), timeout=TIMEOUT_SECONDS):
             low, high = client.get_watermark_offsets(partition, timeout=TIMEOUT_SECONDS)
             if offsets := range(max(low, partition.offset), high):
-                waiting[partition.partition] = offsets
+                note = partition.metadata or ""
+                waiting[partition.partition] = offsets, int(note) if note.isdecimal() else 0
         return waiting
 
 
@@ -154,12 +165,19 @@ def has_members(settings: Settings, group: str) -> bool:
         return bool(admin.describe_consumer_groups([name], request_timeout=TIMEOUT_SECONDS)[name].result().members)
 
 
-def read_records(settings: Settings, topic: str, key: bytes | None) -> Iterator[tuple[int, bytes, float]]:
-    """The offset, payload and Unix time of every record under a key, or with None, in a topic of one partition."""
+def read_records(
+    settings: Settings, topic: str, key: bytes | None, first: int = 0
+) -> Iterator[tuple[int, bytes, float]]:
+    """The offset, payload and Unix time of every record under a key, or with None, in a topic of one partition.
+
+    It begins at the offset `first`.
+    """
     with consumer(settings, "export") as client:
         number = 0 if key is None else partition_of(key, len(partitions(client, topic)))
         home = TopicPartition(topic, number, OFFSET_BEGINNING)
         position, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
+        if position < first <= end:
+            position = home.offset = first
         client.assign([home])
         while position < end:
             message = client.poll(TIMEOUT_SECONDS)
@@ -173,6 +191,45 @@ def read_records(settings: Settings, topic: str, key: bytes | None) -> Iterator[
             position = message.offset() + 1
             if key in (None, message.key()):
                 yield position - 1, message.value() or b"", received_at(message)
+
+
+class PartitionReader:
+    """Reads a partition of the events topic from any offset, one stretch at a time. It connects on first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._topic, self._opened = settings, settings.topic("events"), ExitStack()
+
+    def first_offset(self, partition: int) -> int:
+        """The offset of the oldest record that a partition still holds."""
+        place = TopicPartition(self._topic, partition)
+        return int(self._client.get_watermark_offsets(place, timeout=TIMEOUT_SECONDS)[0])
+
+    def read(self, partition: int, offset: int) -> Generator[Any, None, None]:
+        """The records from an offset on, and None whenever one is awaited. The caller must stop before their end."""
+        client, silent = self._client, 0.0
+        client.assign([TopicPartition(self._topic, partition, offset)])
+        try:
+            while silent < 3 * TIMEOUT_SECONDS:
+                messages = client.consume(500, 0) or [client.poll(_WAIT_SECONDS)]
+                silent = silent + _WAIT_SECONDS if messages[0] is None else 0.0
+                for message in messages:
+                    if message is not None and message.error():
+                        raise KafkaException(message.error())
+                    yield message
+            raise UnavailableError(f"Kafka at {self._settings.brokers} stopped answering.")
+        finally:
+            with suppress(RuntimeError):  # it has been closed
+                client.unassign()
+
+    def close(self) -> None:
+        """Close the connection, if there is one."""
+        self._opened.close()
+
+    @cached_property
+    def _client(self) -> Consumer:
+        # Records that have been deleted since they were seen must not be passed over.
+        options = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 8192, "fetch.queue.backoff.ms": 10}
+        return self._opened.enter_context(consumer(self._settings, "export", options))
 
 
 def received_at(message: Any) -> float:

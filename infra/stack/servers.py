@@ -112,8 +112,13 @@ def _kafka_jars(progress: Announce) -> Path:
 
 
 def _kafka(launch: Launch) -> list[str]:
-    folder = launch.folder
     launch.write_template("kafka.properties")
+    return kafka_command(launch, uuid.uuid4())
+
+
+def kafka_command(launch: Launch, cluster: uuid.UUID) -> list[str]:
+    """The command line of the node that the folder's kafka.properties describes. A new node joins `cluster`."""
+    folder = launch.folder
     (folder / "tmp").mkdir(exist_ok=True)
     java = [
         _java(),
@@ -125,7 +130,7 @@ def _kafka(launch: Launch) -> list[str]:
         f"{_kafka_jars(launch.progress)}{os.sep}*",
     ]
     if not kafka_cluster_ids(folder):
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        cluster_id = base64.urlsafe_b64encode(cluster.bytes).decode().rstrip("=")
         arguments = ["format", f"--cluster-id={cluster_id}", "--config=kafka.properties"]
         _output([*java, "kafka.tools.StorageTool", *arguments], "Kafka could not format its storage", folder)
     return [*java, "kafka.Kafka", "kafka.properties"]

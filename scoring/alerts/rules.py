@@ -18,6 +18,7 @@ _SCORE_MARGIN = 0.02
 INCIDENT_KINDS = tuple(kind for kind in KINDS if kind.severity != "info" and kind is not BUDGET_SPENT)
 # The silence of clients that have no server to say that they have finished, which they may well have.
 CLIENTS_SILENT = "clients_silent"
+SILENCES = ("federation_silent", CLIENTS_SILENT)
 
 
 @dataclass(frozen=True, slots=True)

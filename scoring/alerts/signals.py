@@ -1,19 +1,15 @@
 """The numbers that alerts watch, each with its cause in words. One that does not apply is absent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedgauge.amounts import GRAMS, scaled
-from fedgauge.model.rows import FederationRow, PartRow, ScoreRow
+from fedgauge.model.rows import FederationRow, ScoreRow
 from fedgauge.scoring.alerts.baselines import Drop
 from fedgauge.scoring.alerts.grids import grid_score
 from fedgauge.scoring.alerts.rules import CLIENTS_SILENT
-from fedgauge.text import counted
 
-_LOSS_REMEMBERED_SECONDS = 3600
-# Without selections, a site is expected in every round only if it has been in nearly all of them.
-_REGULAR_SHARE = 0.9
-_SITES_NAMED = 3
+LOSS_REMEMBERED_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +48,9 @@ def forecast(last: ScoreRow, closed: ScoreRow | None, budget_g: float | None) ->
     return Forecast(emitted, max(emitted, closed.cumulative.emissions_g["total"] + to_come), budget_g)
 
 
-def has_an_end(last: ScoreRow, sites: Sequence[PartRow]) -> bool:
+def has_an_end(last: ScoreRow, *, has_server: bool) -> bool:
     """Whether a run would say that it has finished, or is plainly short of its plan. Clients alone never say so."""
-    return last.round < (last.planned_rounds or 0) or any(part.site and part.site.role != "client" for part in sites)
+    return has_server or last.round < (last.planned_rounds or 0)
 
 
 def of_telemetry(totals: FederationRow, now: float, *, has_an_end: bool) -> dict[str, Signal]:
@@ -63,16 +59,18 @@ def of_telemetry(totals: FederationRow, now: float, *, has_an_end: bool) -> dict
     cause = (
         f"telemetry is being lost: {totals.missing_batches:,} missing and {totals.rejected_batches:,} rejected batches"
     )
-    found = {"telemetry_lost": Signal(lost if now - totals.last_loss_at < _LOSS_REMEMBERED_SECONDS else 0, cause)}
-    # By the log's clock, which a site's wrong one cannot move.
+    found = {"telemetry_lost": Signal(lost if now - totals.last_loss_at < LOSS_REMEMBERED_SECONDS else 0, cause)}
     if totals.batches:
-        quiet = max(0.0, now - totals.last_received_at)
-        cause = f"nothing has arrived for {quiet / 60:.0f} minutes"
-        if has_an_end:
-            found["federation_silent"] = Signal(quiet, cause)
-        else:
-            found[CLIENTS_SILENT] = Signal(quiet, f"{cause}; if it has finished, say so with `fedgauge finish`")
+        name = "federation_silent" if has_an_end else CLIENTS_SILENT
+        found[name] = of_silence(name, totals, now)
     return found
+
+
+def of_silence(name: str, totals: FederationRow, now: float) -> Signal:
+    """One of the two signals on silence. It goes by the log's clock, which a site's wrong one cannot move."""
+    quiet = max(0.0, now - totals.last_received_at)
+    advice = "; if it has finished, say so with `fedgauge finish`" if name == CLIENTS_SILENT else ""
+    return Signal(quiet, f"nothing has arrived for {quiet / 60:.0f} minutes{advice}")
 
 
 def of_budget(ahead: Forecast, last: ScoreRow, accepted_g: float) -> dict[str, Signal]:
@@ -118,24 +116,3 @@ def _weakest(scores: dict[str, float | None], parent: str) -> str:
     named = ((value, *name.rpartition(".")[::2]) for name, value in scores.items() if value is not None)
     known = [(value, name) for value, within, name in named if within == parent]
     return f", weakest in {min(known)[1]} ({min(known)[0]:.2f})" if known else ""
-
-
-def of_silent_sites(sites: Sequence[PartRow], closed_round: int, missed_rounds: int) -> Signal:
-    """Count the silent sites. Only rounds that expected a site count, since an unselected one has nothing to send."""
-    selections = any("selected" in part.sums for part in sites)
-    silent = []
-    for part in sites:
-        if part.site is None or (seen := part.site.attendance) is None or part.site.role == "server":
-            continue
-        if selections:
-            missed = sum(round <= closed_round for round in seen.unanswered)
-        else:
-            attended = part.sums.get("client_rounds", 0)
-            regular = attended >= max(missed_rounds, _REGULAR_SHARE * (seen.last_round - seen.first_round + 1))
-            missed = closed_round - seen.last_round if regular else 0
-        if missed >= missed_rounds:
-            silent.append(f"{part.site.name or part.site.node} (last in round {seen.last_round})")
-    more = ", ..." if len(silent) > _SITES_NAMED else ""
-    return Signal(
-        len(silent), f"{counted(len(silent), 'site')} stopped reporting: {', '.join(silent[:_SITES_NAMED])}{more}"
-    )

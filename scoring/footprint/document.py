@@ -16,7 +16,7 @@ _NO_TIME = "No working time was reported."
 def footprint_terms(sites: Sequence[PartRow], timesheet: Timesheet, network: NetworkModel | None = None) -> list[Term]:
     """All that some sites' footprint adds up."""
     keys = {site.key for site in sites}
-    held = ((equipment, seconds) for (key, equipment), seconds in timesheet.held_seconds.items() if key in keys)
+    held = ((equipment, seconds) for key, equipment, seconds in timesheet.held() if key in keys)
     return [*electricity_terms(sites, timesheet, network), *embodied_terms(held)]
 
 

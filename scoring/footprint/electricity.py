@@ -103,7 +103,7 @@ def _stated_intensity(sums: Sums) -> float:
     return WORLD_G_PER_KWH if stated is None else stated
 
 
-def _regions(sites: Sequence[PartRow], known: Mapping[str, str | None]) -> list[str]:
+def _regions(sites: Sequence[PartRow], known: Mapping[str, str]) -> list[str]:
     """Each site's region. All but those with the most sites go under one name."""
     regions = [known.get(site.key) or (site.site and site.site.region) or WORLD_REGION for site in sites]
     counts = Counter(regions)

@@ -8,15 +8,16 @@ from fedgauge.model.series import Series
 from fedgauge.scoring.footprint.hours import Hours
 from fedgauge.scoring.footprint.learning import Learning
 from fedgauge.scoring.footprint.timesheet import Timesheet
+from fedgauge.scoring.incidents.by_site import Places
 from fedgauge.scoring.incidents.changes import State
 
 
 class History(State):
     """A run's machine time, learning curve and hourly energy, up to some round."""
 
-    def __init__(self) -> None:
+    def __init__(self, places: Places) -> None:
         self.round = 0
-        self.timesheet, self.learning, self.hours = Timesheet(), Learning(), Hours()
+        self.timesheet, self.learning, self.hours = Timesheet(places), Learning(), Hours()
 
     def add(self, row: RoundRow, readings: Sequence[Reading]) -> None:
         """Take the next round."""

@@ -1,6 +1,6 @@
 """A round's stragglers: the sites that worked far longer than the rest, and what waiting for each of them cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from statistics import median_low
 from typing import NamedTuple
 
@@ -21,13 +21,13 @@ class Finish(NamedTuple):
     g_per_second: float
 
 
-def stragglers(machines: Sequence[Shift], g_per_second: Sequence[float]) -> Iterator[tuple[str, float, float]]:
+def stragglers(machines: Iterable[tuple[Shift, float]]) -> Iterator[tuple[str, float, float]]:
     """Each straggler's key, the seconds by which it held the round up, and the grams of that waiting.
 
-    `g_per_second` is what each machine emits while it waits. Each stretch of time is shared among the stragglers that
-    are still working in it.
+    Each machine comes with the grams that it emits in a second of waiting. Each stretch of time is shared among the
+    stragglers that are still working in it.
     """
-    finishes = list(_finishes(machines, g_per_second))
+    finishes = list(_finishes(machines))
     training = [one.seconds for one in finishes if one.site]
     if len(training) < 2 or max(training) <= (limit := STRAGGLER_FACTOR * median_low(training)):
         return
@@ -43,8 +43,8 @@ def stragglers(machines: Sequence[Shift], g_per_second: Sequence[float]) -> Iter
         since, waiting = until, waiting + own
 
 
-def _finishes(machines: Sequence[Shift], g_per_second: Sequence[float]) -> Iterator[Finish]:
-    for shift, idle in zip(machines, g_per_second, strict=True):
+def _finishes(machines: Iterable[tuple[Shift, float]]) -> Iterator[Finish]:
+    for shift, idle in machines:
         if shift.trains:
             # A shared machine is done when its slowest site is. A faster one is done as much sooner as it worked less.
             *faster, (longest, last) = sorted((site.seconds, site.key) for site in shift.sites if sends_update(site))

@@ -1,15 +1,18 @@
 """Each site's machine time over a run: how long it worked, waited and held its hardware, and whom it kept waiting."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from struct import Struct
+from typing import Any, NamedTuple
 
 from fedgauge.model.machines import StatedMachine
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import RoundRow
+from fedgauge.model.sharing import shared
 from fedgauge.model.units import JOULES_PER_KWH, WORLD_G_PER_KWH
 from fedgauge.scoring.footprint.assumptions import IDLE_SHARE
 from fedgauge.scoring.footprint.stragglers import stragglers
 from fedgauge.scoring.footprint.waiting import Shift, shifts
+from fedgauge.scoring.incidents.by_site import BySite, PackedBySite, Places
 from fedgauge.scoring.incidents.changes import State
 
 SEVERAL_REGIONS = "several regions"
@@ -56,28 +59,68 @@ class Delay(NamedTuple):
     grams: float = 0.0
 
 
+class _SiteTimes(PackedBySite[SiteTime]):
+    layout = Struct("=dddd??d")
+
+    @staticmethod
+    def split(value: SiteTime) -> tuple[object, tuple[float, ...]]:
+        watts = value.idle_watts
+        return value.idle_source, (*value[:4], value.is_identified, watts is not None, watts or 0.0)
+
+    @staticmethod
+    def join(rest: Any, numbers: tuple[Any, ...]) -> SiteTime:
+        is_identified, has_watts, watts = numbers[4:]
+        return SiteTime._make((*numbers[:4], watts if has_watts else None, rest, is_identified))
+
+
+class _Holdings(PackedBySite[tuple[Equipment, float]]):
+    layout = Struct("=d")
+
+    @staticmethod
+    def split(value: tuple[Equipment, float]) -> tuple[object, tuple[float, ...]]:
+        return value[0], value[1:]
+
+    @staticmethod
+    def join(rest: Any, numbers: tuple[Any, ...]) -> tuple[Equipment, float]:
+        return rest, numbers[0]
+
+
 class Timesheet(State):
     """The sites' machine time, by their keys.
 
     `idle_g` adds up all waiting at the idle powers that were known in each round, as the grams in `delays` do.
     """
 
-    def __init__(self) -> None:
-        self.times: dict[str, SiteTime] = {}
-        self.held_seconds: dict[tuple[str, Equipment], float] = {}
-        self.regions: dict[str, str | None] = {}
+    def __init__(self, places: Places) -> None:
+        self.times = _SiteTimes(places)
+        self.regions: BySite[str] = BySite(places)  # empty for a site that states none
         self.delays: dict[str, Delay] = {}
         self.idle_g = 0.0
+        # The seconds for which each site has held its first equipment, and any other, which few have.
+        self._held_first = _Holdings(places)
+        self._held_later: dict[tuple[str, Equipment], float] = {}
 
     def add(self, row: RoundRow, readings: Sequence[Reading]) -> None:
         """Take the next round."""
         for reading in readings:
-            if reading.grams and self.regions.setdefault(reading.key, reading.region) != reading.region:
-                self.regions[reading.key] = SEVERAL_REGIONS
-        machines = shifts(row, readings)
-        for key, seconds, grams in stragglers(machines, [self._book(shift) for shift in machines]):
+            region = reading.region or ""
+            if reading.grams and (known := self.regions.get(reading.key)) != region:
+                self.regions[reading.key] = region if known is None else SEVERAL_REGIONS
+        for key, seconds, grams in stragglers((shift, self._book(shift)) for shift in shifts(row, readings)):
             before = self.delays.get(key, Delay())
             self.delays[key] = Delay(before.rounds + 1, before.seconds + seconds, before.grams + grams)
+
+    def held(self) -> Iterator[tuple[str, Equipment, float]]:
+        """Each site's key with each equipment that it has held, and for how many seconds."""
+        yield from ((key, *held) for key, held in self._held_first.items())
+        yield from ((*held, seconds) for held, seconds in self._held_later.items())
+
+    def _hold(self, key: str, equipment: Equipment, seconds: float) -> None:
+        first, before = self._held_first.get(key) or (shared(equipment), 0.0)
+        if first == equipment:
+            self._held_first[key] = first, before + seconds
+        else:
+            self._held_later[key, equipment] = self._held_later.get((key, equipment), 0.0) + seconds
 
     def _book(self, shift: Shift) -> float:
         """Divide a machine's round among its sites, and return the grams that it emits in a second of waiting."""
@@ -103,8 +146,7 @@ class Timesheet(State):
             )
             g_per_second += part * time.idle_kw * g_per_kwh / 3600
             if site.processors is not None:
-                held = site.key, _equipment(site)
-                self.held_seconds[held] = self.held_seconds.get(held, 0.0) + part * (shift.worked + shift.waited)
+                self._hold(site.key, _equipment(site), part * (shift.worked + shift.waited))
         self.idle_g += g_per_second * shift.waited
         return g_per_second
 

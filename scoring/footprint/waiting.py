@@ -3,7 +3,7 @@
 No two machines' clocks are ever compared, since they may be hours apart.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fedgauge.model.layouts import FAILED, TRAINED
@@ -20,29 +20,32 @@ class Shift:
     worked: float
     trains: bool  # it sent an update
     stays: bool  # until the round ends: it trains, or it is the server's
-    waited: float = 0.0
+    waited: float
 
 
-def shifts(row: RoundRow, readings: Sequence[Reading]) -> list[Shift]:
+def shifts(row: RoundRow, readings: Sequence[Reading]) -> Iterator[Shift]:
     """The machines that reported any time in a round. A site that names no machine counts as one of its own."""
     by_machine: dict[str, list[Reading]] = {}
-    found = []
+    alone = []
     for reading in readings:
         if reading.seconds and reading.machine and (name := reading.machine.stated.id):
             by_machine.setdefault(name, []).append(reading)
         elif reading.seconds:
-            trains = sends_update(reading)
-            found.append(Shift([reading], False, reading.seconds, trains, trains or _serves(reading)))
-    for sites in by_machine.values():
-        trains = any(map(sends_update, sites))
-        found.append(Shift(sites, True, _worked(sites), trains, trains or any(map(_serves, sites))))
+            alone.append(reading)
+    named = [(sites, _worked(sites)) for sites in by_machine.values()]
+    slowest = max(
+        max((site.seconds for site in alone if _stays(site)), default=0.0),
+        max((worked for sites, worked in named if any(map(_stays, sites))), default=0.0),
+    )
 
-    staying = [shift for shift in found if shift.stays]
-    slowest = max((shift.worked for shift in staying), default=0.0)
-    for shift in staying:
-        # Sites that name no machine may be taking turns on one, and then the server's long round is no wait at all.
-        shift.waited = max(slowest, (shift.is_identified and row.seconds) or 0.0) - shift.worked
-    return found
+    # Sites that name no machine may be taking turns on one, and then the server's long round is no wait at all.
+    for site in alone:
+        stays = _stays(site)
+        yield Shift([site], False, site.seconds, sends_update(site), stays, slowest - site.seconds if stays else 0.0)
+    length = max(slowest, row.seconds or 0.0)
+    for sites, worked in named:
+        stays = any(map(_stays, sites))
+        yield Shift(sites, True, worked, any(map(sends_update, sites)), stays, length - worked if stays else 0.0)
 
 
 def sends_update(reading: Reading) -> bool:
@@ -50,8 +53,8 @@ def sends_update(reading: Reading) -> bool:
     return reading.flags & (TRAINED | FAILED) == TRAINED
 
 
-def _serves(reading: Reading) -> bool:
-    return reading.key.startswith("server/")
+def _stays(reading: Reading) -> bool:
+    return sends_update(reading) or reading.key.startswith("server/")
 
 
 def _worked(sites: Sequence[Reading]) -> float:

@@ -51,7 +51,7 @@ def not_measured(
 
     if untimed := len(sites) - len(times):
         yield f"No working time came from {at(untimed)}, so idle and embodied carbon leave that out."
-    equipped = {key for key, _ in timesheet.held_seconds}
+    equipped = {key for key, _, _ in timesheet.held()}
     if "embodied" not in reasons and (bare := sum(s.key in timesheet.times and s.key not in equipped for s in sites)):
         yield f"No hardware was reported by {at(bare)}, so embodied carbon leaves that out."
     if unmetered := sum(time.idle_watts is None and time.waited_seconds > 0 for time in times):

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import RoundRow
 from fedgauge.model.sums import by_phase
+from fedgauge.scoring.incidents.by_site import BySite
 from fedgauge.scoring.incidents.measures import Measure
 
 # Stands where a site's key would, for a change in the whole federation.
@@ -64,10 +65,12 @@ class Round:
         "readings",
         "row",
         "site_threshold",
+        "time",
     )
 
     def __init__(self, row: RoundRow, readings: Sequence[Reading]) -> None:
         self.row, self.readings, self.number, self.at = row, readings, row.round, row.first_at
+        self.time = row.round, row.first_at  # one value for all its sites to share
         self.emitted_g = by_phase(row.sums, "g")["total"]
         self.site_threshold = math.log(2 * QUIET_ROUNDS * _TESTS_OF_A_SITE * (len(readings) or 1))
         self.federation_threshold = math.log(2 * QUIET_ROUNDS * _TESTS_OF_THE_FEDERATION)
@@ -80,12 +83,14 @@ class Round:
 
 
 class State:
-    """Something that rounds alter. It holds immutables, dictionaries of those and other states: a copy is cheap."""
+    """Something that rounds alter. It holds immutables, mappings of those and other states: a copy is cheap."""
 
     def copy(self) -> Self:
         """A copy that later rounds do not alter."""
         twin = copy(self)
-        vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | State)})
+        for name, part in vars(self).items():
+            if isinstance(part, dict | State | BySite):
+                setattr(twin, name, part.copy())
         return twin
 
     def __eq__(self, other: object) -> bool:

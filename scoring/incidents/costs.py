@@ -5,11 +5,13 @@ median site against its own, and what remains of the totals once the changes fou
 gram is counted in two changes.
 """
 
+from array import array
 from heapq import nlargest
 from statistics import median_low
 
 from fedgauge.model.layouts import FAILED, TRAINED
 from fedgauge.model.readings import Reading
+from fedgauge.scoring.incidents.by_site import BySite, Places
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.grids import Grids
 from fedgauge.scoring.incidents.levels import LARGE_RATIO, MINOR_SHARE, Levels
@@ -26,8 +28,8 @@ _ENOUGH_KNOWN = 3
 class _Amount(Detector):
     """One amount that sites use, energy or traffic: at each site, and at the median one."""
 
-    def __init__(self, measure: Measure, fall: Measure | None = None) -> None:
-        self.sites, self.common = Levels(measure, AMOUNT, fall), Levels(TOGETHER[measure], RATIO)
+    def __init__(self, measure: Measure, places: Places, fall: Measure | None = None) -> None:
+        self.sites, self.common = Levels(measure, AMOUNT, places, fall), Levels(TOGETHER[measure], RATIO)
         self.common.fix(FEDERATION, 1.0)
         self._measure = measure
         self._common_ratio = 1.0
@@ -77,13 +79,13 @@ class _Amount(Detector):
 class Costs(Detector):
     """Watches what a round costs."""
 
-    def __init__(self) -> None:
-        self._grids, self._totals = Grids(), Totals()
-        self._energy = _Amount(Measure.SITE_ENERGY, Measure.SITE_ENERGY_FALL)
-        self._evaluation = _Amount(Measure.SITE_EVALUATION)
-        self._traffic = _Amount(Measure.SITE_TRAFFIC, Measure.SITE_TRAFFIC_FALL)
-        self._emissions = Levels(Measure.SITE_EMISSIONS, AMOUNT)
-        self._first_trained: dict[str, int] = {}
+    def __init__(self, places: Places) -> None:
+        self._grids, self._totals = Grids(places), Totals()
+        self._energy = _Amount(Measure.SITE_ENERGY, places, Measure.SITE_ENERGY_FALL)
+        self._evaluation = _Amount(Measure.SITE_EVALUATION, places)
+        self._traffic = _Amount(Measure.SITE_TRAFFIC, places, Measure.SITE_TRAFFIC_FALL)
+        self._emissions = Levels(Measure.SITE_EMISSIONS, AMOUNT, places)
+        self._first_trained: BySite[int] = BySite(places)
 
     @property
     def grids_swing(self) -> bool:
@@ -91,13 +93,15 @@ class Costs(Detector):
         return self._grids.vary or self._totals.sites_take_turns
 
     def add(self, round: Round) -> None:
-        reported = len(round.changes)
-        rests = [self._observe(one, round) for one in round.readings if one.sent_bytes or one.kwh]
+        reported, rests, width = len(round.changes), array("d"), len(Rest._fields)
+        for reading in round.readings:
+            if reading.sent_bytes or reading.kwh:
+                rests.extend(self._observe(reading, round))
         for detector in (self._grids, self._energy, self._evaluation, self._traffic):
             detector.add(round)
         if rests:
-            rest = Rest(*map(sum, zip(*rests, strict=True)))
-            self._emissions.typical = rest.steady_g / len(rests)
+            rest = Rest._make([sum(rests[field::width]) for field in range(width)])
+            self._emissions.typical = rest.steady_g / (len(rests) // width)
             self._totals.observe(rest, len(self._first_trained), round)
         round.changes[reported:] = [self._with_suspects(change, round) for change in round.changes[reported:]]
 

@@ -7,6 +7,8 @@ import math
 from typing import NamedTuple
 
 from fedgauge.model.layouts import FAILED, FINISHED, REPORTED, SELECTED, TRAINED
+from fedgauge.model.sharing import shared
+from fedgauge.scoring.incidents.by_site import BySite, Places
 from fedgauge.scoring.incidents.changes import FEDERATION, LASTING, Change, Detector, Round
 from fedgauge.scoring.incidents.measures import DROPOUTS_ROSE, Measure
 
@@ -63,8 +65,10 @@ class _Run(NamedTuple):
 class Dropouts(Detector):
     """Watches for sites that are expected in a round and do not complete it."""
 
-    def __init__(self) -> None:
-        self._sites: dict[str, tuple[int, int, int]] = {}  # the last round that it completed, how many, and misses
+    def __init__(self, places: Places) -> None:
+        self._sites: BySite[tuple[int, int, int]] = BySite(
+            places
+        )  # the last round that it completed, how many, and misses
         self._absences: dict[str, _Absence] = {}
         self._pooled = _Rate()  # of the sites' absences that have ended
         self._present: tuple[str, ...] = ()
@@ -126,7 +130,7 @@ class Dropouts(Detector):
                     misses, ended = misses + absence.misses, ended + absence.misses
                 elif not absence.is_accepted:
                     round.changes.append(absence.change._replace(has_ended=True))
-            sites[key] = (round.number, rounds + 1, misses)
+            sites[key] = shared((round.number, rounds + 1, misses))
         self._pooled = self._pooled.plus(len(completed) + ended, ended)
         # One that has never completed a round may be reporting under another hash.
         for key in filter(sites.__contains__, missing):

@@ -8,6 +8,8 @@ import math
 from typing import NamedTuple
 
 from fedgauge.model.readings import Reading
+from fedgauge.model.sharing import shared
+from fedgauge.scoring.incidents.by_site import BySite, Places
 from fedgauge.scoring.incidents.changes import LASTING, Change, Detector, Round
 from fedgauge.scoring.incidents.levels import LARGE_RATIO, MINOR_SHARE
 from fedgauge.scoring.incidents.measures import Measure
@@ -48,10 +50,10 @@ class _Rise(NamedTuple):
 class Grids(Detector):
     """Watches each site's grid. `vary` says whether any of them has swings."""
 
-    def __init__(self) -> None:
+    def __init__(self, places: Places) -> None:
         self.vary = False
-        self._grids: dict[str, _Grid] = {}
-        self._seen: dict[str, tuple[int, float]] = {}  # each site's last round with a figure, and its time
+        self._grids: BySite[_Grid] = BySite(places)
+        self._seen: BySite[tuple[int, float]] = BySite(places)  # each site's last round with a figure, and its time
         self._rises: dict[str, _Rise] = {}
         self._first_figures: dict[str | None, float] = {}
 
@@ -64,14 +66,14 @@ class Grids(Detector):
         if stated is None:
             return None
         last, seen = self._grids.get(key), self._seen.get(key)
-        self._seen[key] = round.number, round.at
+        self._seen[key] = round.time
         if last and last[:2] == (region, stated) and not (last.has_moved or last.has_jumped or key in self._rises):
             return stated, last.steady, 0.0
         figure = max(stated, _LEAST_G_PER_KWH)
         if last is None or seen is None:
             # Sites that are first seen at different hours of one grid's day must not differ by that.
             steady = self._first_figures.setdefault(region, figure) if _varies(reading) else figure
-            self._grids[key] = _Grid(region, figure, steady)
+            self._grids[key] = shared(_Grid(region, figure, steady))
             return stated, steady, 0.0
 
         grid = self._next(last, reading, figure, round.number, seconds=abs(round.at - seen[1]))

@@ -6,13 +6,15 @@ the series have outliers. Nothing in a run that lasts is learnt, so the level ca
 """
 
 import math
+from collections.abc import MutableMapping
 from statistics import fmean, median
-from typing import NamedTuple
 
+from fedgauge.scoring.incidents.by_site import Places
 from fedgauge.scoring.incidents.changes import FEDERATION, LASTING, Change, Detector, Round
 from fedgauge.scoring.incidents.measures import EMISSIONS_ROSE, ENERGY_ROSE, Measure
 from fedgauge.scoring.incidents.noise import Noise, t_evidence, with_own_spread
 from fedgauge.scoring.incidents.scales import AMOUNT, Scale
+from fedgauge.scoring.incidents.tracks import SEEDS, Run, SiteTracks, Track, make
 
 LARGE_RATIO = 1.9
 # A change is minor if it adds less than this share of what the average site uses.
@@ -23,8 +25,8 @@ _RECOVERED, _LARGE, _MILD = 0.6, AMOUNT.deviation(LARGE_RATIO, 1), 1.5
 # While a neighbour shares its core, the same work is metered at about twice the energy. That much must last a while.
 _BUSY, _BUSY_SECONDS, _BUSY_VALUES = AMOUNT.deviation(2.6, 1), 600, 100
 
-# The level starts as the median of a few values, since a first round often includes warming up, and is then fixed.
-_SEEDS, _LEVEL_VALUES = 3, 32
+# After so many values, the level is fixed.
+_LEVEL_VALUES = 32
 # The weight of a new value in a moving average, and by how many standard deviations the best of those is too good.
 _AVERAGE_WEIGHT, _BEST_SIGMAS = 0.3, 2.0
 # A run's size is that of its latest values.
@@ -33,42 +35,16 @@ _RECENT = 8
 _FALL_VALUES = 20
 
 
-class _Run(NamedTuple):
-    """Values in a row that are far from the level, on one side of it."""
-
-    change: Change
-    sign: int
-    values: tuple[float, ...] = ()  # the latest few
-    far: int = 0
-    ordinary: int = 0  # all of them until it is reported, and then only the latest in a row
-    ordinary_excess_g: float = 0.0
-    is_reported: bool = False
-
-
-class Track(NamedTuple):
-    """What is known of one series."""
-
-    values: int
-    level: float
-    recent: float  # a moving average, if the series improves
-    variance: float
-    round: int  # of its latest value
-    run: _Run | None = None
-    seeds: tuple[float, ...] = ()
-
-
-# Twice as fast as calling the class, which is done for every value of every series.
-_make = tuple.__new__
-
-
 class Levels(Detector):
-    """Watches one measure, in a series for each site or in the federation's one.
+    """Watches one measure, in a series for each site if it has their `places`, or else in the federation's one.
 
     The series pool their noise, so a site is judged soon after it joins. Falls are reported as `fall`, if it is given.
     """
 
-    def __init__(self, measure: Measure, scale: Scale, fall: Measure | None = None) -> None:
-        self.tracks: dict[str, Track] = {}
+    def __init__(
+        self, measure: Measure, scale: Scale, places: Places | None = None, fall: Measure | None = None
+    ) -> None:
+        self.tracks: MutableMapping[str, Track] = {} if places is None else SiteTracks(places)
         self.typical = 0.0  # the average site's value, against which a change may be minor
         self.least_outlier_rate = 0.0
         self.takes_falls = True  # as the new normal, once they have lasted
@@ -102,7 +78,7 @@ class Levels(Detector):
 
     def is_new(self, key: str) -> bool:
         """Whether a series has too few values for a level."""
-        return key not in self.tracks or bool(self.tracks[key].seeds)
+        return (track := self.tracks.get(key)) is None or bool(track.seeds)
 
     def rise(self, key: str) -> Change | None:
         """The rise that a series is in, whether or not it has lasted long enough to be reported."""
@@ -119,7 +95,8 @@ class Levels(Detector):
 
     def forget_unreported(self) -> None:
         """Learn every series anew, except those with a change that stands."""
-        self.tracks = {key: track for key, track in self.tracks.items() if track.run and track.run.is_reported}
+        for key in [key for key, track in self.tracks.items() if not (track.run and track.run.is_reported)]:
+            del self.tracks[key]
 
     def _is_ordinary(self, deviation: float) -> bool:
         """Whether a far value starts no run: it is for the better, or these series are so noisy that it is usual."""
@@ -133,13 +110,13 @@ class Levels(Detector):
             return track or Track(0, value, value, 0.0, round, None, (value,))
         seeds = tuple(seed for seed in seeds if not math.isnan(seed))
         level = median(seeds)
-        if len(seeds) < _SEEDS:
+        if len(seeds) < SEEDS:
             return Track(len(seeds), level, level, 0.0, round, None, seeds)
         # The nearer of the other two is a first sight of the noise, which one outlier cannot spoil.
         noise = 1.5 * sorted(abs(self._deviation(seed, level)) for seed in seeds)[1]
         if self._improves:
             noise = max(0.0, *map(self._deviation, seeds[1:], seeds)) / 2
-        return self._learnt(Track(_SEEDS - 1, level, level, 0.0, round), level, min(1.0, noise), round)
+        return self._learnt(Track(SEEDS - 1, level, level, 0.0, round), level, min(1.0, noise), round)
 
     def _learnt(self, track: Track, value: float, deviation: float, round: int) -> Track:
         """The track with one more ordinary value, or a passing outlier, in its level and its noise."""
@@ -151,14 +128,14 @@ class Levels(Detector):
             square *= 2
         self._noise.learn(square)
         values += 1
-        variance += (square - variance) / (values - _SEEDS + 1 if values < _LEVEL_VALUES else _LEVEL_VALUES)
+        variance += (square - variance) / (values - SEEDS + 1 if values < _LEVEL_VALUES else _LEVEL_VALUES)
         if self._improves:
             recent += (value - recent) * _AVERAGE_WEIGHT
             if self._deviation(recent, level) < 0:
                 level = recent
         elif values <= _LEVEL_VALUES:
             level += (value - level) / values
-        return _make(Track, (values, level, recent, variance, round, None, ()))
+        return make(Track, (values, level, recent, variance, round, None, ()))
 
     def _followed(self, key: str, track: Track, value: float, deviation: float, round: Round, excess_g: float) -> Track:
         """The track after a value that starts a run, or comes during one."""
@@ -166,7 +143,7 @@ class Levels(Detector):
         if run is None or self._is_overtaken(track.level, run, deviation):
             sign = 1 if deviation > 0 else -1
             measure = self._measure if sign > 0 else self._fall or self._measure
-            run = _Run(round.change(measure, key, track.round, track.level, value), sign)
+            run = Run(round.change(measure, key, track.round, track.level, value), sign)
         if run.sign * deviation >= (_RECOVERED if run.is_reported else 1):
             run = _extended(run, value, round.number, excess_g)
         else:
@@ -181,7 +158,7 @@ class Levels(Detector):
                     track = self._learnt(track, passed, self._deviation(passed, track.level), round.number)
                 return track
             # Where values are this scattered, a few unlucky first ones are likelier than a change right after them.
-            if run.far >= LASTING and track.values < 2 * _SEEDS and self._noise.variance > 1 and not self._improves:
+            if run.far >= LASTING and track.values < 2 * SEEDS and self._noise.variance > 1 and not self._improves:
                 return _at_new_level(track._replace(round=round.number), run.change.after)
             if self._is_change(track, run, round):
                 run = run._replace(is_reported=True, ordinary=0)
@@ -194,18 +171,18 @@ class Levels(Detector):
         track = track._replace(round=round.number, run=None if has_ended else run)
         return _at_new_level(track, run.change.after) if is_settled else track
 
-    def _is_overtaken(self, level: float, run: _Run, deviation: float) -> bool:
+    def _is_overtaken(self, level: float, run: Run, deviation: float) -> bool:
         """Whether a run was mere noise that came just before a far larger value, which is then the start."""
         mean = run.sign * self._deviation(run.change.after, level)
         return not run.is_reported and mean < _MILD and run.sign * deviation > 2 * max(mean, 1)
 
-    def _is_change(self, track: Track, run: _Run, round: Round) -> bool:
+    def _is_change(self, track: Track, run: Run, round: Round) -> bool:
         threshold = round.federation_threshold if run.change.site == FEDERATION else round.site_threshold
         is_long = run.far >= (LASTING if run.sign > 0 else _FALL_VALUES // 2)
         if not is_long or self._noise.length_evidence(run.far, self.least_outlier_rate) < threshold:
             return False
         level_values = min(track.values, _LEVEL_VALUES)
-        variance, freedom = self._noise.of_series(track.variance, level_values - _SEEDS + 1)
+        variance, freedom = self._noise.of_series(track.variance, level_values - SEEDS + 1)
         most = max(2.5, 5 * math.sqrt(variance))  # that one value may count for
         clipped = [max(-most, min(most, run.sign * self._deviation(value, track.level))) for value in run.values]
         # Without the run's own values, a change in the first rounds could never be told from noise.
@@ -222,12 +199,12 @@ class Levels(Detector):
         return t_evidence(max(0.0, fmean(clipped) - luck) / error, freedom) >= threshold
 
 
-def _extended(run: _Run, value: float, round: int, excess_g: float) -> _Run:
+def _extended(run: Run, value: float, round: int, excess_g: float) -> Run:
     """The run with one more far value. The ordinary ones before it were part of the change after all."""
     values = (*run.values, value)[-_RECENT:]
     excess_g += run.change.excess_g + run.ordinary_excess_g
     change = run.change._replace(last_round=round, after=fmean(values), excess_g=excess_g)
-    return _Run(change, run.sign, values, run.far + 1, 0 if run.is_reported else run.ordinary, 0.0, run.is_reported)
+    return Run(change, run.sign, values, run.far + 1, 0 if run.is_reported else run.ordinary, 0.0, run.is_reported)
 
 
 def _at_new_level(track: Track, level: float) -> Track:

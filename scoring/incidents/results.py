@@ -3,6 +3,7 @@
 import math
 from statistics import fmean
 
+from fedgauge.scoring.incidents.by_site import Places
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.levels import Levels
 from fedgauge.scoring.incidents.measures import Measure
@@ -18,10 +19,11 @@ _SUSPECTS = 5
 class Results(Detector):
     """Watches one test result, `accuracy` or `loss`. One that was NaN or out of range is the worst there is."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, places: Places) -> None:
         scale, site, self._mean_measure, server = _MEASURES[name]
         self._name, self._deviation = name, scale.deviation
-        self._sites, self._mean, self._server = (Levels(one, scale) for one in (site, self._mean_measure, server))
+        self._sites = Levels(site, scale, places)
+        self._mean, self._server = Levels(self._mean_measure, scale), Levels(server, scale)
         self._accuracy_sum = self._accuracy_sites = 0.0
 
     def add(self, round: Round) -> None:

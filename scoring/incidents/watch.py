@@ -9,6 +9,7 @@ from fedgauge.model.progress import Progress
 from fedgauge.model.readings import Reading
 from fedgauge.model.rows import Acceptance, RoundRow
 from fedgauge.scoring.footprint.history import History
+from fedgauge.scoring.incidents.by_site import BySite, Places
 from fedgauge.scoring.incidents.changes import FEDERATION, Change, Detector, Round
 from fedgauge.scoring.incidents.costs import Costs
 from fedgauge.scoring.incidents.dropouts import Dropouts
@@ -47,13 +48,16 @@ class Watch(Detector):
 
     def __init__(self, budget_g: float | None = None) -> None:
         self.round, self.progress = 0, Progress()
-        self.checksum = b""  # of all that it has been shown, which its reader keeps up
-        self.history = History()  # which its reader keeps up too, so that the sites' rounds are read only once
-        self.ledger, self.costs = Ledger(), Costs()
-        self.last_seen: dict[str, int] = {}
+        self.budget_g = budget_g
+        self.accepted: tuple[Acceptance, ...] = ()  # those that it has been shown
+        self.checksum = 0  # of the rounds that it has been shown, which its reader keeps up
+        places: Places = {}
+        self.history = History(places)  # which its reader keeps up too, so that the sites' rounds are read only once
+        self.ledger, self.costs = Ledger(), Costs(places)
+        self.last_seen: BySite[int] = BySite(places)
         self._others: tuple[Detector, ...] = (
-            *(Results("accuracy"), Results("loss"), Updates()),
-            *(Dropouts(), Protections(), _Budget(budget_g)),
+            *(Results("accuracy", places), Results("loss", places), Updates()),
+            *(Dropouts(places), Protections(), _Budget(budget_g)),
         )
 
     def look_at(self, row: RoundRow, readings: Sequence[Reading], accepted: Sequence[Acceptance] = ()) -> None:
@@ -67,6 +71,7 @@ class Watch(Detector):
             self.ledger.note(round.changes)
         if readings:
             self._end_changes_of_leavers(row.round, (row.round - self.round) * len(self.last_seen) / len(readings))
+        self.accepted += tuple(accepted)
         for acceptance in accepted:
             for change in self.ledger.accept(acceptance):
                 self.close(change, accept=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from operator import is_
 
 from fedgauge.hardware_refs.intensity import IntensitySeries
 from fedgauge.hardware_refs.names import part_key
@@ -40,7 +41,7 @@ class Change:
         yield from ()
 
     def _with_uses(self, site: Revision, uses: list[GridUse]) -> Revision:
-        if all(new is old for new, old in zip(uses, site.uses, strict=True)):
+        if all(map(is_, uses, site.uses)):
             return site
         self.applied += 1
         return site.with_uses(uses)
@@ -70,13 +71,12 @@ class Move(_Targeted):
     g_per_kwh: float
 
     def apply(self, site: Revision, round: RoundRow) -> Revision:
-        uses = [
-            use.at(Price(self.region or use.price.region, self.g_per_kwh, "override"))
-            if self._fits(site, origin)
-            else use
-            for use, origin in zip(site.uses, site.origins, strict=True)
-        ]
-        return self._with_uses(site, uses)
+        uses = None
+        for index, origin in enumerate(site.origins):
+            if self.targets.chosen(site.work, origin) == self.position:
+                uses = uses or list(site.uses)
+                uses[index] = uses[index].at(Price(self.region or uses[index].price.region, self.g_per_kwh, "override"))
+        return self._with_uses(site, uses) if uses else site
 
 
 @dataclass

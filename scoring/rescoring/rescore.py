@@ -1,8 +1,9 @@
 """Scoring a stored federation again, and saying what made the difference."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise, repeat, takewhile
 from typing import Any
 
 import pandas as pd
@@ -20,9 +21,10 @@ from fedgauge.scoring.lost_rows import lost_rows
 from fedgauge.scoring.profile import Profile
 from fedgauge.scoring.report import Report, federation_report
 from fedgauge.scoring.rescoring.changes import Change
-from fedgauge.scoring.rescoring.repricing import Repricing
+from fedgauge.scoring.rescoring.repricing import UNCHANGED, NewSums, Repricing
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns, RunRecorder
 from fedgauge.scoring.rescoring.vectorised.scored import SCOPES, Scored
+from fedgauge.scoring.rescoring.vectorised.sum_table import SumTable
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.timeline import Snapshot
 
@@ -41,6 +43,25 @@ class Rescored:
     frame: pd.DataFrame
     scored: Scored
     unused: dict[str, str]
+
+
+class _TwinRecorder(RunRecorder):
+    """Records a run before and after its changes. These touch no fact and no count of sites, so all that is shared."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._revised = SumTable()
+
+    def revise(self, new: NewSums) -> None:
+        """Record what the changes make of the round that was just added."""
+        self._revised.add(new.over(self._tally.sums))
+
+    def revised(self) -> RunRecorder:
+        """The run after the changes, once every round is recorded."""
+        self._revised.finish()
+        after = copy(self)
+        after.sums = self._revised
+        return after
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +83,7 @@ class Rescorer:
         lost = lost_rows(series, totals, sites, regions)
         changes = self.what_if.changes(sites, pseudonym)
         end = min(last, max((p.site.attendance.last_round for p in sites if p.site and p.site.attendance), default=1))
-        before, after, repricing = self._read(name, changes, lambda round: progress(min(round, end), end))
+        before, after, repricing, stages = self._read(name, changes, lambda round: progress(min(round, end), end))
         then, now = before.latest(), after.latest()
         if then is None or now is None or now.row.round < first:
             return None
@@ -73,7 +94,7 @@ class Rescorer:
         report = federation_report(totals, now, sites, regions, self.what_if.profile, self.what_if.values)
         old = federation_report(totals, then, [], [], self.live, {})
         report["before"] = {key: old[key] for key in (*_COMPARED, "energy_kwh", "emissions_g")}
-        report["causes"] = self._causes(then, now, changes, repricing.totals if repricing else [])
+        report["causes"] = self._causes(then, now, changes, stages)
         report["range"] = {
             "first_round": int(frame["round"].iloc[0]),
             "last_round": now.row.round,
@@ -85,24 +106,28 @@ class Rescorer:
 
     def _read(
         self, federation: str, changes: Sequence[Change], reached: Callable[[int], object]
-    ) -> tuple[RunColumns, RunColumns, Repricing | None]:
+    ) -> tuple[RunColumns, RunColumns, Repricing | None, list[Sums]]:
+        """The run before and after the changes, what applied them, and the run's sums after each."""
         series, last = self.series, self.rounds[1]
         goes_on = next(series.rounds(federation, last + 1), None) is not None
         # The stored totals of sites and regions are those of the whole run, as it was reported.
         repricing = Repricing(changes, series.site_rounds(federation, 1, last)) if changes or goes_on else None
-        before, after = RunRecorder(), RunRecorder()
-        for count, row in enumerate(takewhile(lambda row: row.round <= last, series.rounds(federation))):
-            old, new = repricing.round(row) if repricing else (row, row)
-            before.add(old)
+        recorder = _TwinRecorder()
+        rows = takewhile(lambda row: row.round <= last, series.rounds(federation))
+        for count, (row, new) in enumerate(repricing.rounds(rows) if repricing else zip(rows, repeat(UNCHANGED))):
+            recorder.add(row)
             if changes:
-                after.add(new)
+                recorder.revise(new)
             if repricing or count % _ROUNDS_PER_TICK == 0:
                 reached(row.round)
         if goes_on:
-            before.close_round()
-            after.close_round()
-        run = RunColumns(before, self.window_rounds)
-        return run, RunColumns(after, self.window_rounds) if changes else run, repricing
+            recorder.close_round()
+        run = RunColumns(recorder, self.window_rounds)
+        if not (changes and repricing):
+            return run, run, repricing, []
+        after = recorder.revised()
+        total = {key: value for key, value in after.sums.totals().items() if not key.startswith(TALLIED)}
+        return run, RunColumns(after, self.window_rounds), repricing, [*repricing.totals, total]
 
     def _scores(self, federation: str, before: RunColumns, after: RunColumns) -> tuple[Scored, pd.DataFrame]:
         profile = self.what_if.profile.parametrised(self.what_if.values)

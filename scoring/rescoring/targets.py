@@ -44,7 +44,7 @@ class Targets:
 
     def chosen(self, work: SiteRound, region: str) -> int | None:
         """The position of the name that applies to a site's work in a region, if any does."""
-        return self._choose(work.key if work.key in self._named else None, work.role, region)
+        return self._choose(work.key if self._named and work.key in self._named else None, work.role, region)
 
     def unmatched(self, name: str) -> str:
         """The message for a name that fitted nothing."""

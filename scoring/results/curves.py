@@ -9,7 +9,7 @@ import pandas as pd
 from fedgauge.model.fields import FIELDS
 from fedgauge.model.quantities import Evidence, Reader
 from fedgauge.model.sums import by_phase
-from fedgauge.scoring.rescoring.vectorised.columns import Indices, evaluate
+from fedgauge.scoring.columns import Indices, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns
 
 # Who may test the model, in the order of the FactSheet's readers: the server's result counts until a client has one.

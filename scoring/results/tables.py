@@ -10,9 +10,9 @@ import pandas as pd
 from fedgauge.model.phases import DIRECTIONS
 from fedgauge.model.rows import FederationRow, PartRow, Site, VariantRow, site_key
 from fedgauge.model.values import MAX_ROUND
+from fedgauge.scoring.columns import evaluate
 from fedgauge.scoring.report import Report
 from fedgauge.scoring.rescoring.rescore import beside
-from fedgauge.scoring.rescoring.vectorised.columns import evaluate
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns, run_columns
 from fedgauge.scoring.rescoring.vectorised.scored import Scored, stored_frame
 from fedgauge.scoring.results.curves import learning_curve, own_results

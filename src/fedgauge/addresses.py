@@ -2,20 +2,29 @@
 
 import re
 
-from pydantic_core import Url, ValidationError
+_ORDINARY = r"https?://[A-Za-z0-9._-]+(?::([1-9][0-9]{0,4}))?(?:/[A-Za-z0-9._/-]*)?"
 
 
-def web_address(text: str) -> Url | None:
-    """The parts of an http(s) address; None if it is malformed, has port 0, or holds a space or a user name."""
+def is_web_address(text: str, *, may_have_query: bool = False) -> bool:
+    """Whether this is a well-formed http(s) address, without port 0, a space or a user name."""
+    # Such an address needs no parser, whose import would slow the start of every collector.
+    if (found := re.fullmatch(_ORDINARY, text)) and int(found[1] or 0) <= 65535:
+        return True
+    return _parses(text, may_have_query)
+
+
+def _parses(text: str, may_have_query: bool) -> bool:
+    from pydantic_core import Url, ValidationError
+
     # The parser would repair a missing slash, a backslash or a space, and the text is what will be used.
     if not (found := re.fullmatch(r"(?i:https?)(://[^ /?#@\\]+(?:[/?#][^ ]*)?)", text)) or not text.isprintable():
-        return None
+        return False
     try:
         # Under http, pydantic has a browser's rules, which refuse hosts such as web.1. Nor does it know IPv6 zones.
         url = Url("any" + re.sub(r"^(://\[[^%\]]+)%[^/?#\]]+", r"\1", found[1]))
     except ValidationError:
-        return None
-    return url if url.host and url.port != 0 else None
+        return False
+    return bool(url.host) and url.port != 0 and (may_have_query or not (url.query or url.fragment))
 
 
 def http_url(url: str, form: str) -> str:
@@ -25,6 +34,6 @@ def http_url(url: str, form: str) -> str:
     """
     if "@" in url:
         raise ValueError("leave credentials out of the address: they have settings of their own")
-    if not (parts := web_address(url)) or parts.query or parts.fragment:
+    if not is_web_address(url):
         raise ValueError(f"write it as {form}")
     return url.rstrip("/")

@@ -1,9 +1,9 @@
 """Making folders and files: private to their owner, whole or not at all, and never over someone's work."""
 
 import os
-import tempfile
+import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,12 +35,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
     A reader sees the old file or the new one, never a part. If the block raises, `path` stays as it was.
     """
-    descriptor, draft = tempfile.mkstemp(suffix=".new", dir=path.parent)
+    # Not `tempfile`, which would bring shutil and three compression libraries into every training process.
+    draft = path.parent.absolute() / f"tmp{secrets.token_hex(8)}.new"
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
+            os.fsync(file.fileno())
+        draft.replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        with suppress(OSError):  # it has been renamed, or could not be made
+            draft.unlink()

@@ -3,23 +3,23 @@
 import hashlib
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, TextIO
-
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING, Any, TextIO
 
 from fedgauge.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 MAX_FILE_CHARS = 100_000_000
 _MAX_NESTING = 100
 _PROBLEMS_SHOWN = 3
 _VALUE_CHARS = 60
 # A spreadsheet runs a cell that begins like this, also after spaces. Some split cells at a semicolon.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])")  # noqa: RUF001
+_FORMULA = r"(^|;)(?=[\s\"]*[-+=@＝＋－＠])"  # noqa: RUF001
 
 
 @contextmanager
@@ -48,6 +48,8 @@ def read_text(path: Path, errors: str = "strict") -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file. Raises InputError."""
+    import tomllib  # a collector without a settings file never needs it
+
     text = read_text(path)
     try:
         document: dict[str, Any] = _within_limits(path, lambda: tomllib.loads(text))
@@ -111,7 +113,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def describe(problems: Iterable[ErrorDetails]) -> str:
+def describe(problems: Iterable["ErrorDetails"]) -> str:
     """Validation problems on one line: where, what is wrong, and the value found."""
     parts = []
     for problem in problems:
@@ -131,4 +133,4 @@ def counted(count: int, one: str, several: str | None = None) -> str:
 
 def spreadsheet_text(text: str) -> str:
     """Text for a cell of a CSV file, with an apostrophe wherever a spreadsheet would begin a formula."""
-    return _FORMULA.sub(r"\1'", text)
+    return re.sub(_FORMULA, r"\1'", text)

@@ -13,6 +13,7 @@ from fedgauge.collectors.delivery.outbox import Outbox
 from fedgauge.collectors.delivery.senders import flush_all
 from fedgauge.database import Database
 from fedgauge.transports.folder import FolderLog
+from fedgauge.transports.transport import Record
 from support.environment import eventually, free_port, python, run, run_json, service
 from support.logged import report
 
@@ -108,7 +109,7 @@ def test_a_fork_does_not_wait_for_a_log_that_another_process_has_locked(data_dir
     monkeypatch.setattr(Database, "_unless_busy", lambda *arguments: (tried.set(), unless_busy(*arguments))[1])
     with closing(sqlite3.connect(data_dir / "log.db")) as other:
         other.execute("BEGIN IMMEDIATE")
-        sending = threading.Thread(target=log.send, args=([],))
+        sending = threading.Thread(target=log.send, args=([Record("mnist", b"{}")],))
         sending.start()
         tried.wait()
         if (child := os.fork()) == 0:

@@ -96,6 +96,19 @@ def test_prometheus_says_that_scoring_has_stopped_and_holds_the_other_alerts_unt
 
 
 @pytest.mark.full
+def test_prometheus_holds_an_alert_while_its_signal_is_unknown_and_fires_none_for_that():
+    series = {"fedgauge_age_seconds": "1+0x30"}
+    for name, value in (("a", 0.25), ("b", 0.75)):
+        labels = f'federation="{name}", alert="trust_low"'
+        series[f'fedgauge_batches_total{{federation="{name}"}}'] = "5+0x30"
+        series[f"fedgauge_alert_signal{{{labels}}}"] = f"{value}+0x4 stale _x14 0.75+0x9"
+        series[f"fedgauge_alert_signal_unknown{{{labels}}}"] = "_x5 1+0x14 stale"
+    held = alert("a had trust_low firing when scoring stopped", federation="a", severity="warning")
+    expected = [("5m", "trust_low", [held]), ("19m", "trust_low", [held]), ("20m", "trust_low", [])]
+    assert_in_prometheus(prometheus_rules(AlertSettings()), series, expected)
+
+
+@pytest.mark.full
 def test_grafanas_texts_have_plain_numbers_and_words_for_no_value():
     """Grafana expands them with Prometheus's own code, so promtool can too. Its map has the key arg0, and not B."""
     rules, cases = rules_in(exported()), {}

@@ -22,7 +22,14 @@ def url(tmp_path_factory):
     env = {"FEDGAUGE_DATA_DIR": str(folder / "data"), "FEDGAUGE_ALERT_SILENT_SECONDS": "3600"}
     with service("up", "--port", 0, env=env, log=folder / "log") as up:
         assert http(f"{up.url}/v1/batches", lines(large.busy_service()))[1]["rejected"] == []
-        eventually(lambda: http(f"{up.url}/v1/overview")[1]["states"]["finished"] == large.FEDERATIONS - 2, 600)
+
+        def has_read_everything():
+            """The long runs take turns with the others, so their scores and incidents may come last."""
+            overview = http(f"{up.url}/v1/overview")[1]
+            states = [overview["states"][state] for state in ("warning", "running", "finished")]
+            return states == [1, 1, large.FEDERATIONS - 2] and overview["service"]["age_seconds"] < 5
+
+        eventually(has_read_everything, 600)
         yield up.url
 
 

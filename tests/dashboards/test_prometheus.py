@@ -1,11 +1,38 @@
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
-from support.batches import lines, scenario_zero
+from fedgauge.alert_settings import AlertSettings
+from fedgauge.dashboards.prometheus import Exposition
+from fedgauge.scoring.alerts.health import HealthCheck
+from support.batches import Run, lines, scenario_zero
 from support.environment import eventually, http, program, service
+from support.memory import Memory
 from support.prometheus import HOW, scraping
+
+
+def test_the_kept_text_is_what_prometheus_client_would_write_and_follows_each_change():
+    names, exposition = ['a "quoted", {odd} name', "größe=1", "plain"], Exposition()
+    runs, memory = [Run(name) for name in names], Memory()
+    check = HealthCheck(memory, "default", AlertSettings(budget_g=1e9), memory.scorer.watcher)
+    for number, run in enumerate(2 * runs, 1):
+        memory.feed(run.round(number), received_at=100)
+        check.of_all(100)
+        kept = list(check.health.values())
+        text = exposition.text(kept, 100 + number, 7, 0.5)
+        assert text == Exposition().text(kept, 100 + number, 7, 0.5)
+
+    families = list(text_string_to_metric_families(text.decode()))
+    assert generate_latest(SimpleNamespace(collect=lambda: families)) == text
+    samples = [sample for family in families for sample in family.samples]
+    assert {one.labels["federation"]: one.value for one in samples if one.name == "fedgauge_round"} == dict(
+        zip(names, (4, 5, 6), strict=True)
+    )
+    assert [one.value for one in samples if one.labels.get("alert") == "federation_silent"] == [6] * 3
 
 
 @pytest.mark.full

@@ -9,6 +9,8 @@ from fedgauge.infra.stack.servers import STORES
 from fedgauge.settings import load_settings
 from support.local_stack import stack_on_own_ports
 
+_END_SECONDS = 180
+
 
 class Program:
     """Only a fault ever restarts it: a service that ends by itself fails the run."""
@@ -38,7 +40,12 @@ class Program:
             return None
         if number is not None:
             self.signal(number)
-        status = self._process.wait(300)
+        try:
+            status = self._process.wait(_END_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.signal(signal.SIGABRT)  # which has each thread's stack written to the log
+            self._process.wait()
+            raise AssertionError(f"{self.name} did not end:\n{self.log.read_text()[-8000:]}") from None
         self._process = None
         return status
 
@@ -50,8 +57,8 @@ class Program:
 class Store:
     """Kafka or InfluxDB."""
 
-    def __init__(self, stack, server):
-        self.name, self._stack, self._server = server.name, stack, server
+    def __init__(self, stack, server, name=None):
+        self.name, self._stack, self._server = name or server.name, stack, server
 
     @classmethod
     def both(cls, folder):
@@ -60,7 +67,7 @@ class Store:
 
     @property
     def status(self):
-        return self._stack.status()[self.name]
+        return self._stack.status()[self._server.name]
 
     def start(self):
         self._stack.up(load_settings(), lambda _: None, [self._server])

@@ -1,7 +1,8 @@
 """A known load of untidy federations, sent late, twice and by every route, until each batch is acknowledged."""
 
+import math
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from random import Random
 
@@ -13,7 +14,8 @@ from support.random_runs import random_round
 
 # Their keys fall into partitions of both processors.
 FEDERATIONS = ("alpha", "beta", "gamma", "delta")
-_STEP_SECONDS = 0.25
+_STEP_SECONDS, _SLOW_STEP_SECONDS = 0.25, 2.0
+_STEPS_BEFORE_SLOWING = 32
 
 
 class Load:
@@ -26,9 +28,19 @@ class Load:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.abandoned = self.delivered = False
+        self._step, self._slow_from = 0, math.inf
 
     def start(self):
         self._thread.start()
+
+    @contextmanager
+    def slowing(self):
+        """Slows down, but never stops, if the block takes long. Or a busy machine might never catch up."""
+        self._slow_from = self._step + _STEPS_BEFORE_SLOWING
+        try:
+            yield
+        finally:
+            self._slow_from = math.inf
 
     def finish(self, seconds):
         """Send what has been held back."""
@@ -50,7 +62,7 @@ class Load:
 
     def _run(self):
         random, due, step = self._random, {}, 0
-        while not (self._stop.wait(_STEP_SECONDS) or self.abandoned):
+        while not (self._stop.wait(_STEP_SECONDS if step < self._slow_from else _SLOW_STEP_SECONDS) or self.abandoned):
             rounds, turn = divmod(step, len(FEDERATIONS))
             run = self.runs[FEDERATIONS[turn]]
             first = len(run.batches)
@@ -61,6 +73,6 @@ class Load:
                     (longest,) = random.choices([0, 20, 400], [90, 9, 1])
                     due.setdefault(step + random.randint(0, longest), []).append(batch)
             self.deliver(due.pop(step, []), by_http=random.random() < 0.5)
-            step += 1
+            self._step = step = step + 1
         self.deliver([batch for batches in due.values() for batch in batches])
         self.delivered = not self.abandoned

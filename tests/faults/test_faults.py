@@ -5,7 +5,8 @@ from copy import deepcopy
 from random import Random
 
 import pytest
-from faults.harness import served, trial
+from faults.harness import trial
+from faults.system import served
 from faults.verifier import collected, discrepancies
 
 from fedgauge.scoring.scoreboard import Scoreboard

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from random import Random
 from threading import Event
+from urllib.request import urlopen
 
 import confluent_kafka
 import pytest
@@ -258,12 +259,16 @@ def test_a_processor_that_wakes_and_writes_old_rows_has_them_written_again(clust
     run, arrived, released = Run(), Event(), Event()
     with stores(cluster_env()) as deployment:
 
+        def has_rows(request):
+            return request.path.startswith("/write") and b"doc=" in request.body
+
         def forward(request):
-            if request.path.startswith("/write") and not arrived.is_set():
+            if has_rows(request) and not arrived.is_set():
                 arrived.set()
                 released.wait(300)
-            status, reply = http(deployment.env["FEDGAUGE_INFLUX_URL"] + request.path, request.body)
-            return status, json.dumps(reply).encode() if reply else b"", ()
+            # As bytes, since the reply to several statements is several JSON documents.
+            with urlopen(deployment.env["FEDGAUGE_INFLUX_URL"] + request.path, request.body) as reply:
+                return reply.status, reply.read(), ()
 
         def stored(series):
             parts = [[*series.parts("mnist", by), *series.round_parts("mnist", by, 1, 9)] for by in ("site", "region")]
@@ -282,7 +287,7 @@ def test_a_processor_that_wakes_and_writes_old_rows_has_them_written_again(clust
                         eventually(lambda: deployment.pipeline.settled(scores=False), 180)
                         assert stored(deployment.series) == true
                         released.set()
-                        eventually(lambda: any(request.path.startswith("/write") for request in requests))
+                        eventually(lambda: any(map(has_rows, requests)))
                         assert stored(deployment.series) != true
 
                         frozen.send_signal(signal.SIGCONT)

@@ -6,14 +6,12 @@ The names come from our source. No broker is needed: the clients get a socket of
 import ast
 import inspect
 import socket
-from types import SimpleNamespace
-from unittest.mock import create_autospec
+from unittest.mock import Mock, create_autospec
 
 import pytest
 from kafka import KafkaProducer
 from quixstreams import Application
-from quixstreams.checkpointing import Checkpoint
-from quixstreams.state.base import PartitionTransaction
+from quixstreams.state.rocksdb import RocksDBStorePartition
 
 from fedgauge.infra.kafka import quix_application
 from fedgauge.infra.kafka.quix_application import BulkApplication
@@ -127,14 +125,17 @@ def test_quix_has_each_private_attribute_that_we_use(application):
     assert broken_quix_uses(application) == []
 
 
-def test_quixs_checkpoint_has_the_methods_that_give_a_keys_state():
-    """Only a running application has a checkpoint, so its class stands in."""
-    checkpoint, transaction = (create_autospec(one, instance=True) for one in (Checkpoint, PartitionTransaction))
-    checkpoint.get_store_transaction.return_value = transaction
-    running = SimpleNamespace(
-        _processing_context=SimpleNamespace(checkpoint=checkpoint), _stream=SimpleNamespace(stream_id="events")
-    )
-    assert BulkApplication.state_of(running, 0, b"mnist") is transaction.as_state.return_value
+def test_quixs_store_gives_back_what_a_commit_writes_to_it(tmp_path):
+    """Only a running application has a producer and a changelog, so stand-ins take their place."""
+    running = create_autospec(BulkApplication, instance=True, _families={}, _consumer=Mock(), _producer=Mock())
+    running._producer.flush.return_value, running._log.return_value = 0, [7]
+    with RocksDBStorePartition(str(tmp_path / "store")) as store:
+        running._store.return_value = store
+        BulkApplication.commit(running, {0: {b"a|1": b"one", b"a|2": b"two", b"b|1": b"other"}}, {0: 3})
+        BulkApplication.commit(running, {0: {b"a|2": None}}, {0: 4})
+        assert list(map(BulkApplication.stored(running, 0), (b"a|1", b"a|2"))) == [b"one", None]
+        assert BulkApplication.stored_keys(running, 0, b"a|", b"a}", 10) == [b"a|1"]
+        assert store.get_changelog_offset() == 7
 
 
 def test_kafka_python_has_each_private_attribute_that_we_use(producer):

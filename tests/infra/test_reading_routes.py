@@ -32,7 +32,7 @@ def served():
     with closing(open_pipeline(settings)) as pipeline:
         pipeline.prepare()
         monitor, run = Monitor(pipeline, settings), Run()
-        app = create_app(pipeline.log, pipeline, settings, monitor, Access(settings, "127.0.0.1"), dict, lambda: None)
+        app = create_app(pipeline.log, pipeline, settings, monitor, Access(settings, "127.0.0.1"), dict, lambda _: None)
         with TestClient(app, base_url="http://localhost") as client:
 
             def post(*batches):

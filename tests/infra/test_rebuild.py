@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
@@ -13,6 +14,7 @@ from support.deployment import deployed, settings_from, stores
 from support.environment import eventually, http, run, run_json, service
 from support.memory import Memory
 from support.random_runs import random_run
+from support.rows import stamped_rows
 
 LOSSES = {
     "rounds": ("DELETE FROM rounds WHERE federation = '{}'", "DELETE FROM round WHERE federation = '{}'"),
@@ -37,12 +39,7 @@ def execute(deployment, sql=None, influxql=None):
             series.executescript(sql)
 
 
-def everything(series, federation):
-    """With the timestamps, which rows do not compare."""
-    rows = [*series.rounds(federation), *series.scores(federation, "default")]
-    for dimension in ("site", "region"):
-        rows += [*series.parts(federation, dimension), *series.round_parts(federation, dimension, 1, 10**6)]
-    return [(row, row.stamp_ns) for row in rows]
+everything = partial(stamped_rows, scores=True)
 
 
 def losses(report):
@@ -148,10 +145,11 @@ def test_the_sites_vouch_for_rounds_that_an_earlier_release_did_not_count():
 
 
 @pytest.mark.parametrize("keys", ["%", "round/2"])
-def test_what_the_state_lacks_too_is_named_and_nothing_is_deleted(keys):
-    with stores({}) as deployment:
+def test_what_the_log_and_the_state_lack_too_is_named_and_nothing_is_deleted(keys):
+    with stores({"FEDGAUGE_LOG_RETENTION_DAYS": "1e-9"}) as deployment:
         deployment.send(rounds(Run(), 1, 3))
         run("rescore", "mnist", "--save", "kept")
+        eventually(lambda: deployment.pipeline.catch_up(scores=True) or not list(deployment.pipeline.payloads("mnist")))
         execute(deployment, f"DELETE FROM rounds WHERE round = 2; DELETE FROM state WHERE key LIKE '{keys}'")
     before = run_json("report", "mnist")
     assert "lost its own state of 'mnist'" in run("rebuild", expect=1).stderr

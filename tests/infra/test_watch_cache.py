@@ -73,7 +73,7 @@ def test_a_damaged_file_and_one_from_other_code_are_passed_over(long_run, data_d
 
 
 def test_a_file_that_names_anything_but_a_watchs_parts_is_not_loaded(data_dir):
-    files = watch_cache.WatchFiles(data_dir)
-    for foreign in (os.getcwd, pickle.loads, watcher.groupby):
+    files = watch_cache.RunCaches(data_dir).watches
+    for foreign in (os.getcwd, pickle.loads, watcher.defaultdict):
         files.save("mnist", [foreign])
         assert files.load("mnist") == []

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from fedgauge.errors import UnavailableError
+from fedgauge.infra.watch_cache import RunCaches
 from fedgauge.model.readings import Reading
 from fedgauge.model.site_round import SiteRound
 from fedgauge.model.sums import by_phase
@@ -105,6 +106,7 @@ class Counting:
 
     def __init__(self, memory):
         self.rounds, self._memory, self.read, self.fails = memory.rounds, memory, 0, False
+        self.federation = memory.federation
 
     def readings(self, *arguments):
         for reading in self._memory.readings(*arguments):
@@ -131,6 +133,19 @@ def test_a_new_round_is_read_once_and_a_late_event_costs_about_its_age():
     assert rounds_read(1001) == 1
     assert rounds_read(1000) <= 25
     assert 100 <= rounds_read(900) <= 300
+
+
+def test_a_long_reading_that_is_cut_off_goes_on_from_what_was_cached_meanwhile(tmp_path):
+    run = Troubled().rounds(3000)
+    expected, cache = run.incidents(), RunCaches(tmp_path).watches
+    series, killed, (totals,) = Counting(run.memory), Watcher(cache=cache), run.memory.federations()
+    while series.read < 10_000:
+        assert killed.glance(totals, series, seconds=0) is None
+    killed.save()
+
+    series = Counting(run.memory)
+    assert len(Watcher(cache=cache).record(totals, series).incidents) == len(expected)
+    assert series.read < 8000  # of 12,000
 
 
 def test_a_store_that_fails_halfway_leaves_no_half_read_watch():

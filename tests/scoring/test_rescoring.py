@@ -3,7 +3,8 @@
 import json
 import math
 from bisect import bisect_left
-from itertools import product
+from copy import copy
+from itertools import pairwise, product
 from pathlib import Path
 from random import Random
 
@@ -13,11 +14,15 @@ from hypothesis import strategies as st
 
 from fedgauge.errors import InputError, UnavailableError
 from fedgauge.hardware_refs.grid import grid_figure
+from fedgauge.model.exact import rounded
 from fedgauge.model.rows import PartRow, RoundRow
+from fedgauge.model.site_round import SiteRound
+from fedgauge.model.sums import added
+from fedgauge.scoring.columns import Column, evaluate
 from fedgauge.scoring.factsheet import parse_assignments
 from fedgauge.scoring.profile_files import load_profile
+from fedgauge.scoring.rescoring.site_sums import SiteRows, SumKeys, Totals, by_round
 from fedgauge.scoring.rescoring.vectorised import scored
-from fedgauge.scoring.rescoring.vectorised.columns import Column, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import run_columns
 from fedgauge.scoring.rescoring.what_if import WhatIf
 from fedgauge.scoring.timeline import Timeline
@@ -312,7 +317,8 @@ def test_an_event_that_arrives_during_the_pass_is_not_taken_for_an_effect():
 
 
 def test_a_run_that_is_taken_in_several_pieces_gives_the_live_scores(monkeypatch):
-    for name, size in (("columns._MOST_ROWS", 4), ("sum_table._ROWS_PER_BLOCK", 2), ("scored._ROWS_PER_PIECE", 7)):
+    monkeypatch.setattr("fedgauge.scoring.columns._MOST_ROWS", 4)
+    for name, size in (("sum_table._ROWS_PER_BLOCK", 2), ("scored._ROWS_PER_PIECE", 7)):
         monkeypatch.setattr(f"fedgauge.scoring.rescoring.vectorised.{name}", size)
     run = Run()
     for number in range(1, 24):
@@ -332,11 +338,48 @@ def test_no_digit_depends_on_where_the_pieces_end(random, block, most_rows, wind
     expected = score_rows(whole)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fedgauge.scoring.rescoring.vectorised.sum_table._ROWS_PER_BLOCK", block)
-        patch.setattr("fedgauge.scoring.rescoring.vectorised.columns._MOST_ROWS", most_rows)
+        patch.setattr("fedgauge.scoring.columns._MOST_ROWS", most_rows)
         pieced = rescore(memory, live=DEFAULT, window=window, rounds=rounds)
         assert score_rows(pieced) == expected
     assert pieced.report == whole.report
     assert pieced.frame.equals(whole.frame[pieced.frame.columns])
+
+
+@for_all(seeds, st.integers(1, 9), examples=15)
+def test_no_digit_of_a_change_depends_on_how_many_sites_are_taken_together(random, sites):
+    memory, changes = Memory().feed(rich_run(random)), {"moves": [("clients", "PL")], "kwh_per_byte": 0}
+    whole = rescore(memory, asking(**changes), live=DEFAULT)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedgauge.scoring.rescoring.repricing._SITES_PER_BLOCK", sites)
+        pieced = rescore(memory, asking(**changes), live=DEFAULT)
+    assert pieced.report == whole.report
+    assert pieced.frame.equals(whole.frame)
+
+
+def test_a_copy_of_a_sites_round_has_every_field():
+    work = object.__new__(SiteRound)
+    for name in SiteRound.__slots__:
+        setattr(work, name, name)
+    assert tuple(getattr(copy(work), name) for name in SiteRound.__slots__) == SiteRound.__slots__
+
+
+@for_all(seeds, examples=15)
+def test_the_table_of_sites_adds_up_to_the_same_digits_as_one_number_at_a_time(random):
+    works = list(Memory().feed(rich_run(random)).site_rounds("mnist", 1, 99))
+    keys, each = SumKeys([]), [rounded(work.sums()) for work in works]
+    rows, totals = SiteRows(keys), Totals(keys)
+    for work in works:
+        rows.add(work)
+    table = rows.table()
+    totals.add([work.key for work in works], table)
+    assert [keys.sums(row) for row in table] == each
+    for key in totals:
+        assert totals.of(key) == added(sums for work, sums in zip(works, each, strict=True) if work.key == key)
+
+    bounds = sorted([0, len(works), *(random.randint(0, len(works)) for _ in range(4))])
+    for row, (start, stop) in zip(by_round(table, np.array(bounds)), pairwise(bounds), strict=True):
+        own = each[start:stop]
+        assert keys.sums(row) == {key: math.fsum(sums.get(key, 0) for sums in own) for key in added(own)}
 
 
 ONE_NUMBER = {

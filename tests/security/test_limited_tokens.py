@@ -74,7 +74,7 @@ def application(batches=(), **settings):
         pipeline.catch_up(scores=True)
         monitor, access = Monitor(pipeline, settings), Access(settings, "127.0.0.1")
         monitor.consumer_lag = monitor.freshness.waiting_batches = 77
-        app = create_app(pipeline.log, pipeline, settings, monitor, access, dict, lambda: None)
+        app = create_app(pipeline.log, pipeline, settings, monitor, access, dict, lambda _: None)
         with TestClient(app, base_url="http://localhost") as client:
             yield client, pipeline
 

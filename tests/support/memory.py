@@ -69,6 +69,12 @@ class Memory:
     def federations(self):
         return sorted(self.rows[FederationRow].values(), key=lambda row: row.federation)
 
+    def federation(self, federation):
+        return next((row for row in self.federations() if row.federation == federation), None)
+
+    def federation_versions(self):
+        return {row.federation: hash(repr(row)) for row in self.rows[FederationRow].values()}
+
     def rounds(self, federation="mnist", first=1):
         rows = (row for row in self.rows[RoundRow].values() if row.federation == federation and row.round >= first)
         return iter(sorted(rows, key=lambda row: row.round))
@@ -79,6 +85,9 @@ class Memory:
     def parts(self, federation, dimension, round=None):
         rows = (row for key, row in self.rows[PartRow].items() if key[:3] == (federation, dimension, round))
         return sorted(rows, key=lambda row: row.key)
+
+    def each_part(self, federation, dimension):
+        return iter(self.parts(federation, dimension))
 
     def round_parts(self, federation, dimension, first, last):
         numbers = (row.round for row in self.rounds(federation, first) if row.round <= last)
@@ -101,6 +110,9 @@ class Memory:
 
     def last_score(self, federation="mnist", profile=None):
         return max(self.scores(federation, profile), key=lambda row: row.round, default=None)
+
+    def last_scores(self, profile):
+        return {key[0]: row for key, row in sorted(self.scored.items()) if key[1] == profile}
 
     def variants(self, federation):
         return sorted((row for row in self.saved if row.federation == federation), key=lambda row: row.name)

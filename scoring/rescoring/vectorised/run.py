@@ -18,7 +18,7 @@ from fedgauge.model.run_state import ClassTotals, RunState
 from fedgauge.model.sums import Sums
 from fedgauge.model.tally import NO_TALLY
 from fedgauge.model.values import Scalar
-from fedgauge.scoring.rescoring.vectorised.columns import Column, Indices, agreed, as_number
+from fedgauge.scoring.columns import Column, Indices, agreed, as_number
 from fedgauge.scoring.rescoring.vectorised.sum_table import RowRange, SumTable
 from fedgauge.scoring.timeline import BEFORE_ANY_ROUND, Snapshot
 

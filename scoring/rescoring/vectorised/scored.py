@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fedgauge.model.rows import ScopeScore, ScoreRow
+from fedgauge.scoring.columns import Floats, Indices, evaluate
 from fedgauge.scoring.profile import Profile
-from fedgauge.scoring.rescoring.vectorised.columns import Floats, Indices, evaluate
 from fedgauge.scoring.rescoring.vectorised.run import RunColumns
-from fedgauge.scoring.scorer import REVISION, present_state, round_figures, scope_score
+from fedgauge.scoring.score_rows import REVISION, present_state, round_figures, scope_score
 
 SCOPES = ("cumulative", "window")
 _ROWS_PER_PIECE = 2000

@@ -5,26 +5,20 @@ test holds the two to the same digits. Fresh memory costs more than this arithme
 whole run.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from itertools import chain
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgauge.model.sums import Sums
-from fedgauge.scoring.rescoring.vectorised.columns import Column, Floats, Indices, agreed
+from fedgauge.scoring.columns import Floats, Indices
+from fedgauge.scoring.sum_columns import SumColumn, SumsAt
 
 # A block fits the processor's cache while its rows are turned into columns.
 _ROWS_PER_BLOCK = 1000
-
-
-class _Sum(NamedTuple):
-    """`values` is 0 where the key is absent."""
-
-    values: Floats
-    present: NDArray[np.bool_]
 
 
 class _Block(NamedTuple):
@@ -34,11 +28,11 @@ class _Block(NamedTuple):
     present: NDArray[np.bool_]
     before: Floats
 
-    def own(self, line: int) -> _Sum:
+    def own(self, line: int) -> SumColumn:
         lines, size = self.values.shape
         if line >= lines:
-            return _Sum(np.zeros(size), np.zeros(size, bool))
-        return _Sum(self.values[line], self.present[line])
+            return SumColumn(np.zeros(size), np.zeros(size, bool))
+        return SumColumn(self.values[line], self.present[line])
 
 
 class _SameKeys:
@@ -97,28 +91,28 @@ class SumTable:
         """The sums over all rounds."""
         return dict(zip(self.lines, self._totals.tolist(), strict=True))
 
-    def own(self, key: str, start: int, stop: int) -> _Sum:
+    def own(self, key: str, start: int, stop: int) -> SumColumn:
         """One sum of each row alone."""
         line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
         pieces = [block.own(line) for block in self._blocks[first : (stop - 1) // _ROWS_PER_BLOCK + 1]]
-        return _Sum(*(np.concatenate(one)[skipped : skipped + stop - start] for one in zip(*pieces, strict=True)))
+        return SumColumn(*(np.concatenate(one)[skipped : skipped + stop - start] for one in zip(*pieces, strict=True)))
 
-    def cumulative(self, key: str, start: int, stop: int) -> _Sum:
+    def cumulative(self, key: str, start: int, stop: int) -> SumColumn:
         """One sum, from the first round up to each row."""
         line, (first, skipped) = self.lines[key], divmod(start, _ROWS_PER_BLOCK)
         values, before = self.own(key, start - skipped, stop).values, self._blocks[first].before
         if line < len(before):
             values[0] += before[line]
-        return _Sum(np.cumsum(values)[skipped:], np.arange(start, stop) >= self._first_rows[line])
+        return SumColumn(np.cumsum(values)[skipped:], np.arange(start, stop) >= self._first_rows[line])
 
-    def window(self, key: str, start: int, stop: int, in_window: Indices) -> _Sum:
+    def window(self, key: str, start: int, stop: int, in_window: Indices) -> SumColumn:
         """One sum over each row's window. `in_window` has the number of rows in each.
 
         Oldest round first, as the timeline adds them. A difference of running totals would lose digits.
         """
         size, reach = stop - start, int(in_window.max())
         earliest = max(0, start - reach + 1)
-        own, total = self.own(key, earliest, stop), _Sum(np.zeros(size), np.zeros(size, bool))
+        own, total = self.own(key, earliest, stop), SumColumn(np.zeros(size), np.zeros(size, bool))
         for back in reversed(range(reach)):
             skipped = max(0, back - start)
             inside, those = in_window[skipped:] > back, slice(start + skipped - back - earliest, stop - back - earliest)
@@ -132,7 +126,7 @@ class RowRange:
 
     def __init__(self, table: SumTable, start: int, stop: int, in_window: Indices) -> None:
         self._table, self.start, self.stop, self._in_window = table, start, stop, in_window[start:stop]
-        self._known: dict[tuple[Callable[..., _Sum], str], _Sum] = {}
+        self._known: dict[tuple[Callable[..., SumColumn], str], SumColumn] = {}
 
     def own(self, rows: Indices) -> Sums:
         """The sums of each of these rows alone."""
@@ -146,32 +140,10 @@ class RowRange:
         """The sums over the window of each of these rows."""
         return self._at(rows, self._table.window, self._in_window)
 
-    def _at(self, rows: Indices, work_out: Callable[..., _Sum], *more: Indices) -> Sums:
-        def column(key: str) -> _Sum:
+    def _at(self, rows: Indices, work_out: Callable[..., SumColumn], *more: Indices) -> Sums:
+        def column(key: str) -> SumColumn:
             if (work_out, key) not in self._known:
                 self._known[work_out, key] = work_out(key, self.start, self.stop, *more)
             return self._known[work_out, key]
 
-        return _SumsAt(self._table.lines, column, rows - self.start)
-
-
-class _SumsAt(Mapping[str, Any]):
-    """Sums whose values are columns. It splits the rows by the presence of a key only where that can matter."""
-
-    def __init__(self, keys: Mapping[str, object], column: Callable[[str], _Sum], rows: Indices) -> None:
-        self._keys, self._column, self._rows = keys, column, rows
-
-    def __getitem__(self, key: str) -> Column:
-        return Column(self._column(key).values[self._rows])
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys and agreed(self._column(str(key)).present[self._rows])
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if (key in self._keys if default == 0 else key in self) else default
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
+        return SumsAt(self._table.lines, column, rows - self.start)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgauge.cli import batches, grafana, importing, lookups, reading, rescoring, serving, stack
+from fedgauge.cli import backups, batches, grafana, importing, lookups, reading, rescoring, serving, stack
 from fedgauge.cli.comparing import compare
 from fedgauge.cli.console import say, tolerate_any_encoding
 from fedgauge.cli.deleting import delete
@@ -18,6 +18,7 @@ from fedgauge.cli.rebuilding import rebuild
 from fedgauge.cli.running import run
 from fedgauge.cli.statement import statement
 from fedgauge.errors import FedgaugeError, FormatError, InputError
+from fedgauge.infra.logs import BoundedHandler
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -41,6 +42,8 @@ app.command()(batches.send)
 app.command()(batches.finish)
 app.command()(delete)
 app.command()(rebuild)
+app.command()(backups.backup)
+app.command()(backups.restore)
 app.add_typer(grafana.app, name="grafana")
 app.command()(doctor)
 app.add_typer(lookups.hardware, name="hardware")
@@ -66,7 +69,7 @@ def _options(
 def main() -> None:
     """Run the command line, and turn an expected error into a message and an exit status."""
     tolerate_any_encoding()
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[BoundedHandler()])
     # Its retries say nothing that our own message about the broker does not.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
     try:

@@ -15,6 +15,7 @@ _MAX_REGIONS = 16
 _MAX_PRICES = 32
 
 _PRICED_KEY = {source: f"priced_kwh.from.{source}" for source in (*SOURCES, "other")}
+_KEYS = {phase: tuple(keys) for phase, keys in PHASE_KEYS.items()}  # which unpack faster than named ones
 _PHASE_AMOUNTS = frozenset(key for keys in PHASE_KEYS.values() for key in keys)
 _KWH_AND_GRAMS = [(keys.kwh, keys.g) for keys in PHASE_KEYS.values()]
 _REGION_AMOUNTS = frozenset(key for keys in _KWH_AND_GRAMS for key in keys)
@@ -108,9 +109,10 @@ class Consumption:
 
     def add(self, phase: str, price: Price, kwh: int, grams: int, size: int) -> None:
         """Add a phase's energy, emissions and bytes, all in fixed point."""
-        amounts, keys, region, source = self.amounts, PHASE_KEYS[phase], price.region, price.source
-        kwh_key, g_key, bytes_key, priced_key = keys.kwh, keys.g, keys.bytes, _PRICED_KEY[source]
-        if price != self.price:
+        region, source = price.region, price.source
+        kwh_key, g_key, bytes_key = _KEYS[phase]
+        amounts, priced_key = self.amounts, _PRICED_KEY[source]
+        if price is not self.price and price != self.price:
             self.see(price)
             if self.by_price:
                 own = self.by_price[price]
@@ -124,8 +126,11 @@ class Consumption:
             self._add_to_region(region, {kwh_key: kwh, g_key: grams})
         if size:
             amounts[bytes_key] = amounts.get(bytes_key, 0) + size
-        amounts[kwh_key] = amounts.get(kwh_key, 0) + kwh
-        amounts[g_key] = amounts.get(g_key, 0) + grams
+        if kwh_key in amounts:
+            amounts[kwh_key] += kwh
+            amounts[g_key] += grams
+        else:
+            amounts[kwh_key], amounts[g_key] = kwh, grams
         amounts[priced_key] = amounts.get(priced_key, 0) + kwh
         if source == "fallback":
             self.fallback_g += grams

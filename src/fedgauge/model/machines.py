@@ -38,7 +38,7 @@ class MachineUse:
         # The latest statement stands, but one without an idle power withdraws none.
         new, old = (machine.idle_watts is not None, at), (self.stated.idle_watts is not None, self.stated_at)
         if new >= old:
-            stated = StatedMachine(**vars(machine))
+            stated = StatedMachine._make(getattr(machine, name) for name in StatedMachine._fields)
             self.stated, self.stated_at = stated if new > old else max(stated, self.stated, key=repr), at
 
     def add_span(self, energy: Energy) -> None:

@@ -44,7 +44,8 @@ def selection_rate(run: RunState, scope: Sums) -> Finding:
 def selection_spread(run: RunState, scope: Sums) -> Finding:
     """How unevenly clients are selected. Those that never were count as zeros."""
     sums = run.cumulative
-    if not sums.get("selection_squares"):
+    # Series that have lost their first rounds can have one of these without the others.
+    if not (sums.get("selection_squares") and sums.get("selected") and sums.get("new_selected")):
         return None
     return _measured(
         variation(max(_registered(run), sums["new_selected"]), sums["selected"], sums["selection_squares"])

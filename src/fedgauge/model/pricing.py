@@ -73,7 +73,7 @@ def price_batch(batch: Batch, kwh_per_byte: float) -> list[Charge]:
     for position, use, kwh in uses:
         if choice is not None:
             grid, hardware = choice[0].at(use, position), choice[1].at(use, position)
-        price = WORLD_PRICE if grid is None else price_of(grid)
+        price = WORLD_PRICE if grid is None else _price(grid.region, grid.g_per_kwh, grid.source)
         energy, grams = energy_and_emissions(kwh, price)
         charges.append((use, grid, hardware, price, energy, grams))
     return charges

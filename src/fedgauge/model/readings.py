@@ -7,14 +7,14 @@ unpacking a `SiteRound`.
 from functools import lru_cache
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
+from fedgauge.model.codec import decode_plain
 from fedgauge.model.exact import SCALE
 from fedgauge.model.layouts import Rated
 from fedgauge.model.machines import MachineUse
 from fedgauge.model.phases import DIRECTIONS, PHASE_KEYS
 from fedgauge.model.remarks import Remarks
 from fedgauge.model.rows import site_key
+from fedgauge.model.sharing import shared
 from fedgauge.model.site_round import SiteRound
 
 # Where each stored amount goes among a reading's six, from `work_kwh` to `seconds`.
@@ -36,10 +36,10 @@ class Reading(NamedTuple):
     grams: float
     seconds: float  # of its computing
     g_per_kwh: float | None  # None without evidence
-    grid_sources: list[str]
+    grid_sources: tuple[str, ...]
     region: str | None
     remarks: Remarks | None
-    processors: list[Rated] | None  # None if it reported no hardware
+    processors: tuple[Rated, ...] | None  # None if it reported no hardware
     machine: MachineUse | None
 
     @property
@@ -50,7 +50,7 @@ class Reading(NamedTuple):
     @classmethod
     def unpack(cls, doc: bytes | str) -> "Reading":
         """Read the `doc` of a site's packed row."""
-        stored = from_json(doc)
+        stored = decode_plain(doc)
         node, _, role, round, _, flags, packed, region, _, intensity, _, processors, place, hardware = stored[:14]
         digits, amounts = packed[1].split(), [0.0] * 6
         for position, slot in _positions(packed[0]):
@@ -61,7 +61,8 @@ class Reading(NamedTuple):
         remarks = Remarks(*stored[17:]) if len(stored) > 17 else None
         region = place[1] if place else region
         machine = MachineUse.unpack(hardware[2]) if hardware and len(hardware) > 2 else None
-        key, used = site_key(role, node), processors if hardware else None
+        key, sources = site_key(role, node), shared(tuple(sources))
+        used = shared(tuple(map(tuple, processors))) if hardware else None
         return cls._make((key, round, flags, *amounts, g_per_kwh, sources, region, remarks, used, machine))
 
 

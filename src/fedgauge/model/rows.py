@@ -79,6 +79,7 @@ class FederationRow:
     left_out_batches: int = 0
     server: ServerCourse = field(default_factory=ServerCourse, compare=False)
     servers: dict[str, str | None] = field(default_factory=dict, compare=False)
+    seal: tuple[int, int] = field(default=(0, 0), compare=False)  # a round, and the checksum up to it: see seals.py
 
     @property
     def is_imported(self) -> bool:

@@ -24,6 +24,12 @@ class Series(Protocol):
     def federations(self) -> list[FederationRow]:
         """Every federation, by name."""
 
+    def federation(self, federation: str) -> FederationRow | None:
+        """One federation, if there is such a one."""
+
+    def federation_versions(self) -> dict[str, int]:
+        """By federation, a number that changes when its row does. It is much quicker than `federations`."""
+
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         """Rounds from `first` on, ascending, read in bounded pieces."""
 
@@ -32,6 +38,9 @@ class Series(Protocol):
 
     def parts(self, federation: str, dimension: Dimension) -> list[PartRow]:
         """The totals of each site or region, by key."""
+
+    def each_part(self, federation: str, dimension: Dimension) -> Iterator[PartRow]:
+        """The same totals in any order, read in bounded pieces."""
 
     def round_parts(self, federation: str, dimension: Dimension, first: int, last: int) -> Iterator[PartRow]:
         """The sites or regions of the rounds from `first` to `last`, by round and key, read in bounded pieces."""
@@ -50,6 +59,9 @@ class Series(Protocol):
 
     def last_score(self, federation: str, profile: str) -> ScoreRow | None:
         """The score of the highest round."""
+
+    def last_scores(self, profile: str) -> dict[str, ScoreRow]:
+        """The same for each federation that has one, in a few queries."""
 
     def trend(self, federation: str, profile: str, width: int, rounds: range) -> list[TrendPoint]:
         """The scored `rounds`, ascending. The store may merge those with the same `round // width`, or more."""

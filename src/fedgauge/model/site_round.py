@@ -5,12 +5,12 @@ There is one of these for each site and round, so this is most of the processor'
 
 from collections.abc import Iterable
 from copy import copy
+from functools import lru_cache
 
-from pydantic_core import from_json, to_json
-
+from fedgauge.model.codec import decode_plain, encode_plain
 from fedgauge.model.consumption import Consumption, GridUse
 from fedgauge.model.events import Energy, Grid, Hardware, Transfer
-from fedgauge.model.exact import ONE, SCALE, ExactSums, rounded
+from fedgauge.model.exact import ONE, SCALE, ExactSums, exact, rounded
 from fedgauge.model.layouts import FAILED, TRAINED, Layout, Rated, layout_of
 from fedgauge.model.machines import MachineUse
 from fedgauge.model.phases import COMPUTE_PHASES, PHASE_KEYS
@@ -25,6 +25,7 @@ _MAX_PROCESSORS = 32
 
 _SOURCE_OF_METHOD = {"rapl": "measured", "nvml": "measured", "nvml_power": "measured", "declared": "declared"}
 _COMPUTE_KEY = {source: f"compute_kwh.from.{source}" for source in SOURCES}
+_exact_intensity = lru_cache(maxsize=1024)(exact)
 
 
 class SiteRound:
@@ -53,6 +54,16 @@ class SiteRound:
         self.update_bytes: int | None = None
         self.remarks: Remarks | None = None
 
+    def __copy__(self) -> "SiteRound":
+        # `copy`'s own way with slots is several times slower, and rescoring copies every round that it changes.
+        same = object.__new__(SiteRound)
+        same.node, same.number, same.role, same.round = self.node, self.number, self.role, self.round
+        same.stamp_ns, same.flags, same.consumption = self.stamp_ns, self.flags, self.consumption
+        same.processors, same.place, same.hardware = self.processors, self.place, self.hardware
+        same.machine, same.samples, same.local_steps = self.machine, self.samples, self.local_steps
+        same.update_bytes, same.remarks = self.update_bytes, self.remarks
+        return same
+
     @property
     def key(self) -> str:
         """The site's key within its federation."""
@@ -69,7 +80,8 @@ class SiteRound:
         place = (at, price.region, grid.place_source or grid.source)
         if self.place is None or place > self.place:
             self.place = place
-        self.consumption.see(price)
+        if price is not self.consumption.price:
+            self.consumption.see(price)
 
     def add_hardware(self, hardware: Hardware, at: float, used: tuple[Rated, ...]) -> None:
         """Note a hardware event, and the ratings of the processors that it says were used."""
@@ -143,11 +155,12 @@ class SiteRound:
     def figures(self) -> tuple[Layout, tuple[int, ...]]:
         """Its sums, in a form that is quick to add up. Each site weighs the same in a mean, however much it reports."""
         consumption, samples, steps, size = self.consumption, self.samples, self.local_steps, self.update_bytes
-        amounts, sources = consumption.amounts, consumption.intensity and consumption.intensity[2]
+        amounts, bounds = consumption.amounts, consumption.intensity
+        sources = bounds and bounds[2]
         layout = layout_of(
             self.role, self.flags, self.processors, sources, samples is None, steps is None, size is None, *amounts
         )
-        intensity = int((consumption.mean_intensity() or 0.0) * SCALE)
+        intensity = _exact_intensity(consumption.mean_intensity() or 0.0)
         figures = (*amounts.values(), intensity, (samples or 0) * ONE, (steps or 0) * ONE, (size or 0) * ONE)
         if self.flags & FAILED:
             figures += (amounts.get("training_kwh", 0), amounts.get("training_g", 0))
@@ -181,14 +194,14 @@ class SiteRound:
         hardware = (*self.hardware, self.machine.pack()) if self.hardware and self.machine else self.hardware
         tail = (self.processors, self.place, hardware, self.samples, self.local_steps, self.update_bytes)
         remarks = () if self.remarks is None else self.remarks.pack()
-        doc = to_json(head + self.consumption.pack() + tail + remarks)
+        doc = encode_plain(head + self.consumption.pack() + tail + remarks)
         kwh, grams = self.consumption.totals()
         return PackedRow(federation, key, self.round, self.number, self.stamp_ns, kwh / SCALE, grams / SCALE, doc)
 
     @classmethod
     def unpack(cls, doc: bytes | str) -> "SiteRound":
         """Rebuild a site's round from the `doc` of its packed row."""
-        stored = from_json(doc)
+        stored = decode_plain(doc)
         node, number, role, round, stamp_ns, flags = stored[:6]
         processors, place, hardware, samples, steps, size, *remarks = stored[11:]
         work = cls(role, node, number, round, stamp_ns)

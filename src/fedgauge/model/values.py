@@ -1,11 +1,12 @@
 """The kinds of value that events carry, with their limits.
 
-A collector imports this and not `events`, whose classes would add a twentieth to the start of every training process.
+A collector imports this and not `events`. It must not import pydantic, which would double a training process's start.
 """
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from fedgauge.model.limits import Limits
 
 WIRE_VERSION = 1
 
@@ -27,14 +28,14 @@ MIN_MEMBERSHIP_ROWS = 200
 
 Scalar = bool | int | float | str
 
-Count = Annotated[int, Field(ge=0, le=LARGEST)]
-Positive = Annotated[int, Field(ge=1, le=LARGEST)]
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Amount = Annotated[float, Field(ge=0, le=float(LARGEST), strict=True)]
-Number = Annotated[float, Field(ge=-float(LARGEST), le=float(LARGEST), strict=True)]
-Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
-ShortText = Annotated[str, Field(min_length=1, max_length=32)]
-Round = Annotated[int, Field(ge=1, le=MAX_ROUND)]
+Count = Annotated[int, Limits(ge=0, le=LARGEST)]
+Positive = Annotated[int, Limits(ge=1, le=LARGEST)]
+Share = Annotated[float, Limits(ge=0, le=1, strict=True)]
+Amount = Annotated[float, Limits(ge=0, le=float(LARGEST), strict=True)]
+Number = Annotated[float, Limits(ge=-float(LARGEST), le=float(LARGEST), strict=True)]
+Text = Annotated[str, Limits(min_length=1, max_length=MAX_TEXT_CHARS)]
+ShortText = Annotated[str, Limits(min_length=1, max_length=32)]
+Round = Annotated[int, Limits(ge=1, le=MAX_ROUND)]
 
 Role = Literal["client", "server", "peer"]
 ProcessorKind = Literal["cpu", "gpu"]
@@ -45,16 +46,16 @@ RobustRule = Literal["mean", "median", "trimmed_mean", "krum", "bulyan"]
 
 # Line protocol cannot carry a backslash or a control character in a tag without altering it.
 _NAME_PATTERN = r"^[^\\\x00-\x1f\x7f-\x9f]+$"
-NAME_RULE = "1 to 128 characters, with no backslash, tab or line break"
+_NAME_CHARS = 128
+NAME_RULE = f"1 to {_NAME_CHARS} characters, with no backslash, tab or line break"
 
-Name = Annotated[str, Field(min_length=1, max_length=128, pattern=_NAME_PATTERN)]
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
+Name = Annotated[str, Limits(min_length=1, max_length=_NAME_CHARS, pattern=_NAME_PATTERN)]
+_NAME = re.compile(_NAME_PATTERN)
 
 
 def is_name(value: object) -> bool:
     """Whether a value can name a federation, a node, a stream or a region."""
-    try:
-        _NAME.validate_python(value, strict=True)
-    except ValidationError:
+    if not (isinstance(value, str) and len(value) <= _NAME_CHARS and _NAME.fullmatch(value)):
         return False
-    return True
+    # Half of a surrogate pair cannot be written as UTF-8.
+    return value.isascii() or not any("\ud800" <= char <= "\udfff" for char in value)

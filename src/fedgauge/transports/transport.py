@@ -4,6 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from fedgauge.errors import UnavailableError
+
+
+class TooFastError(UnavailableError):
+    """The destination limits the sender's rate, and has asked it to wait for `seconds`."""
+
+    def __init__(self, message: str, seconds: float = 1) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
 
 @dataclass(frozen=True, slots=True)
 class Record:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
@@ -20,6 +20,14 @@ class UnreachableError(UnavailableError):
     """A request got no reply. `reason` is the socket's or TLS's own error, and names no path or password."""
 
     reason: object
+
+
+class Reply(NamedTuple):
+    """A server's reply. `retry_after` is that header's text, or empty."""
+
+    status: int
+    content: bytes
+    retry_after: str
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -42,6 +50,11 @@ class Client:
         self, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> tuple[int, bytes]:
         """GET, or POST if there is a body, and return the status and body of any reply. Raises UnreachableError."""
+        reply = self.exchange(url, body, headers)
+        return reply.status, reply.content
+
+    def exchange(self, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Reply:
+        """As `request`, for a caller that also needs to know when to try again."""
         request = Request(url, body, {"User-Agent": "fedgauge", **(headers or {})})
         try:
             try:
@@ -49,7 +62,7 @@ class Client:
             except HTTPError as refusal:
                 reply = refusal
             with reply:
-                return reply.status, reply.read(self._max_bytes)
+                return Reply(reply.status, reply.read(self._max_bytes), reply.headers.get("Retry-After", ""))
         except (OSError, HTTPException) as error:
             reason = error.reason if isinstance(error, URLError) else error
             failure = UnreachableError(f"Cannot reach {urlsplit(url).netloc}: {reason}.")

@@ -27,15 +27,23 @@ _MOST_ROWS = 12_000
 _VECTORISED: dict[Callable[..., Any], np.ufunc] = {min: np.minimum, max: np.maximum}
 
 
-class _DisagreementError(Exception):
+class DisagreementError(Exception):
+    """The code needs one answer, and the rounds give several."""
+
     def __init__(self, answers: NDArray[Any]) -> None:
-        self.answers = answers
+        self._answers = answers
+
+    def groups(self, rows: Indices) -> list[Indices]:
+        """Those rounds, split by their answers."""
+        order = np.argsort(self._answers, kind="stable")
+        answers = self._answers[order]
+        return np.split(rows[order], np.flatnonzero(answers[1:] != answers[:-1]) + 1)
 
 
 def agreed(answers: NDArray[Any]) -> Any:
-    """The answer that every round gives. Only for code that `evaluate` runs."""
+    """The answer that every round gives. Only for code whose caller handles DisagreementError."""
     if (answers != answers[0]).any():
-        raise _DisagreementError(answers)
+        raise DisagreementError(answers)
     return answers[0].item()
 
 
@@ -47,6 +55,11 @@ def _arithmetic(operation: _Operation, *, swapped: bool = False) -> _Operation:
         return Column(operation(theirs, ours) if swapped else operation(ours, theirs))
 
     return apply
+
+
+def _power(base: Any, exponent: Any) -> Floats:
+    # NumPy's own differs from Python's in the last digit on some processors.
+    return np.array(list(map(pow, *(one.tolist() for one in np.broadcast_arrays(base, exponent)))), float)
 
 
 def _both_ways(operation: _Operation) -> tuple[_Operation, _Operation]:
@@ -72,7 +85,7 @@ class Column:
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
     __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
     __mod__, __rmod__ = _both_ways(operator.mod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
+    __pow__, __rpow__ = _both_ways(_power)
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
     __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)
@@ -121,10 +134,8 @@ def evaluate(define: Callable[[Indices], Mapping[Key, Any]], rows: Indices) -> d
             group = waiting.pop()
             try:
                 found = define(rows[group])
-            except _DisagreementError as disagreement:
-                order = np.argsort(disagreement.answers, kind="stable")
-                answers = disagreement.answers[order]
-                waiting += np.split(group[order], np.flatnonzero(answers[1:] != answers[:-1]) + 1)
+            except DisagreementError as disagreement:
+                waiting += disagreement.groups(group)
                 continue
             for key, value in found.items():
                 if key not in results:

@@ -1,0 +1,1 @@
+"""Backing up a running deployment, and restoring it."""
