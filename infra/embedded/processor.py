@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from fedgauge.errors import FedgaugeError, FormatError, UnavailableError
@@ -32,6 +33,8 @@ from fedgauge.transports.folder import ERASED, FolderLog
 # A turn takes no more records after a slice if another federation waits. Otherwise it goes on for longer, and once no
 # other has been heard of for a while, until its commit is full. Large commits are cheaper, but slower to interrupt.
 _SLICE_SECONDS, _LONG_TURN_SECONDS, _ALONE_SECONDS = 0.01, 0.2, 5.0
+# A long turn rests for this long after another federation's, which is time to score that one and serve it.
+_SERVING_SECONDS = 0.2
 _RECORDS_PER_TURN = 10_000
 # A turn that interrupts another must be short, so it takes no record that is larger.
 _SMALL_RECORD_BYTES = 64_000
@@ -74,7 +77,6 @@ class Processor:
         self._damaged: set[str] = set()
         self._looked_at = self._pending_at = -math.inf
         self._latest = self._previous = ("", -math.inf)  # the last two federations to have had turns, and when
-        self._interrupted_at = -math.inf
         self._give_way_at = math.inf
 
     def step(self) -> bool:
@@ -134,14 +136,14 @@ class Processor:
             self._take_turn(lanes.slow.popleft(), interrupts)
             self._commit_drafts()
 
-    def _give_way(self) -> None:
+    def _give_way(self, lane: Lane) -> None:
         """Let others have turns in the middle of a long one, such as that of a single huge batch."""
         if time.monotonic() >= self._give_way_at:
             self._give_way_at = math.inf
             self._look()
             self._take_turns(interrupts=True)
             # Their scores are made and served by other threads, which crawl for as long as this one computes.
-            if time.monotonic() - max(self._previous[1], self._interrupted_at) < _ALONE_SECONDS:
+            if self._seconds_since_others(lane) < _SERVING_SECONDS:
                 time.sleep(_SLICE_SECONDS)
             self._give_way_at = time.monotonic() + _SLICE_SECONDS
 
@@ -150,8 +152,6 @@ class Processor:
         if lane.name != self._latest[0]:
             self._previous = self._latest
         self._latest = lane.name, time.monotonic()
-        if interrupts:
-            self._interrupted_at = time.monotonic()
         try:
             if place.is_held and is_rebuilding(self._settings.data_dir):
                 self._lanes.set_aside(lane, time.monotonic() + _HELD_SECONDS)
@@ -179,14 +179,14 @@ class Processor:
 
     def _count(self, turn: _Turn, interrupts: bool) -> None:
         """Work out a commit of a lane's next records, or go on with the deletion that is next."""
-        pricing = self._pricings.present()
-        draft = Draft(self._series, turn.lane.name, self._give_way)
+        pricing, give_way = self._pricings.present(), partial(self._give_way, turn.lane)
+        draft = Draft(self._series, turn.lane.name, give_way)
         self._give_way_at = math.inf if interrupts else time.monotonic() + 2 * _SLICE_SECONDS
         try:
             arrivals = islice(self._arrivals(turn, draft, interrupts), _RECORDS_PER_TURN)
-            draft.rows = process(arrivals, pricing.kwh_per_byte, lambda: pricing.catalogue, self._give_way)
+            draft.rows = process(arrivals, pricing.kwh_per_byte, lambda: pricing.catalogue, give_way)
             if draft.is_large:
-                if self._is_alone():
+                if self._is_alone(turn.lane):
                     with suppress(_InterruptedError):
                         self._commit([(turn, draft)], lambda: self._interrupt_for_others(turn.lane))
                         return
@@ -207,7 +207,7 @@ class Processor:
             turn.first = turn.first or position
             if interrupts and len(payload) > _SMALL_RECORD_BYTES:
                 return
-            if turn.reached > turn.place.counted and self._is_over(began, interrupts):
+            if turn.reached > turn.place.counted and self._is_over(turn.lane, began, interrupts):
                 return
             if deletion := parse_deletion(payload):
                 turn.deletion = position, deletion
@@ -222,18 +222,23 @@ class Processor:
             yield record, received_at, draft.store_of(owner)
         turn.reached = turn.up_to
 
-    def _is_over(self, began: float, interrupts: bool) -> bool:
+    def _is_over(self, lane: Lane, began: float, interrupts: bool) -> bool:
         if (now := time.monotonic()) - began < _SLICE_SECONDS:
             return False
-        return interrupts or self._others_wait() or (now - began >= _LONG_TURN_SECONDS and not self._is_alone())
+        return interrupts or self._others_wait() or (now - began >= _LONG_TURN_SECONDS and not self._is_alone(lane))
 
     def _others_wait(self) -> bool:
         if time.monotonic() - self._looked_at >= _SLICE_SECONDS:
             self._look()
         return bool(self._lanes.quick or self._lanes.slow or self._drafts)
 
-    def _is_alone(self) -> bool:
-        return time.monotonic() - self._previous[1] >= _ALONE_SECONDS and not self._others_wait()
+    def _is_alone(self, lane: Lane) -> bool:
+        return self._seconds_since_others(lane) >= _ALONE_SECONDS and not self._others_wait()
+
+    def _seconds_since_others(self, lane: Lane) -> float:
+        """How long ago any other lane last began a turn."""
+        _, began = self._previous if self._latest[0] == lane.name else self._latest
+        return time.monotonic() - began
 
     def _interrupt_for_others(self, lane: Lane) -> None:
         """Raise if another federation has new records. It reads only the log, since it is called inside a commit."""
