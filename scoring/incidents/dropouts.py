@@ -66,9 +66,8 @@ class Dropouts(Detector):
     """Watches for sites that are expected in a round and do not complete it."""
 
     def __init__(self, places: Places) -> None:
-        self._sites: BySite[tuple[int, int, int]] = BySite(
-            places
-        )  # the last round that it completed, how many, and misses
+        # The last round that each site completed, how many it has completed, and its misses.
+        self._sites: BySite[tuple[int, int, int]] = BySite(places)
         self._absences: dict[str, _Absence] = {}
         self._pooled = _Rate()  # of the sites' absences that have ended
         self._present: tuple[str, ...] = ()

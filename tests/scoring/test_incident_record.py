@@ -136,15 +136,17 @@ def test_a_new_round_is_read_once_and_a_late_event_costs_about_its_age():
 
 
 def test_a_long_reading_that_is_cut_off_goes_on_from_what_was_cached_meanwhile(tmp_path):
-    run = Troubled().rounds(3000)
-    expected, cache = run.incidents(), RunCaches(tmp_path).watches
+    run = Troubled().rounds(500).rounds(50, a={"kwh": 5}).rounds(2400).rounds(50, b={"kwh": 5})
+    assert outline(run.incidents()) == [("energy_rose", 501, 550, ["a"]), ("energy_rose", 2951, None, ["b"])]
+    cache = RunCaches(tmp_path).watches
     series, killed, (totals,) = Counting(run.memory), Watcher(cache=cache), run.memory.federations()
     while series.read < 10_000:
         assert killed.glance(totals, series, seconds=0) is None
     killed.save()
 
     series = Counting(run.memory)
-    assert len(Watcher(cache=cache).record(totals, series).incidents) == len(expected)
+    found = Watcher(cache=cache).record(totals, series).incidents
+    assert found == Watcher().record(totals, run.memory).incidents
     assert series.read < 8000  # of 12,000
 
 

@@ -21,6 +21,7 @@ from fedgauge.model.site_round import SiteRound
 _SLOTS = {keys.kwh: 1 if phase == "evaluation" else 0 for phase, keys in PHASE_KEYS.items()}
 _SLOTS |= {PHASE_KEYS[way].kwh: 2 for way in DIRECTIONS} | {PHASE_KEYS[way].bytes: 3 for way in DIRECTIONS}
 _SLOTS |= {keys.g: 4 for keys in PHASE_KEYS.values()} | {"compute_seconds": 5}
+_TRAFFIC = slice(2, 4)
 
 
 class Reading(NamedTuple):
@@ -59,9 +60,11 @@ class Reading(NamedTuple):
         if g_per_kwh != highest:
             g_per_kwh = SiteRound.unpack(doc).consumption.mean_intensity()
         remarks = Remarks(*stored[17:]) if len(stored) > 17 else None
-        region = place[1] if place else region
+        key, region = site_key(role, node), place[1] if place else region
         machine = MachineUse.unpack(hardware[2]) if hardware and len(hardware) > 2 else None
-        key, sources = site_key(role, node), shared(tuple(sources))
+        # A whole round's readings are held at once, and most sites have these in common with others.
+        g_per_kwh, sources, region = shared((g_per_kwh, tuple(sources), region))
+        amounts[_TRAFFIC] = shared(tuple(amounts[_TRAFFIC]))
         used = shared(tuple(map(tuple, processors))) if hardware else None
         return cls._make((key, round, flags, *amounts, g_per_kwh, sources, region, remarks, used, machine))
 
