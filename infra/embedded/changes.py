@@ -14,6 +14,8 @@ Change = tuple[str, tuple[Any, ...]]
 
 ALL_ROUNDS = 0  # in place of the round of a site's or region's totals
 
+GET_STATE = "SELECT CAST(value AS BLOB) FROM state WHERE federation = ? AND key = ?"
+DELETE_STATE = "DELETE FROM state WHERE federation = ? AND key = ?"
 # REPLACE would move the row and so write its page of the index too. With many sites, each has pages of its own.
 SET_STATE = "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (federation, key) DO UPDATE SET value = excluded.value"
 _STATEMENTS = {
@@ -26,7 +28,7 @@ _STATEMENTS = {
     "federations": "REPLACE INTO federations VALUES (?, ?)",
     "rejected": "REPLACE INTO rejected VALUES (?, ?, ?)",
     "cursors": "REPLACE INTO cursors VALUES (?, ?)",
-    "no state": "DELETE FROM state WHERE federation = ? AND key = ?",
+    "no state": DELETE_STATE,
     "no parts": "DELETE FROM parts WHERE federation = ? AND dimension = ? AND round = ? AND key = ?",
     "no rounds": "DELETE FROM rounds WHERE federation = ? AND round = ?",
     "no federations": "DELETE FROM federations WHERE federation = ?",

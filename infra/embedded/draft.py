@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import chain
 from operator import attrgetter
 
-from fedgauge.infra.embedded.changes import ALL_ROUNDS, Change, apply, changes_of
+from fedgauge.infra.embedded.changes import ALL_ROUNDS, GET_STATE, Change, apply, changes_of
 from fedgauge.infra.embedded.journal import Journal, as_one_piece, packed
 from fedgauge.infra.embedded.series import SqliteSeries
 from fedgauge.model.rows import AggregateRow, RoundRow
@@ -26,8 +26,7 @@ class DraftStore:
         if key in self.edits:
             return self.edits[key]
         self._give_way()
-        query = "SELECT CAST(value AS BLOB) FROM state WHERE federation = ? AND key = ?"
-        found = self._database.look_up(query, (self._federation, key))
+        found = self._database.look_up(GET_STATE, (self._federation, key))
         return found[0] if found else None
 
     def set(self, key: str, value: bytes) -> None:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from fedgauge.database import Schema
 from fedgauge.errors import UnavailableError
-from fedgauge.infra.embedded.changes import ALL_ROUNDS, SET_STATE, apply, changes_of
+from fedgauge.infra.embedded.changes import ALL_ROUNDS, DELETE_STATE, GET_STATE, SET_STATE, apply, changes_of
 from fedgauge.infra.embedded.series_file import FairDatabase
 from fedgauge.model.codec import decode, encode
 from fedgauge.model.readings import Reading
@@ -273,8 +273,7 @@ class SqliteStore:
         self._sql, self._federation = sql, federation or ""
 
     def get(self, key: str) -> bytes | None:
-        query = "SELECT CAST(value AS BLOB) FROM state WHERE federation = ? AND key = ?"
-        row = self._sql.execute(query, (self._federation, key)).fetchone()
+        row = self._sql.execute(GET_STATE, (self._federation, key)).fetchone()
         return None if row is None else bytes(row[0])
 
     def keys(self) -> list[str]:
@@ -285,4 +284,4 @@ class SqliteStore:
         self._sql.execute(SET_STATE, (self._federation, key, value))
 
     def delete(self, key: str) -> None:
-        self._sql.execute("DELETE FROM state WHERE federation = ? AND key = ?", (self._federation, key))
+        self._sql.execute(DELETE_STATE, (self._federation, key))

@@ -24,7 +24,7 @@ from fedgauge.infra.kafka.turns import Lane
 from fedgauge.infra.rebuilt import log_is_short, priced_otherwise, pricing_kept
 from fedgauge.model.codec import decode, encode
 from fedgauge.model.deletion import Deletion
-from fedgauge.model.rows import AggregateRow, FederationRow, PackedRow, RejectedRow, site_key
+from fedgauge.model.rows import AggregateRow, FederationRow, PackedRow, RejectedRow
 from fedgauge.pieces import in_pieces
 from fedgauge.settings import Settings
 from fedgauge.stream_processor.commit import Rewrite, names_in
@@ -212,8 +212,7 @@ class Replay:
         check, unchecked = PriceCheck(), 0
         if next(copies(), None):
             for work in self._stored(lambda: self._series.site_rounds(name, 1, _LAST_ROUND)):
-                site = site_key(work.role, work.node)
-                counted.rows.set(f"stored/site/{work.round}/{site}", work.packed_row(name, site).doc)
+                counted.rows.set(f"stored/site/{work.round}/{work.key}", work.packed_row(name, work.key).doc)
             self._turn.commit()
             for key, doc, live in copies():
                 check.compare(doc, both := [counted.rows.get(f"stored/{key}"), live])
