@@ -64,9 +64,9 @@ def _retire_outboxes():
 
 
 @pytest.fixture
-def federation():
-    """A name that no other test on the same servers has."""
-    return f"run-{uuid.uuid4().hex[:8]}"
+def federation(request):
+    """A name that no other test has. It is the same in every run, since a name chooses its partition in Kafka."""
+    return f"run-{uuid.uuid5(uuid.NAMESPACE_URL, request.node.nodeid).hex[:8]}"
 
 
 @pytest.fixture(scope="session")

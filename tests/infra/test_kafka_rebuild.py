@@ -22,18 +22,15 @@ from fedgauge.settings import load_settings
 from fedgauge.stream_processor.process import process
 from fedgauge.stream_processor.state import MemoryStore
 from support.batches import Run, energy, payload
-from support.deployment import settings_from, stores
+from support.deployment import name_in_partition, settings_from, stores
 from support.environment import eventually, service
 from support.memory import Memory
 from support.random_runs import random_run
 from support.rows import stamped_rows
 
-# Each run has a partition to itself, so that its log can be cut alone.
+# Each case has a partition to itself, so that its log can be cut alone.
 CASES = ["wrong rows", "lost", "damaged", "priced", "mixed", "cut", "cut and lost", "reused"]
-NAMES = {
-    case: next(name for n in range(999) if topics.partition_of((name := f"{case}|{n}").encode(), 8) == partition)
-    for partition, case in enumerate(CASES)
-}
+NAMES = {case: name_in_partition(partition, f"{case}|") for partition, case in enumerate(CASES)}
 OLD_KWH_PER_BYTE = 3e-9
 
 
@@ -129,11 +126,12 @@ def test_a_state_that_was_lost_and_has_begun_again_is_made_whole_while_events_ar
     assert deployment.series.count_points(name)["site_total"] == 2
 
 
-def test_a_damaged_state_stops_nobody_else_is_reported_and_is_rebuilt(deployment, runs, federation):
-    run, name, other = runs["damaged"], NAMES["damaged"], Run(federation)
-    deployment.feed([run.add("a", energy(13)), *other.round(1)])
+def test_a_damaged_state_stops_nobody_else_is_reported_and_is_rebuilt(deployment, runs):
+    run, name = runs["damaged"], NAMES["damaged"]
+    neighbour = name_in_partition(CASES.index("damaged"), "neighbour-")
+    deployment.feed([run.add("a", energy(13)), *Run(neighbour).round(1)])
     deployment.feed([run.add("b", energy(13))])
-    assert deployment.get(federation, "report")["rounds"] == 1
+    assert deployment.get(neighbour, "report")["rounds"] == 1
     assert any("state of this run is damaged" in one for one in deployment.get(name, "report")["warnings"])
 
     done, (notice,) = rebuild(deployment, "damaged")

@@ -16,7 +16,7 @@ from fedgauge.infra.kafka import backlog, topics, turns
 from fedgauge.infra.kafka.backlog import Backlog
 from fedgauge.infra.kafka.turns import AbandonedError, Turns
 from support.batches import Run, payload
-from support.deployment import stores
+from support.deployment import name_in_partition, stores
 from support.environment import eventually, service
 
 
@@ -185,10 +185,7 @@ def test_an_offset_that_was_reached_in_another_topic_skips_nothing(monkeypatch):
 
 @pytest.mark.full
 def test_a_run_behind_an_import_is_counted_first_and_not_again_by_a_successor(cluster_env, data_dir, tmp_path):
-    home = topics.partition_of(b"import", 8)
-    neighbour = next(
-        name for number in range(99) if topics.partition_of((name := f"small-{number}").encode(), 8) == home
-    )
+    neighbour = name_in_partition(topics.partition_of(b"import", 8), "small-")
     large, small = Run("import"), Run(neighbour)
     with stores(cluster_env()) as deployment:
         series = deployment.series

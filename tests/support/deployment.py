@@ -1,11 +1,14 @@
 """A running pipeline, made of the real commands."""
 
 from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from urllib.parse import quote
 
+from fedgauge.infra.kafka.topics import partition_of
 from fedgauge.infra.pipeline import open_pipeline
 from fedgauge.model.events import parse_batch
 from fedgauge.settings import load_settings
+from fedgauge.transports.kafka import EVENT_PARTITIONS
 from fedgauge.transports.transport import Record
 from support.batches import payload
 from support.environment import eventually, http, service
@@ -13,6 +16,12 @@ from support.environment import eventually, http, service
 
 def settings_from(env):
     return load_settings(**{name.removeprefix("FEDGAUGE_").lower(): value for name, value in env.items()})
+
+
+def name_in_partition(partition, prefix):
+    """A federation's name whose records go to that partition of the events topic."""
+    names = (f"{prefix}{number}" for number in count())
+    return next(name for name in names if partition_of(name.encode(), EVENT_PARTITIONS) == partition)
 
 
 class Deployment:
