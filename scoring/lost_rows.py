@@ -1,4 +1,4 @@
-"""Noticing that a series store lacks rows that the processor has written."""
+"""Noticing that a series store lacks rows that the processor has written, or has smaller ones in their place."""
 
 import math
 import shlex
@@ -14,11 +14,25 @@ _ROUNDING = 1e-9
 
 
 def lost_rows(series: Series, totals: FederationRow, sites: Sequence[PartRow], regions: Sequence[PartRow]) -> list[str]:
-    """The warning that rows are missing, if any are.
+    """The warnings that rows are missing or too low, if any are.
 
     Read `totals`, `sites` and `regions` in that order, which is the reverse of the order of writing. Each then vouches
     only for rows that were stored before it, however many events arrive meanwhile.
     """
+    return [*_recounted(series, totals.federation), *_missing(series, totals, sites, regions)]
+
+
+def _recounted(series: Series, federation: str) -> list[str]:
+    # Only a store that is kept apart from the processor's state has this method.
+    if not getattr(series, "recount_falls_short", lambda _: False)(federation):
+        return []
+    return [
+        "The processor has lost its state of this run, and is counting it anew. Totals may be too low, and scores "
+        f"wrong. `fedgauge rebuild {shlex.quote(federation)}` counts the whole run again."
+    ]
+
+
+def _missing(series: Series, totals: FederationRow, sites: Sequence[PartRow], regions: Sequence[PartRow]) -> list[str]:
     # An earlier release did not count a federation's rounds, but it did count each site's.
     reported = (part.sums.get("client_rounds", 0) + part.sums.get("server_rounds", 0) for part in sites)
     expected = max(totals.round_rows, round(max(reported, default=0)))

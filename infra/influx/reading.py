@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from fedgauge.errors import FormatError
@@ -52,9 +53,9 @@ class Rows(Generic[T]):
         """The rows that stand, in the order of their identities."""
         return [row for _, row in self._standing(self._points(condition, **parameters), identity)]
 
-    def every_point(self) -> list[T]:
-        """The rows of all points, also those that later ones have replaced."""
-        return [row for _, _, row in self.decoded(self._points(ANY_TIME))]
+    def by_time_of_writing(self) -> list[tuple[int, T]]:
+        """The rows of all points, also those that later ones have replaced, each after the time it was written."""
+        return sorted(((written, row) for _, written, row in self.decoded(self._points(ANY_TIME))), key=itemgetter(0))
 
     def latest_of_many(self, identity: Callable[[T], Any], condition: str) -> list[T]:
         """As `latest`, where there may be too many points for one reply."""

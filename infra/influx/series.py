@@ -12,6 +12,7 @@ from fedgauge.infra.influx.connection import ANY_TIME, RefusedError
 from fedgauge.infra.influx.dates import Dates
 from fedgauge.infra.influx.points import WITHDRAWN, aggregate_lines, variant_line
 from fedgauge.infra.influx.reading import Rounds, Rows, matching, stored_blocks
+from fedgauge.infra.influx.recounts import recount_falls_short
 from fedgauge.infra.influx.scores import ScoreWriter
 from fedgauge.infra.influx.tags import Tags
 from fedgauge.model.readings import Reading
@@ -59,7 +60,11 @@ class InfluxSeries:
 
     def federation_points(self, federation: str) -> list[FederationRow]:
         """A federation's own row, with any earlier ones that a replay has left at other times."""
-        return self._of(FederationRow, "federation", federation).every_point()
+        return [row for _, row in self._of(FederationRow, "federation", federation).by_time_of_writing()]
+
+    def recount_falls_short(self, federation: str) -> bool:
+        """Whether the processor has counted a run anew, without all that it had counted before."""
+        return recount_falls_short(self._influx, federation)
 
     def rounds(self, federation: str, first: int = 1) -> Iterator[RoundRow]:
         return (row for _, row in self._rounds(federation).timed(int(first)))

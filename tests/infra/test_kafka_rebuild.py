@@ -116,13 +116,14 @@ def test_a_state_that_was_lost_and_has_begun_again_is_made_whole_while_events_ar
     run, name = runs["lost"], NAMES["lost"]
     count(deployment, [run.add("b", energy(13))])
     assert deployment.series.parts(name, "site") != Memory().feed(run.batches).parts(name, "site")
+    assert deployment.get(name, "report")["warnings"][0].startswith("The processor has lost its state of this run")
 
     deployment.send([run.add("a", energy(13))])
     assert rebuild(deployment, "lost") == (Rebuilt(name, "log"), [])
     deployment.feed([run.add("a", energy(2)), run.batches[0]])
     expected = Memory().feed(run.batches)
     assert stamped_rows(deployment.series, name) == stamped_rows(expected, name)
-    assert deployment.get(name, "report")["emissions_g"] == expected.report(name)["emissions_g"]
+    assert deployment.get(name, "report") == expected.report(name)
     assert deployment.series.count_points(name)["site_total"] == 2
 
 
