@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer
 
-from fedgauge.errors import FedgaugeError, InputError, UnavailableError
+from fedgauge.errors import FedgaugeError, InputError
 from fedgauge.infra.embedded.read_only import open_read_only
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.influx.series import InfluxSeries
@@ -65,7 +65,7 @@ def _copy_log(settings: Settings, sql: sqlite3.Connection) -> set[str]:
     """Returns the federations that have a deletion in the log which the processor has yet to carry out."""
     topic, waiting = settings.topic("events"), set[str]()
     with (
-        kafka_topics.consumer(settings, kafka_topics.PROCESSOR_GROUP, {"enable.partition.eof": True}) as client,
+        kafka_topics.consumer(settings, kafka_topics.PROCESSOR_GROUP, kafka_topics.TELL_THE_END) as client,
         closing(Rebuilds(settings)) as rebuilds,
     ):
         partitions = client.committed(kafka_topics.partitions(client, topic), timeout=kafka_topics.TIMEOUT_SECONDS)
@@ -79,7 +79,7 @@ def _copy_log(settings: Settings, sql: sqlite3.Connection) -> set[str]:
         if kafka_topics.exists(settings, settings.topic(kafka_topics.REBUILDS)):
             rebuilds.read()
         for partition, (_, end) in zip(partitions, spans, strict=True):
-            for message in _messages(client, topic, partition.partition, end):
+            for message in kafka_topics.messages(settings, client, partition, range(end), _DELIVERY_SECONDS):
                 record = records.read(payload := records.payload_of(message))
                 key = routing_key(record.federation)
                 is_home = (message.key(), message.partition()) == (key, kafka_topics.partition_of(key, len(spans)))
@@ -97,20 +97,6 @@ def _copy_log(settings: Settings, sql: sqlite3.Connection) -> set[str]:
                     if deletions.done_at(record) is None:
                         waiting.add(record.federation)
     return waiting
-
-
-def _messages(client: Any, topic: str, partition: int, end: int) -> Iterator[Any]:
-    client.assign([TopicPartition(topic, partition, 0)])
-    position = 0
-    while position < end:
-        if (message := client.poll(_DELIVERY_SECONDS)) is None:
-            raise UnavailableError("No backup was made: Kafka stopped answering.")
-        if error := message.error():
-            if error.code() == KafkaError._PARTITION_EOF:
-                return
-            raise KafkaException(error)
-        position = message.offset() + 1
-        yield message
 
 
 def _copy_variants(series: InfluxSeries, sql: sqlite3.Connection, without: set[str]) -> None:

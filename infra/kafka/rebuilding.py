@@ -11,7 +11,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 from pydantic import TypeAdapter, ValidationError
 
 from fedgauge.errors import UnavailableError
@@ -116,19 +115,12 @@ def state_keys(settings: Settings, federation: str | None) -> dict[str, set[str]
 def _all_records(settings: Settings, topic: str, only: int | None = None) -> Iterator[Any]:
     """The records of a topic, or of `only` one of its partitions."""
     # Or a transaction that a killed processor left open would hide all that came after it.
-    options = {"isolation.level": "read_uncommitted", "enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
+    options = {"isolation.level": "read_uncommitted", "fetch.queue.backoff.ms": 10, **kafka_topics.TELL_THE_END}
     with kafka_topics.consumer(settings, "export", options) as client:
-        unread = {one.partition for one in kafka_topics.partitions(client, topic) if only in (None, one.partition)}
-        client.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
-        while unread:
-            if (message := client.poll(kafka_topics.TIMEOUT_SECONDS)) is None:
-                raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
-            if (error := message.error()) is None:
-                yield message
-            elif error.code() == KafkaError._PARTITION_EOF:
-                unread.discard(message.partition())
-            else:
-                raise KafkaException(error)
+        for place in kafka_topics.partitions(client, topic):
+            if only in (None, place.partition):
+                offsets = range(*client.get_watermark_offsets(place, timeout=kafka_topics.TIMEOUT_SECONDS))
+                yield from kafka_topics.messages(settings, client, place, offsets)
 
 
 def wait_for_group(settings: Settings, group: str, topic: str, is_done: Callable[[], bool] = lambda: False) -> bool:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from kafka.partitioner import murmur2
 
@@ -20,6 +20,8 @@ PROCESSOR_GROUP = "processor"
 DELETIONS: Topic = "deletions"
 REBUILDS: Topic = "rebuilds"
 TIMEOUT_SECONDS = 10
+# A transaction's closing marker takes an offset and is no record, so a reader could wait for the last offset in vain.
+TELL_THE_END = {"enable.partition.eof": True}
 _WAIT_SECONDS = 0.01
 
 
@@ -172,25 +174,29 @@ def read_records(
 
     It begins at the offset `first`.
     """
-    with consumer(settings, "export") as client:
-        number = 0 if key is None else partition_of(key, len(partitions(client, topic)))
-        home = TopicPartition(topic, number, OFFSET_BEGINNING)
-        position, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
-        if position < first <= end:
-            position = home.offset = first
-        client.assign([home])
-        while position < end:
-            message = client.poll(TIMEOUT_SECONDS)
-            if message is None:
-                # A transaction's closing marker takes an offset, and is not a message.
-                if client.position([home])[0].offset >= end:
-                    return
-                raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
-            if message.error():
-                raise KafkaException(message.error())
-            position = message.offset() + 1
+    with consumer(settings, "export", TELL_THE_END) as client:
+        home = TopicPartition(topic, 0 if key is None else partition_of(key, len(partitions(client, topic))))
+        oldest, end = client.get_watermark_offsets(home, timeout=TIMEOUT_SECONDS)
+        for message in messages(settings, client, home, range(first if oldest < first <= end else oldest, end)):
             if key in (None, message.key()):
-                yield position - 1, message.value() or b"", received_at(message)
+                yield message.offset(), message.value() or b"", received_at(message)
+
+
+def messages(
+    settings: Settings, client: Consumer, place: TopicPartition, offsets: range, patience: float = TIMEOUT_SECONDS
+) -> Iterator[Any]:
+    """A partition's records at some offsets, from a consumer with TELL_THE_END. Each may take `patience` seconds."""
+    client.assign([TopicPartition(place.topic, place.partition, offsets.start)])
+    position = offsets.start
+    while position < offsets.stop:
+        if (message := client.poll(patience)) is None:
+            raise UnavailableError(f"Kafka at {settings.brokers} stopped answering.")
+        if error := message.error():
+            if error.code() == KafkaError._PARTITION_EOF:
+                return
+            raise KafkaException(error)
+        position = message.offset() + 1
+        yield message
 
 
 class PartitionReader:
@@ -210,9 +216,9 @@ class PartitionReader:
         client.assign([TopicPartition(self._topic, partition, offset)])
         try:
             while silent < 3 * TIMEOUT_SECONDS:
-                messages = client.consume(500, 0) or [client.poll(_WAIT_SECONDS)]
-                silent = silent + _WAIT_SECONDS if messages[0] is None else 0.0
-                for message in messages:
+                found = client.consume(500, 0) or [client.poll(_WAIT_SECONDS)]
+                silent = silent + _WAIT_SECONDS if found[0] is None else 0.0
+                for message in found:
                     if message is not None and message.error():
                         raise KafkaException(message.error())
                     yield message
