@@ -1,6 +1,8 @@
 """Checks of the data folder's files, and of whether a processor works on them."""
 
+import math
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +17,9 @@ from fedgauge.infra.health import Check, Fault, processor_faults
 
 _LOCK = "processor.lock"
 _START_SECONDS = 5
+# A sound file that nothing writes to is read again only this often, or an idle service would pay for its size.
+_RESTING_SECONDS = 600
+_MTIME_STEP_SECONDS = 2  # of the coarsest file systems
 
 
 def file_checks(part: str, path: Path) -> list[Check]:
@@ -22,7 +27,7 @@ def file_checks(part: str, path: Path) -> list[Check]:
 
     They connect anew each time, since the service's own connections answer from their caches.
     """
-    inode = path.stat().st_ino
+    inode, sound_at = path.stat().st_ino, -math.inf
     damaged = Fault(part, f"The {part}'s file is damaged, or cannot be read.")
 
     def opens() -> Iterator[Fault]:
@@ -34,10 +39,24 @@ def file_checks(part: str, path: Path) -> list[Check]:
             _ask(path, "SELECT count(*) FROM sqlite_master")
 
     def is_sound() -> Iterator[Fault]:
-        if not any(opens()) and (verdict := _ask(path, "PRAGMA quick_check(1)")) != "ok":
+        nonlocal sound_at
+        now = time.time()
+        if any(opens()) or (0 <= now - sound_at < _RESTING_SECONDS and not _is_written_since(path, sound_at)):
+            return
+        if (verdict := _ask(path, "PRAGMA quick_check(1)")) == "ok":
+            sound_at = now
+        else:
             yield replace(damaged, detail=f"{path}: {verdict!r}")
 
     return [Check(opens, damaged), Check(is_sound, damaged, thorough=True)]
+
+
+def _is_written_since(path: Path, at: float) -> bool:
+    """Whether a SQLite file or its write-ahead log may have changed since the Unix time `at`."""
+    written_at = path.stat().st_mtime
+    with suppress(FileNotFoundError):  # the log goes with the last connection
+        written_at = max(written_at, Path(f"{path}-wal").stat().st_mtime)
+    return written_at > at - _MTIME_STEP_SECONDS
 
 
 def _has_header(path: Path) -> bool:

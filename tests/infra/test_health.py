@@ -1,9 +1,11 @@
 """/healthz names what is wrong, and recovers."""
 
+import os
 import resource
 import signal
 import sqlite3
 import threading
+import time
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ import psutil
 import pytest
 
 from fedgauge.errors import UnavailableError
+from fedgauge.infra.embedded import health as embedded_health
 from fedgauge.infra.health import Check, Fault, processor_faults
 from fedgauge.infra.stack.servers import INFLUXDB, KAFKA
 from support.batches import Run, lines
@@ -38,6 +41,13 @@ def recovers(server):
 
 def logged_once(log, text):
     return eventually(lambda: log.read_text().count(text)) == 1
+
+
+def faults_after_a_look(check):
+    stop = threading.Event()
+    stop.wait = lambda _: stop.set()
+    check.run(stop)
+    return check.faults()
 
 
 @contextmanager
@@ -97,6 +107,31 @@ def test_a_damaged_file_is_named_until_it_is_mended(up, data_dir, tmp_path, name
     assert str(path) in (tmp_path / "log").read_text()
     overwrite(sound)
     recovers(up)
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds_later", "is_found"),
+    [(None, 599, False), (None, 601, True), (None, -1, True), ("log.db", 1, True), ("log.db-wal", 1, True)],
+    ids=["at rest", "after ten minutes", "with the clock set back", "after a write", "after a write to its log"],
+)
+def test_a_sound_file_is_read_again_only_after_a_write_or_in_time(
+    tmp_path, monkeypatch, written, seconds_later, is_found
+):
+    path, now = tmp_path / "log.db", time.time() + 3600
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 1")
+    monkeypatch.setattr(embedded_health, "time", SimpleNamespace(time=lambda: now))
+    _, thorough = embedded_health.file_checks("log", path)
+    assert faults_after_a_look(thorough) == []
+
+    with path.open("rb+") as file:  # its time stays an hour behind, as when the disk itself goes bad
+        file.seek(-4096, os.SEEK_END)
+        file.write(b"\xff" * 4096)
+    if written:
+        (tmp_path / written).touch()
+        os.utime(tmp_path / written, (now, now))
+    now += seconds_later
+    assert [bool(faults_after_a_look(thorough)) for _ in range(2)] == [is_found] * 2
 
 
 @pytest.mark.parametrize("content", [b"", b"garbage " * 512])
