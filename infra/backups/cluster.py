@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from fedgauge.errors import FedgaugeError, InputError
+from fedgauge.errors import FedgaugeError, InputError, UnavailableError
 from fedgauge.infra.embedded.read_only import open_read_only
 from fedgauge.infra.influx.client import Influx
 from fedgauge.infra.influx.series import InfluxSeries
@@ -79,7 +79,7 @@ def _copy_log(settings: Settings, sql: sqlite3.Connection) -> set[str]:
         if kafka_topics.exists(settings, settings.topic(kafka_topics.REBUILDS)):
             rebuilds.read()
         for partition, (_, end) in zip(partitions, spans, strict=True):
-            for message in kafka_topics.messages(settings, client, partition, range(end), _DELIVERY_SECONDS):
+            for message in _messages(settings, client, partition, end):
                 record = records.read(payload := records.payload_of(message))
                 key = routing_key(record.federation)
                 is_home = (message.key(), message.partition()) == (key, kafka_topics.partition_of(key, len(spans)))
@@ -97,6 +97,13 @@ def _copy_log(settings: Settings, sql: sqlite3.Connection) -> set[str]:
                     if deletions.done_at(record) is None:
                         waiting.add(record.federation)
     return waiting
+
+
+def _messages(settings: Settings, client: Consumer, partition: TopicPartition, end: int) -> Iterator[Any]:
+    try:
+        yield from kafka_topics.messages(settings, client, partition, range(end), _DELIVERY_SECONDS)
+    except UnavailableError as error:
+        raise UnavailableError(f"No backup was made: {error}") from error
 
 
 def _copy_variants(series: InfluxSeries, sql: sqlite3.Connection, without: set[str]) -> None:

@@ -5,6 +5,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -12,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 from fedgauge.errors import FedgaugeError, FormatError, InputError, UnavailableError
 from fedgauge.infra.backups import data_folder
 from fedgauge.infra.backups.backup import back_up, restore
+from fedgauge.infra.kafka import topics
 from fedgauge.infra.kafka.deletions import Deletions
 from fedgauge.infra.kafka.topics import partition_of
 from fedgauge.infra.pipeline import open_pipeline
@@ -132,6 +134,24 @@ def test_a_cluster_that_has_dropped_old_events_is_not_backed_up(cluster_env):
     done.result()
     with pytest.raises(FedgaugeError, match="lost its oldest records"):
         back_up(settings, BACKUP)
+    assert not BACKUP.exists()
+
+
+def test_a_broker_that_stalls_during_the_copy_leaves_no_backup_and_that_is_said(stack, cluster_env, monkeypatch):
+    with stores(env := cluster_env()) as cluster:
+        cluster.send(Run().round(1))
+    broker, messages = psutil.Process(stack.status()["kafka"].pid), topics.messages
+
+    def stalled(settings, client, place, offsets, *_):
+        broker.suspend()
+        try:
+            yield from messages(settings, client, place, offsets, 1)
+        finally:
+            broker.resume()
+
+    monkeypatch.setattr(topics, "messages", stalled)
+    with pytest.raises(UnavailableError, match=r"^No backup was made: Kafka at .* stopped answering"):
+        back_up(settings_from(env), BACKUP)
     assert not BACKUP.exists()
 
 
